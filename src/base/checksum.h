@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/bytes.h"
+
+namespace trainer {
+
+// XXH3-64 of the pieces laid end to end, as 16 hex digits. It finds accidents, not forgeries.
+std::string checksum(std::span<const Bytes> pieces);
+std::string checksum(std::string_view text);
+
+}  // namespace trainer

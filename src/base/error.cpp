@@ -1,0 +1,19 @@
+#include "base/error.h"
+
+#include "system/posix.h"
+
+namespace trainer {
+
+IoError::IoError(const fs::path& path, std::string_view action, int error_number)
+    : Error(ExitCode::io_error, "{}: cannot {}: {}.", path, action, error_text(error_number)),
+      error_number_(error_number) {}
+
+void require_known_format(const fs::path& path, int found, int newest_known) {
+  if (found > newest_known) {
+    throw Error(ExitCode::bad_data,
+                "{}: has format version {}, and this release reads up to {}. Use the release that wrote it.", path,
+                found, newest_known);
+  }
+}
+
+}  // namespace trainer

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string_view>
+#include <utility>
+
+// The log, on standard error. Every line is flushed. Any thread may write.
+namespace trainer::log {
+
+enum class Level { info, warning, error };
+
+void write(Level level, std::string_view message);
+
+template <class... Args>
+void info(fmt::format_string<Args...> format, Args&&... args) {
+  write(Level::info, fmt::format(format, std::forward<Args>(args)...));
+}
+
+template <class... Args>
+void warn(fmt::format_string<Args...> format, Args&&... args) {
+  write(Level::warning, fmt::format(format, std::forward<Args>(args)...));
+}
+
+// The terminal's width, or 0 if the log goes elsewhere.
+int terminal_columns();
+
+// Keeps `line` below the log on a terminal until the next call. An empty line removes it.
+void set_status_line(std::string_view line);
+
+}  // namespace trainer::log

@@ -1,0 +1,45 @@
+#include "base/random.h"
+
+#include <xxhash.h>
+
+#include <cmath>
+#include <numbers>
+
+namespace trainer {
+namespace {
+
+constexpr std::uint64_t golden_gamma = 0x9e3779b97f4a7c15;
+
+std::uint64_t mix(std::uint64_t z) {
+  z = (z ^ (z >> 30U)) * 0xbf58476d1ce4e5b9;
+  z = (z ^ (z >> 27U)) * 0x94d049bb133111eb;
+  return z ^ (z >> 31U);
+}
+
+}  // namespace
+
+Key::Key(std::uint64_t seed) : bits_(mix(seed + golden_gamma)) {}
+
+Key Key::with(std::int64_t number) const { return Key(XXH3_64bits_withSeed(&number, sizeof number, bits_)); }
+
+Key Key::with(std::string_view label) const { return Key(XXH3_64bits_withSeed(label.data(), label.size(), ~bits_)); }
+
+std::uint64_t Random::next() { return mix(state_ += golden_gamma); }
+
+std::int64_t Random::below(std::int64_t count) {
+  return static_cast<std::int64_t>(next() % static_cast<std::uint64_t>(count));  // biased by count / 2^64
+}
+
+void Random::fill_normal(std::span<float> values, double deviation) {
+  // Box-Muller: each draw gives 24 bits to the radius and 24 to the angle, and yields two values.
+  for (std::size_t i = 0; i < values.size(); i += 2) {
+    const std::uint64_t bits = next();
+    const float positive = static_cast<float>((bits >> 40U) + 1) * 0x1p-24F;
+    const float angle = static_cast<float>(bits & 0xffffffU) * 0x1p-23F * std::numbers::pi_v<float>;
+    const float radius = static_cast<float>(deviation) * std::sqrt(-2 * std::log(positive));
+    values[i] = radius * std::cos(angle);
+    if (i + 1 < values.size()) values[i + 1] = radius * std::sin(angle);
+  }
+}
+
+}  // namespace trainer

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "base/error.h"
+#include "system/units.h"
+
+// What signals ask of the process. Handlers only set flags; the work looks at them between its steps.
+namespace trainer {
+
+// Safe to call before any constructor has run.
+void install_request_handlers();
+
+// SIGTERM, SIGINT, SIGHUP, or the init's memory guard.
+bool stop_requested();
+
+// The stop came from the memory guard, so a checkpoint must not be copied or staged.
+bool memory_is_short();
+
+// True once for each SIGUSR1.
+bool take_save_request();
+
+// Unwinds work that has nothing to save.
+class Stopped : public Error {
+ public:
+  Stopped() : Error(ExitCode::stopped, "stopped on request. Run the same command to go on.") {}
+};
+
+void throw_if_stop_requested();
+
+// Sleeps, but throws Stopped as soon as a stop is requested.
+void sleep_unless_stopped(Duration duration);
+
+}  // namespace trainer
