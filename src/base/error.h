@@ -33,6 +33,10 @@ class IoError : public Error {
   // Reads "PATH: cannot ACTION: CAUSE."
   IoError(const fs::path& path, std::string_view action, int error_number);
 
+  // One that another process met.
+  IoError(std::string_view message, int error_number)
+      : Error(ExitCode::io_error, "{}", message), error_number_(error_number) {}
+
   int error_number() const { return error_number_; }
 
  private:

@@ -81,6 +81,10 @@ void write_durably(FileSystem& files, const fs::path& path, std::string_view tex
   write_durably(files, path, std::array{bytes_of(text)});
 }
 
+void write_if_changed(FileSystem& files, const fs::path& path, std::string_view text) {
+  if (read_small_file(path) != text) write_durably(files, path, text);
+}
+
 void make_directories(FileSystem& files, const fs::path& path) {
   if (is_present(path)) return;
   make_directories(files, folder_of(path));

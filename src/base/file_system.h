@@ -42,6 +42,9 @@ fs::path temporary_name(const fs::path& path);
 void write_durably(FileSystem& files, const fs::path& path, std::span<const Bytes> pieces);
 void write_durably(FileSystem& files, const fs::path& path, std::string_view text);
 
+// Leaves a file alone that has these contents already, so that a start on a full disk need not write.
+void write_if_changed(FileSystem& files, const fs::path& path, std::string_view text);
+
 // Creates the folder and its missing parents, durably.
 void make_directories(FileSystem& files, const fs::path& path);
 

@@ -16,7 +16,8 @@ constexpr int madv_populate_read = 22;  // Linux 5.14; older kernels answer EINV
 
 FileStamp to_stamp(const struct stat& status) {
   const auto nanoseconds = [](timespec time) { return (time.tv_sec * 1'000'000'000) + time.tv_nsec; };
-  return {.size = status.st_size, .modified_ns = nanoseconds(status.st_mtim), .changed_ns = nanoseconds(status.st_ctim)};
+  return {
+      .size = status.st_size, .modified_ns = nanoseconds(status.st_mtim), .changed_ns = nanoseconds(status.st_ctim)};
 }
 
 FileStamp stamp_of_open_file(int fd, const fs::path& name) {
@@ -62,7 +63,8 @@ std::string read_file(const fs::path& path, std::int64_t limit) {
 std::vector<fs::path> list_folder(const fs::path& folder) {
   std::vector<fs::path> entries;
   std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator(); entry.increment(error)) {
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
     if (!entry->path().filename().native().starts_with('.')) entries.push_back(entry->path());
   }
   if (error) throw IoError(folder, "list the folder", error.value());

@@ -109,6 +109,13 @@ std::int64_t EncodedTensors::size() const {
   return total;
 }
 
+std::string EncodedTensors::copy() const {
+  std::string file;
+  file.reserve(static_cast<std::size_t>(size()));
+  for (const Bytes piece : pieces()) file += text_of(piece);
+  return file;
+}
+
 std::string stated_checksum(Bytes file) {
   const auto text = text_of(file);
   if (text.size() < digits_offset + digit_count || !text.substr(length_size).starts_with(opening)) return {};

@@ -33,6 +33,9 @@ class EncodedTensors {
   std::vector<Bytes> pieces() const;
   std::int64_t size() const;
 
+  // The whole file, in memory of its own.
+  std::string copy() const;
+
  private:
   std::string header_;
   std::vector<Bytes> data_;

@@ -50,7 +50,8 @@ Notice parse_notice(std::string_view datagram) {
     if (key == "STATUS") notice.status = one_line(value);
     if (key == "X_TRAINER_PROGRESS") notice.progress = one_line(value);
     // Colons separate the names in $LISTEN_FDNAMES.
-    if (key == "FDNAME" && !value.empty() && value.find(':') == std::string_view::npos) notice.fd_name = one_line(value);
+    if (key == "FDNAME" && !value.empty() && value.find(':') == std::string_view::npos)
+      notice.fd_name = one_line(value);
   }
   return notice;
 }

@@ -17,16 +17,16 @@ constexpr int memory_pressure_signal = SIGUSR2;
 
 // One datagram.
 struct Notice {
-  bool heartbeat = false;                 // WATCHDOG=1
-  bool hung = false;                      // WATCHDOG=trigger
-  std::optional<Duration> deadline;       // WATCHDOG_USEC=
-  std::optional<Duration> extension;      // EXTEND_TIMEOUT_USEC=
-  std::optional<std::string> status;      // STATUS=
-  bool store_fd = false;                  // FDSTORE=1
-  bool remove_fd = false;                 // FDSTOREREMOVE=1
-  std::optional<std::string> fd_name;     // FDNAME=
-  bool uses_exit_codes = false;           // X_TRAINER_EXIT_CODES=1
-  std::optional<std::string> progress;    // X_TRAINER_PROGRESS=
+  bool heartbeat = false;               // WATCHDOG=1
+  bool hung = false;                    // WATCHDOG=trigger
+  std::optional<Duration> deadline;     // WATCHDOG_USEC=
+  std::optional<Duration> extension;    // EXTEND_TIMEOUT_USEC=
+  std::optional<std::string> status;    // STATUS=
+  bool store_fd = false;                // FDSTORE=1
+  bool remove_fd = false;               // FDSTOREREMOVE=1
+  std::optional<std::string> fd_name;   // FDNAME=
+  bool uses_exit_codes = false;         // X_TRAINER_EXIT_CODES=1
+  std::optional<std::string> progress;  // X_TRAINER_PROGRESS=
 
   bool operator==(const Notice&) const = default;
 };
@@ -40,6 +40,8 @@ std::string format_notice(const Notice& notice);
 class Notifier {
  public:
   Notifier();
+
+  bool is_connected() const { return static_cast<bool>(socket_); }
 
   // Attaches `fd` if it is not negative. False if nobody took the notice within a second.
   bool send(const Notice& notice, int fd = -1) const;

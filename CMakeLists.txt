@@ -1,0 +1,16 @@
+# Configured by the Makefile, which installs the pinned toolchain and passes its prefixes.
+cmake_minimum_required(VERSION 3.28)
+project(trainer VERSION 0.1.0 LANGUAGES CXX)
+
+set(TRAINER_PREFIX "" CACHE PATH "The prefix with the compiler and the libraries")
+set(TRAINER_TORCH_PREFIX "${TRAINER_PREFIX}" CACHE PATH "The prefix with LibTorch")
+set(TRAINER_FLAVOR cpu CACHE STRING "cpu or cuda121")
+set(TRAINER_SANITIZE "" CACHE STRING "A -fsanitize= list; builds only what has no LibTorch")
+
+include(cmake/settings.cmake)
+include(cmake/dependencies.cmake)
+
+add_subdirectory(src)
+add_subdirectory(entrypoint)
+enable_testing()
+add_subdirectory(tests EXCLUDE_FROM_ALL)

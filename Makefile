@@ -1,0 +1,39 @@
+# make            build/FLAVOR/bin/{trainer,trainer-init}
+# make demo       train on generated scans for about a minute
+# make test       unit and end-to-end tests
+# make package    a relocatable tarball under dist/
+# make image      the image trainer:FLAVOR
+# Each installs what it needs into a cache outside the checkout; see docs/building.md.
+
+FLAVOR ?= cpu
+BUILD := build/$(FLAVOR)
+
+.PHONY: all demo test package image lint bench clean
+
+all:
+	@toolchain/build $(FLAVOR)
+
+demo: all
+	rm -rf build/demo
+	$(BUILD)/bin/trainer-init -- $(BUILD)/bin/trainer demo build/demo
+
+test:
+	@toolchain/build $(FLAVOR) all unit_tests
+	@"$$(toolchain/prefix cpu)/bin/ctest" --test-dir $(BUILD) --output-on-failure --parallel 2 --progress
+	@TRAINER_BIN=$(BUILD)/bin "$$(toolchain/prefix python)/bin/pytest" tests/e2e tests/entrypoint
+
+package: all
+	@docker/package $(FLAVOR)
+
+image: package
+	@docker/build-image $(FLAVOR)
+
+lint:
+	@ci/lint
+
+bench: all
+	@"$$(toolchain/prefix python)/bin/python" -m bench.init
+	@"$$(toolchain/prefix python)/bin/python" -m bench.resume
+
+clean:
+	rm -rf build dist

@@ -1,0 +1,37 @@
+# Libraries are linked by path. The packages' own CMake files would pull in all of ITK and OpenCV, and ask for nvcc.
+
+# prebuilt(NAME PREFIX LIBRARIES name... [INCLUDES folder...] [DEFINES macro...])
+function(prebuilt name prefix)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "LIBRARIES;INCLUDES;DEFINES")
+  list(TRANSFORM arg_LIBRARIES REPLACE "(.+)" "${prefix}/lib/lib\\1.so")
+  list(TRANSFORM arg_INCLUDES PREPEND "${prefix}/")
+  add_library(${name} INTERFACE IMPORTED)
+  target_link_libraries(${name} INTERFACE ${arg_LIBRARIES})
+  target_include_directories(${name} INTERFACE ${arg_INCLUDES})
+  target_compile_definitions(${name} INTERFACE ${arg_DEFINES})
+endfunction()
+
+prebuilt(common "${TRAINER_PREFIX}" LIBRARIES spdlog fmt xxhash DEFINES SPDLOG_COMPILED_LIB SPDLOG_FMT_EXTERNAL)
+# Searched last, since it holds a LibTorch that a CUDA flavor must not see.
+target_compile_options(common INTERFACE "-idirafter${TRAINER_PREFIX}/include")
+prebuilt(yaml "${TRAINER_PREFIX}" LIBRARIES yaml-cpp)
+prebuilt(imaging "${TRAINER_PREFIX}" LIBRARIES ITKniftiio-5.4 opencv_core deflate
+         INCLUDES include/ITK-5.4 include/opencv4)
+prebuilt(gtest "${TRAINER_PREFIX}" LIBRARIES gtest gtest_main gmock)
+
+if(TRAINER_FLAVOR STREQUAL cpu)
+  set(gpu none)
+  prebuilt(torch "${TRAINER_TORCH_PREFIX}" LIBRARIES torch_cpu c10)
+else()
+  set(gpu cuda)
+  prebuilt(torch "${TRAINER_TORCH_PREFIX}" LIBRARIES torch_cpu c10 c10_cuda cudart
+           INCLUDES include targets/x86_64-linux/include)
+  # Nothing names a symbol of it: it registers its operators as it loads.
+  target_link_libraries(
+    torch INTERFACE "-Wl,--push-state,--no-as-needed,${TRAINER_TORCH_PREFIX}/lib/libtorch_cuda.so,--pop-state")
+endif()
+
+# LibTorch's prefix comes first, since the other may hold another version of it.
+set(CMAKE_SKIP_BUILD_RPATH ON)
+set(runtime_path "${TRAINER_TORCH_PREFIX}/lib:${TRAINER_PREFIX}/lib")
+target_link_options(common INTERFACE "-Wl,--disable-new-dtags,-rpath,${runtime_path}" -Wl,--allow-shlib-undefined)

@@ -1,0 +1,41 @@
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
+
+# No fused multiply-add, so that samples are the same on every x86-64. Members that a designated initializer leaves
+# out are meant to keep their defaults.
+add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -ffp-contract=off -ffunction-sections
+                    -fdata-sections)
+if(TRAINER_SANITIZE)
+  add_compile_options(-O1 -g1 -fsanitize=${TRAINER_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${TRAINER_SANITIZE})
+else()
+  add_compile_options(-O2)
+endif()
+
+# trainer_library(NAME [PCH target] [SOURCES file...] [USES library...] [HIDES library...])
+# The library of the folder NAME. Its users get what it USES; what it HIDES they cannot include.
+function(trainer_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PCH" "SOURCES;USES;HIDES")
+  if(NOT arg_SOURCES)
+    file(GLOB arg_SOURCES CONFIGURE_DEPENDS "${name}/*.cpp")
+  endif()
+  add_library(trainer_${name} STATIC ${arg_SOURCES})
+  target_include_directories(trainer_${name} PUBLIC "${PROJECT_SOURCE_DIR}/src")
+  list(TRANSFORM arg_USES PREPEND trainer_)
+  target_link_libraries(trainer_${name} PUBLIC ${arg_USES} PRIVATE ${arg_HIDES})
+  if(arg_PCH)
+    target_precompile_headers(trainer_${name} REUSE_FROM ${arg_PCH})
+  endif()
+endfunction()
+
+# precompiled_header(NAME HEADER LIBRARY...)
+function(precompiled_header name header)
+  file(CONFIGURE OUTPUT "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp" CONTENT "")
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp")
+  target_link_libraries(${name} PRIVATE ${ARGN})
+  target_precompile_headers(${name} PRIVATE "${PROJECT_SOURCE_DIR}/cmake/${header}")
+endfunction()

@@ -1,0 +1,13 @@
+# The standard library alone, linked statically, so that the one file runs in any image.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/main.cpp$")
+add_library(entrypoint STATIC ${sources})
+target_include_directories(entrypoint PUBLIC "${PROJECT_SOURCE_DIR}")
+target_compile_definitions(entrypoint PRIVATE "TRAINER_VERSION=\"${PROJECT_VERSION}\"")
+target_link_libraries(entrypoint PUBLIC trainer_system)
+
+if(NOT TRAINER_SANITIZE)
+  add_executable(trainer-init main.cpp)
+  target_link_libraries(trainer-init PRIVATE entrypoint)
+  target_link_options(trainer-init PRIVATE -static -Wl,--gc-sections)
+endif()

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace trainer::init {
+
+// How the main process ended.
+struct Ending {
+  int exit_code = 0;  // if no signal ended it
+  int signal = 0;
+  bool oom_kill_seen = false;  // the cgroup's count rose while it ran
+  std::int64_t peak_memory = 0;
+
+  int shell_code() const { return signal != 0 ? 128 + signal : exit_code; }
+
+  // A shell in between reports its child's SIGKILL as 137.
+  bool out_of_memory() const { return oom_kill_seen && shell_code() == 137; }
+};
+
+// "exited with code 3", "was killed by SIGSEGV". With `uses_exit_codes`, a code comes with its meaning.
+std::string describe(const Ending& ending, bool uses_exit_codes);
+
+}  // namespace trainer::init

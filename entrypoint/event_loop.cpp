@@ -1,0 +1,283 @@
+#include "entrypoint/event_loop.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "entrypoint/gpu.h"
+#include "entrypoint/launch.h"
+#include "entrypoint/process_tree.h"
+#include "entrypoint/supervisor.h"
+#include "entrypoint/terminal.h"
+#include "entrypoint/tuning.h"
+#include "system/awake_clock.h"
+#include "system/posix.h"
+
+namespace trainer::init {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration forever = Duration::max() / 2;
+
+// Blocks every signal but the init's own faults, and returns a descriptor that delivers them.
+UniqueFd take_over_signals(sigset_t& original_mask) {
+  sigset_t taken;
+  ::sigfillset(&taken);
+  for (const int fault : {SIGFPE, SIGILL, SIGSEGV, SIGBUS, SIGABRT, SIGTRAP, SIGSYS}) ::sigdelset(&taken, fault);
+  struct sigaction hangup{};
+  ::sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler == SIG_IGN) ::sigdelset(&taken, SIGHUP);  // nohup
+  (void)::signal(SIGCHLD, SIG_DFL);                               // if ignored, exit codes would be lost
+  ::sigprocmask(SIG_BLOCK, &taken, &original_mask);
+  UniqueFd fd(::signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK));
+  if (!fd) throw std::system_error(errno, std::generic_category(), "cannot take over signals");
+  return fd;
+}
+
+class EventLoop {
+ public:
+  explicit EventLoop(const Options& options)
+      : options_(options),
+        signals_(take_over_signals(original_mask_)),
+        supervisor_(options,
+                    (options.supervises() || options.cpus.automatic || options.numa.automatic) && has_nvidia_smi()) {
+    ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+    if (options.parent_death_signal != 0) ::prctl(PR_SET_PDEATHSIG, options.parent_death_signal);
+    if (options.supervises()) notify_.emplace();
+    if (options.watch_output) relay_.emplace();
+  }
+
+  int run() {
+    while (true) {
+      for (auto actions = supervisor_.take_actions(); !actions.empty(); actions = supervisor_.take_actions()) {
+        for (const Action& action : actions) {
+          if (action.kind == Action::Kind::exit) return leave(action);
+          carry_out(action);
+        }
+      }
+      wait();
+      read_notices();
+      read_signals();
+      look_around();
+    }
+  }
+
+ private:
+  // How often to look at what sends no event. Bare and idle, that is never.
+  Duration pace() const {
+    if (supervisor_.is_clearing() || probe_ != 0) return 20ms;
+    if (!supervisor_.is_running()) return forever;
+    const auto watchdog = supervisor_.watchdog();
+    return std::min(watchdog ? std::clamp<Duration>(*watchdog / 10, 10ms, 200ms) : forever,
+                    guards_memory_ ? 50ms : forever);
+  }
+
+  void wait() {
+    const Duration wanted = std::clamp<Duration>(supervisor_.next_deadline().value_or(forever) - now_, 0s, pace());
+    const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(wanted).count();
+    std::array<pollfd, 2> sources{{{.fd = signals_.get(), .events = POLLIN, .revents = 0},
+                                   {.fd = notify_ ? notify_->fd() : -1, .events = POLLIN, .revents = 0}}};
+    ::poll(sources.data(), sources.size(), timeout > INT32_MAX ? -1 : static_cast<int>(timeout));
+    now_ = clock_.advance(wanted);
+    supervisor_.advance(now_);
+  }
+
+  void read_notices() {
+    // Bounded, so that a flood of notices cannot starve signals.
+    for (int i = 0; notify_ && i < 1024; ++i) {
+      const auto received = notify_->receive(user_ ? user_->uid : 0);
+      if (!received) break;
+      if (received->notice.uses_exit_codes) announcer_ = received->sender;
+      supervisor_.on_notice(received->notice);
+    }
+  }
+
+  void read_signals() {
+    signalfd_siginfo info{};
+    for (int i = 0; i < 64 && ::read(signals_.get(), &info, sizeof info) == sizeof info; ++i) {
+      const auto signal = static_cast<int>(info.ssi_signo);
+      if (signal == SIGCHLD) {
+        reap();
+      } else if (signal == SIGTERM || signal == SIGINT || (signal == SIGHUP && had_terminal_)) {
+        supervisor_.on_stop_request(signal);
+      } else if (signal != SIGTTIN && signal != SIGTTOU && main_ != 0) {
+        if (signal == SIGCONT) pass_terminal(::getpgrp(), main_);
+        tree_.signal_group(signal);
+        if (options_.verbosity > 2) say("forwarded " + signal_name(signal));
+      }
+    }
+  }
+
+  void reap() {
+    int status = 0;
+    rusage usage{};
+    // Bounded too, against a storm of orphans. The signal brings us back for the rest.
+    for (int i = 0; i < 4096; ++i) {
+      const pid_t pid = ::wait4(-1, &status, WNOHANG | WUNTRACED, &usage);
+      if (pid <= 0) return;
+      if (WIFSTOPPED(status)) {
+        if (pid == main_ && had_terminal_ && supervisor_.is_running()) follow_suspension(main_, WSTOPSIG(status));
+        continue;
+      }
+      tree_.forget(pid);
+      if (pid == main_) {
+        on_main_ended(status, usage);
+      } else if (pid == probe_) {
+        probe_ = 0;
+        supervisor_.on_gpu_checked(gpu_.on_answer(status));
+      } else if (options_.warn_on_reap) {
+        say("reaped the orphan " + std::to_string(pid));
+      }
+    }
+    ::kill(::getpid(), SIGCHLD);
+  }
+
+  void on_main_ended(int status, const rusage& usage) {
+    read_notices();  // its last words
+    pass_terminal(std::exchange(main_, 0), ::getpgrp());
+    supervisor_.on_main_ended({.exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+                               .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
+                               .oom_kill_seen = status != 0 && cgroup_.oom_kills() > oom_kills_,
+                               .peak_memory = usage.ru_maxrss * 1024});
+  }
+
+  void look_around() {
+    if (probe_ != 0 && now_ > probe_ends_) {
+      ::kill(-std::exchange(probe_, 0), SIGKILL);
+      supervisor_.on_gpu_checked(
+          {.lost = "nvidia-smi did not answer within " + format_duration(options_.gpu_deadline)});
+    }
+    if (relay_ && relay_->saw_output()) supervisor_.on_sign_of_life();
+    if (const auto watchdog = supervisor_.watchdog()) look_for_pause(*watchdog);
+    if (guards_memory_ && supervisor_.is_running() && now_ >= next_look_) {
+      next_look_ = now_ + 40ms;
+      if (const auto use = cgroup_.memory()) supervisor_.on_memory(use->used, use->limit);
+    }
+    if (!supervisor_.is_clearing()) return;
+    if (tree_.is_empty()) {
+      supervisor_.on_tree_empty();
+    } else if (now_ >= next_look_) {
+      next_look_ = now_ + 40ms;
+      killing_ ? tree_.kill_all() : tree_.stop_new_orphans();
+    }
+  }
+
+  // Reading /proc is the one costly thing here, so it is done only in silence, and always before a verdict.
+  void look_for_pause(Duration watchdog) {
+    const Duration left = supervisor_.next_deadline().value_or(forever) - now_;
+    const Duration interval = std::min<Duration>(watchdog / 10, 5s);
+    if (left > watchdog - interval || (left > 0s && now_ < next_pause_look_)) return;
+    next_pause_look_ = now_ + interval;
+    const bool was_paused = std::exchange(paused_, tree_.is_paused());
+    if (paused_ || was_paused) supervisor_.on_sign_of_life();
+    if (paused_ && !was_paused) say("a process is stopped, so the watchdog waits until it is continued");
+  }
+
+  void carry_out(const Action& action) {
+    using enum Action::Kind;
+    switch (action.kind) {
+      case start: start_command(); break;
+      case stop_tree: tree_.stop(action.number); break;
+      case kill_main: signal_process(main_, SIGKILL); break;
+      case kill_tree: kill_survivors(); break;
+      case abandon_tree: init::say("these cannot be killed:" + describe_threads(tree_.list())); break;
+      case ask_to_save:
+        announcer_ != 0 ? signal_process(announcer_, memory_pressure_signal) : tree_.stop(SIGTERM);
+        break;
+      case report_hang: init::say(action.text + describe_threads(tree_.list())); break;
+      case check_gpu: ask_about_gpu(); break;
+      case say:
+        if (options_.verbosity > 0) init::say(action.text);
+        break;
+      case exit: break;
+    }
+  }
+
+  static void signal_process(pid_t pid, int signal) {
+    if (pid > 0) ::kill(pid, signal);
+  }
+
+  void start_command() {
+    if (!std::exchange(tuned_, true)) {
+      const Tuning tuning = apply_tuning(options_, gpu_.at_start(), cgroup_);
+      user_ = tuning.user;
+      guards_memory_ = options_.memory_guard && cgroup_.memory();
+      if (options_.verbosity > (options_.tunes() || options_.supervises() ? 0 : 1)) say(tuning.summary);
+      for (const auto& warning : tuning.warnings) say(warning);
+    }
+    oom_kills_ = cgroup_.oom_kills();
+    announcer_ = 0;
+    killing_ = false;
+    main_ = launch({.options = options_,
+                    .signal_mask = original_mask_,
+                    .user = user_,
+                    .notify = notify_ ? &*notify_ : nullptr,
+                    .relay = relay_ ? &*relay_ : nullptr});
+    if (main_ < 0) throw std::system_error(errno, std::generic_category(), "cannot start a process");
+    tree_.begin(main_);
+    if (options_.verbosity > 1) say("started " + options_.command[0] + " as process " + std::to_string(main_));
+  }
+
+  void kill_survivors() {
+    const auto survivors = tree_.list();
+    killing_ = true;
+    tree_.kill_all();
+    if (!survivors.empty()) say("the grace is over, so these get SIGKILL: " + name_processes(survivors));
+  }
+
+  void ask_about_gpu() {
+    probe_ = gpu_.ask();
+    probe_ends_ = now_ + options_.gpu_deadline;
+    probe_ != 0 ? tree_.spare(probe_) : supervisor_.on_gpu_checked({});
+  }
+
+  int leave(const Action& action) {
+    if (probe_ != 0) ::kill(-probe_, SIGKILL);
+    const UniqueFd file(::open(options_.termination_log.c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC | O_APPEND));
+    if (file) write_all(file.get(), action.text.substr(0, 3000) + "\n");  // Kubernetes reads 4,096 bytes
+    if (relay_) relay_->drain(std::min<Duration>(options_.grace, 2s));
+    return action.number;
+  }
+
+  const Options& options_;
+  sigset_t original_mask_{};
+  const UniqueFd signals_;
+  const bool had_terminal_ = has_terminal();
+  const Cgroup cgroup_;
+  Supervisor supervisor_;
+  ProcessTree tree_;
+  GpuWatch gpu_;
+  std::optional<NotifySocket> notify_;
+  std::optional<OutputRelay> relay_;
+
+  AwakeClock clock_;
+  Duration now_{};
+  Duration next_look_{};
+  Duration next_pause_look_{};
+  Duration probe_ends_{};
+
+  bool tuned_ = false;
+  std::optional<User> user_;
+  bool guards_memory_ = false;
+
+  pid_t main_ = 0;
+  pid_t announcer_ = 0;  // which is not the main process if a script runs the trainer
+  pid_t probe_ = 0;
+  std::int64_t oom_kills_ = 0;
+  bool paused_ = false;
+  bool killing_ = false;
+};
+
+}  // namespace
+
+int run_event_loop(const Options& options) { return EventLoop(options).run(); }
+
+}  // namespace trainer::init

@@ -1,0 +1,42 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "entrypoint/event_loop.h"
+#include "entrypoint/output.h"
+#include "system/exit_code.h"
+#include "system/posix.h"
+
+namespace trainer::init {
+namespace {
+
+// A closed standard descriptor would be the next one that we open, and get our log. The child finds it closed again.
+void hold_standard_descriptors() {
+  for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
+    if (::fcntl(fd, F_GETFD) < 0) ::open("/", O_RDONLY | O_CLOEXEC);
+  }
+}
+
+int run(const std::vector<std::string>& arguments) {
+  try {
+    const Options options = parse_options(arguments, environment_variable);
+    if (!options.answer) return run_event_loop(options);
+    return to_int(write_all(STDOUT_FILENO, *options.answer) ? ExitCode::ok : ExitCode::io_error);
+  } catch (const UsageError& error) {
+    say(error.what());
+    return to_int(ExitCode::usage);
+  } catch (const std::exception& error) {
+    say(error.what());
+    return to_int(ExitCode::io_error);
+  }
+}
+
+}  // namespace
+}  // namespace trainer::init
+
+int main(int argc, char** argv) {
+  using namespace trainer::init;
+  hold_standard_descriptors();
+  const int code = run({argv + 1, argv + argc});
+  flush_log(std::chrono::milliseconds(500));
+  ::_exit(code);
+}

@@ -1,0 +1,104 @@
+#include "entrypoint/output.h"
+
+#include <fcntl.h>
+
+#include <cerrno>
+#include <condition_variable>
+#include <mutex>
+#include <string>
+#include <system_error>
+#include <thread>
+
+#include "system/posix.h"
+
+namespace trainer::init {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Log {
+ public:
+  void add(std::string_view line) {
+    constexpr std::size_t most_waiting = 256 << 10;
+    std::unique_lock lock(mutex_);
+    const bool backed_up = writing_;
+    if (waiting_.size() < most_waiting) waiting_.append("trainer-init: ").append(line).append("\n");
+    start_writer();
+    lock.unlock();
+    if (!backed_up) flush(50ms);  // so that the line normally comes before what it announces
+  }
+
+  void flush(Duration patience) {
+    std::unique_lock lock(mutex_);
+    start_writer();
+    finished_.wait_for(lock, patience, [&] { return !writing_; });
+  }
+
+ private:
+  void start_writer() {
+    if (writing_ || waiting_.empty()) return;
+    try {
+      std::thread([this] { write_waiting(); }).detach();
+      writing_ = true;
+    } catch (const std::system_error&) {
+      return;  // at the limit on processes; the next call tries again
+    }
+  }
+
+  void write_waiting() {
+    std::unique_lock lock(mutex_);
+    while (!waiting_.empty()) {
+      const std::string text = std::exchange(waiting_, {});
+      lock.unlock();
+      write_all(STDERR_FILENO, text);
+      lock.lock();
+    }
+    writing_ = false;
+    finished_.notify_all();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable finished_;
+  std::string waiting_;
+  bool writing_ = false;
+};
+
+Log& the_log() {
+  static auto* const log = new Log;  // never destroyed: its thread may be blocked at exit
+  return *log;
+}
+
+}  // namespace
+
+void say(std::string_view line) { the_log().add(line); }
+
+void flush_log(Duration patience) { the_log().flush(patience); }
+
+OutputRelay::OutputRelay() {
+  for (const int target : {STDOUT_FILENO, STDERR_FILENO}) {
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0)
+      throw std::system_error(errno, std::generic_category(), "cannot make a pipe");
+    child_ends_[target - 1].reset(ends[1]);
+    ++state_->open;
+    std::thread([state = state_, source = UniqueFd(ends[0]), target] {
+      std::array<char, 16384> buffer{};
+      for (ssize_t count = 0; (count = ::read(source.get(), buffer.data(), buffer.size())) > 0;) {
+        ++state->writing;
+        write_all(target, {buffer.data(), static_cast<std::size_t>(count)});  // with no reader left, the job goes on
+        state->seen = true;
+        --state->writing;
+      }
+      --state->open;
+    }).detach();
+  }
+}
+
+bool OutputRelay::saw_output() { return state_->writing > 0 || state_->seen.exchange(false); }
+
+void OutputRelay::drain(Duration patience) {
+  child_ends_ = {};
+  for (; state_->open > 0 && patience > 0s; patience -= 1ms) std::this_thread::sleep_for(1ms);
+}
+
+}  // namespace trainer::init

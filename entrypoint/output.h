@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <string_view>
+
+#include "system/unique_fd.h"
+#include "system/units.h"
+
+// Only threads write to standard output and error, so a reader that has stopped holds nothing else up.
+namespace trainer::init {
+
+// A line on standard error. While that is blocked, up to 256 KiB wait, and the rest is dropped.
+void say(std::string_view line);
+
+// Waits for the lines so far, but no longer than this.
+void flush_log(Duration patience);
+
+// For --watch-output: passes the child's standard output and error on through pipes.
+class OutputRelay {
+ public:
+  OutputRelay();
+
+  // What the child gets as its descriptors 1 and 2.
+  std::array<int, 2> child_ends() const { return {child_ends_[0].get(), child_ends_[1].get()}; }
+
+  // Whether there was output since the last call. A child that waits for a slow reader counts as lively too.
+  bool saw_output();
+
+  // Waits until all output is passed on, but no longer than this.
+  void drain(Duration patience);
+
+ private:
+  struct State {
+    std::atomic<bool> seen;
+    std::atomic<int> writing;
+    std::atomic<int> open;
+  };
+
+  std::array<UniqueFd, 2> child_ends_;
+  std::shared_ptr<State> state_ = std::make_shared<State>();
+};
+
+}  // namespace trainer::init

@@ -1,0 +1,241 @@
+#include "entrypoint/supervisor.h"
+
+#include <algorithm>
+#include <csignal>
+
+#include "system/exit_code.h"
+
+namespace trainer::init {
+namespace {
+
+using namespace std::chrono_literals;
+using enum Action::Kind;
+
+constexpr Duration hung_main_grace = 400ms;  // it is unlikely to answer, and the restart should not wait for it
+constexpr Duration kill_patience = 5s;
+constexpr Duration release_patience = 50s;
+constexpr std::size_t most_progress_kept = 10'000;
+
+Duration back_off(int restarts_before) {
+  return std::min<Duration>(100ms * (1 << (2 * std::min(restarts_before, 5))), 30s);
+}
+
+}  // namespace
+
+Supervisor::Supervisor(const Options& options, bool has_gpu) : options_(options), has_gpu_(has_gpu) {}
+
+void Supervisor::advance(Duration now) { now_ = now; }
+
+void Supervisor::on_notice(const Notice& notice) {
+  uses_exit_codes_ = uses_exit_codes_ || notice.uses_exit_codes;
+  if (notice.status) child_.status = *notice.status;
+  if (notice.heartbeat || notice.deadline) child_.last_beat = now_;
+  if (notice.deadline && options_.watchdog) child_.watchdog = notice.deadline > 0s ? notice.deadline : std::nullopt;
+  if (notice.extension) {
+    child_.extended_until = now_ + *notice.extension;
+    if (phase_ == Phase::stopping) phase_ends_ = std::max(phase_ends_.value_or(now_), child_.extended_until);
+  }
+  if (notice.progress) {
+    // Work that is only done again is no progress.
+    if (progress_seen_.size() >= most_progress_kept) progress_seen_.clear();
+    if (progress_seen_.insert(std::hash<std::string>()(*notice.progress)).second) child_.progressed = true;
+  }
+  if (notice.hung && phase_ == Phase::running) hang();
+}
+
+void Supervisor::on_sign_of_life() { child_.last_beat = now_; }
+
+void Supervisor::on_stop_request(int signal) {
+  stop_signal_ = signal;
+  if (phase_ == Phase::running) {
+    begin_stopping(stop_tree, signal);
+  } else if (is_clearing()) {
+    act(stop_tree, signal);
+  } else if (phase_ != Phase::done) {
+    finish(uses_exit_codes_ ? to_int(ExitCode::stopped) : 128 + signal,
+           "It is not started now, since a stop was requested.");
+  }
+}
+
+void Supervisor::on_memory(std::int64_t used, std::int64_t limit) {
+  const double share = static_cast<double>(used) / static_cast<double>(limit);
+  if (phase_ != Phase::running || !options_.memory_guard || share < *options_.memory_guard) return;
+  child_.cause = Cause::memory;
+  begin_stopping(uses_exit_codes_ ? ask_to_save : stop_tree, SIGTERM);
+  act(say, 0,
+      "memory guard: " + format_size(used) + " of " + format_size(limit) + " is in use, so " + options_.command[0] +
+          " is asked to stop before the kernel kills it");
+}
+
+void Supervisor::on_main_ended(const Ending& ending) {
+  child_.ending = ending;
+  child_.kill_main_at.reset();
+  report_ = options_.command[0] + " ";
+  if (child_.cause == Cause::hang) report_ += "hung, and then ";
+  if (child_.cause == Cause::memory) report_ += "neared the memory limit, and then ";
+  report_ += describe(ending, uses_exit_codes_) + ". It ran for " + format_duration(now_ - child_.started) +
+             " with a peak memory of " + format_size(ending.peak_memory) + "." + last_status();
+  const int code = own_exit_code();
+  if ((code != 0 && !options_.success_codes.contains(code)) || options_.verbosity > 1) act(say, 0, report_);
+
+  if (phase_ == Phase::running) {
+    begin_stopping(stop_tree, SIGTERM);
+  } else if (phase_ == Phase::stopping) {
+    act(stop_tree, 0);  // for those that have not had their SIGTERM yet
+  }
+}
+
+void Supervisor::on_tree_empty() {
+  if (is_clearing() && child_.ending) conclude();
+}
+
+void Supervisor::on_gpu_checked(const GpuVerdict& verdict) {
+  if (phase_ != Phase::checking_gpu) return;
+  if (verdict.lost) {
+    finish(to_int(ExitCode::no_gpu),
+           "The GPU is lost: " + *verdict.lost + ". Run on another node; this one may need a reboot.");
+  } else if (!start_decided_) {
+    decide();
+  } else if (!verdict.released && now_ < release_ends_) {
+    enter(Phase::waiting, 500ms);
+  } else {
+    if (!verdict.released)
+      act(say, 0, "GPU memory is still in use after " + format_duration(release_patience) + "; starting anyway");
+    start();
+  }
+}
+
+std::vector<Action> Supervisor::take_actions() {
+  for (auto deadline = next_deadline(); deadline && *deadline <= now_; deadline = next_deadline()) meet_deadline();
+  return std::exchange(actions_, {});
+}
+
+std::optional<Duration> Supervisor::next_deadline() const {
+  if (const auto limit = watchdog()) return std::max(child_.last_beat + *limit, child_.extended_until);
+  if (phase_ == Phase::stopping && child_.kill_main_at) return std::min(child_.kill_main_at, phase_ends_);
+  return phase_ends_;
+}
+
+void Supervisor::act(Action::Kind kind, int number, std::string text) {
+  actions_.push_back({.kind = kind, .number = number, .text = std::move(text)});
+}
+
+void Supervisor::enter(Phase phase, std::optional<Duration> wait) {
+  phase_ = phase;
+  phase_ends_ = wait ? std::optional(now_ + *wait) : std::nullopt;
+  if (phase == Phase::checking_gpu) act(check_gpu);
+}
+
+void Supervisor::meet_deadline() {
+  if (phase_ == Phase::waiting) {
+    has_gpu_ ? enter(Phase::checking_gpu) : start();
+  } else if (phase_ == Phase::running) {
+    hang();
+  } else if (phase_ == Phase::stopping && phase_ends_ > now_) {
+    child_.kill_main_at.reset();
+    act(kill_main);
+  } else if (phase_ == Phase::stopping) {
+    act(kill_tree);
+    enter(Phase::killing, kill_patience);
+  } else {
+    // A new tree must never run beside the old one.
+    act(abandon_tree);
+    const bool final = child_.ending && !(options_.restarts > 0 && can_restart());
+    finish(final ? own_exit_code() : to_int(ExitCode::io_error), "Some processes outlived SIGKILL.");
+  }
+}
+
+void Supervisor::start() {
+  child_ = {.started = now_, .last_beat = now_, .watchdog = options_.watchdog};
+  start_decided_ = false;
+  enter(Phase::running);
+  act(Action::Kind::start);
+}
+
+void Supervisor::hang() {
+  child_.cause = Cause::hang;
+  child_.kill_main_at = now_ + hung_main_grace;
+  act(report_hang, 0,
+      options_.command[0] + " hangs: no " + (options_.watch_output ? "output" : "heartbeat") + " for " +
+          format_duration(now_ - child_.last_beat) + "." + last_status());
+  begin_stopping(stop_tree, SIGTERM);
+}
+
+void Supervisor::begin_stopping(Action::Kind how, int signal) {
+  act(how, signal);
+  enter(Phase::stopping, options_.grace);
+}
+
+void Supervisor::conclude() {
+  const int code = own_exit_code();
+  const bool explained =
+      code == 0 || stop_signal_ != 0 || (uses_exit_codes_ && (is_final(code) || code == to_int(ExitCode::stopped)));
+  has_gpu_ && !explained ? enter(Phase::checking_gpu) : decide();
+}
+
+void Supervisor::decide() {
+  if (!can_restart()) return finish(own_exit_code());
+  if (made_progress()) restarts_without_progress_ = memory_stops_without_progress_ = 0;
+
+  if (child_.cause == Cause::memory) {
+    if (!made_progress() && ++memory_stops_without_progress_ >= 2) {
+      return finish(to_int(ExitCode::cannot_continue),
+                    "It neared the memory limit twice without progress. Raise the limit, or make the job smaller.");
+    }
+    return restart_after(0s, "to free its memory");
+  }
+  if (options_.restarts == 0) return finish(own_exit_code());
+  if (restarts_without_progress_ >= options_.restarts) {
+    return finish(uses_exit_codes_ ? to_int(ExitCode::cannot_continue) : own_exit_code(),
+                  "Giving up after " + std::to_string(options_.restarts) + " restarts without progress.");
+  }
+  const Duration pause = back_off(restarts_without_progress_++);
+  restart_after(pause, "in " + format_duration(pause) + " (" + std::to_string(restarts_without_progress_) + " of " +
+                           std::to_string(options_.restarts) + " without progress)");
+}
+
+void Supervisor::restart_after(Duration pause, const std::string& why) {
+  act(say, 0, "restarting " + why);
+  start_decided_ = true;
+  release_ends_ = now_ + pause + release_patience;
+  enter(Phase::waiting, pause);
+}
+
+void Supervisor::finish(int code, const std::string& why) {
+  if (!why.empty()) act(say, 0, why);
+  const std::string separator = why.empty() || report_.empty() ? "" : " ";
+  act(Action::Kind::exit, options_.success_codes.contains(code) ? 0 : code, report_ + separator + why);
+  enter(Phase::done);
+}
+
+bool Supervisor::can_restart() const {
+  const Ending& ending = child_.ending.value();
+  if (stop_signal_ != 0) return false;
+  if (uses_exit_codes_ && ending.signal == 0 && is_final(ending.exit_code)) return false;
+  if (child_.cause != Cause::its_own) return true;
+  if (options_.success_codes.contains(ending.shell_code())) return false;
+  // A terminal sends these straight to the child: a person wants it to end.
+  if (ending.signal != 0) return ending.signal != SIGINT && ending.signal != SIGQUIT && ending.signal != SIGHUP;
+  if (uses_exit_codes_ && ending.exit_code == to_int(ExitCode::stopped)) return false;
+  return ending.out_of_memory() || options_.restart_on.contains(ending.exit_code) ||
+         (uses_exit_codes_ && ending.exit_code == to_int(ExitCode::io_error));
+}
+
+bool Supervisor::made_progress() const {
+  if (uses_exit_codes_ || !progress_seen_.empty()) return child_.progressed;
+  const Duration lively_until = child_.cause == Cause::hang ? child_.last_beat : now_;
+  return lively_until - child_.started >= options_.progress_after;
+}
+
+// A child that we had to stop has not finished, whatever it says as it goes.
+int Supervisor::own_exit_code() const {
+  const int code = child_.ending.value().shell_code();
+  if (child_.cause == Cause::its_own) return code;
+  const bool misleading =
+      uses_exit_codes_ ? code == to_int(ExitCode::stopped) && child_.cause == Cause::hang : code == 0;
+  return misleading || options_.success_codes.contains(code) ? to_int(ExitCode::io_error) : code;
+}
+
+std::string Supervisor::last_status() const { return child_.status.empty() ? "" : " Last status: " + child_.status; }
+
+}  // namespace trainer::init

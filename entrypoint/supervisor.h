@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "entrypoint/ending.h"
+#include "entrypoint/options.h"
+#include "system/notify.h"
+
+namespace trainer::init {
+
+// What the supervisor wants done.
+struct Action {
+  enum class Kind {
+    start,
+    stop_tree,  // the main process's group gets the signal `number`; all other descendants get SIGTERM, once
+    kill_main,
+    kill_tree,
+    abandon_tree,  // name what could not be killed
+    ask_to_save,   // the memory guard's signal
+    report_hang,   // `text`, and each thread's state
+    check_gpu,
+    say,   // `text`
+    exit,  // with the code `number`; `text` is the reason
+  };
+
+  Kind kind;
+  int number = 0;
+  std::string text = {};
+
+  bool operator==(const Action&) const = default;
+};
+
+struct GpuVerdict {
+  std::optional<std::string> lost;  // the evidence
+  bool released = true;             // its memory is back where it was before the first start
+};
+
+// Every decision of the init, as a state machine without system calls. Its owner calls advance() with the time,
+// reports events, and carries out take_actions().
+class Supervisor {
+ public:
+  // `options` must outlive it. With `has_gpu`, the GPU is checked before each start and after each failure.
+  Supervisor(const Options& options, bool has_gpu);
+
+  void advance(Duration now);
+
+  void on_notice(const Notice& notice);
+  void on_sign_of_life();  // output, or a pause: the watchdog starts over
+  void on_stop_request(int signal);
+  void on_memory(std::int64_t used, std::int64_t limit);
+  void on_main_ended(const Ending& ending);
+  void on_tree_empty();
+  void on_gpu_checked(const GpuVerdict& verdict);
+
+  // Looks at the deadlines too, so call it after the events that could have met them.
+  std::vector<Action> take_actions();
+
+  // When take_actions() next has something to do, if no event comes first.
+  std::optional<Duration> next_deadline() const;
+
+  std::optional<Duration> watchdog() const { return phase_ == Phase::running ? child_.watchdog : std::nullopt; }
+  bool is_running() const { return phase_ == Phase::running; }
+  bool is_clearing() const { return phase_ == Phase::stopping || phase_ == Phase::killing; }
+
+ private:
+  enum class Phase { waiting, checking_gpu, running, stopping, killing, done };
+  enum class Cause { its_own, hang, memory };
+
+  // What is known about the current start.
+  struct Child {
+    Duration started{};
+    Duration last_beat{};
+    Duration extended_until{};
+    std::optional<Duration> watchdog;
+    std::optional<Duration> kill_main_at;
+    std::string status;
+    bool progressed = false;
+    Cause cause = Cause::its_own;
+    std::optional<Ending> ending;
+  };
+
+  void act(Action::Kind kind, int number = 0, std::string text = {});
+  void enter(Phase phase, std::optional<Duration> wait = std::nullopt);
+  void meet_deadline();
+  void start();
+  void hang();
+  void begin_stopping(Action::Kind how, int signal);
+  void conclude();
+  void decide();
+  void restart_after(Duration pause, const std::string& why);
+  void finish(int code, const std::string& why = {});
+  bool can_restart() const;
+  bool made_progress() const;
+  int own_exit_code() const;
+  std::string last_status() const;
+
+  const Options& options_;
+  const bool has_gpu_;
+  Duration now_{};
+  Phase phase_ = Phase::waiting;
+  std::optional<Duration> phase_ends_ = Duration::zero();
+  std::vector<Action> actions_;
+
+  Child child_;
+  std::string report_;  // of the last ending
+  int stop_signal_ = 0;
+  bool uses_exit_codes_ = false;
+  bool start_decided_ = true;
+  std::set<std::size_t> progress_seen_;
+  int restarts_without_progress_ = 0;
+  int memory_stops_without_progress_ = 0;
+  Duration release_ends_{};
+};
+
+}  // namespace trainer::init

@@ -1,0 +1,57 @@
+# Each folder is one library, and includes only the folders above it in this file.
+precompiled_header(common_pch common_pch.h common)
+
+trainer_library(system)
+trainer_library(base PCH common_pch USES system)
+target_link_libraries(trainer_base PUBLIC common)
+trainer_library(config PCH common_pch USES base HIDES yaml)
+trainer_library(telemetry PCH common_pch USES base)
+trainer_library(image PCH common_pch USES config)
+trainer_library(cache PCH common_pch USES image)
+trainer_library(sampling PCH common_pch USES cache)
+trainer_library(checkpoint PCH common_pch USES config telemetry)
+trainer_library(formats PCH common_pch USES image HIDES imaging)
+trainer_library(dataset PCH common_pch USES formats cache checkpoint)
+
+# The loops over voxels.
+target_compile_options(trainer_image PRIVATE -fvect-cost-model=dynamic)
+target_compile_options(trainer_sampling PRIVATE -fvect-cost-model=dynamic)
+
+if(TRAINER_SANITIZE)
+  return()
+endif()
+
+# From here on, the files named in `with_torch` include LibTorch. The others keep it behind plain headers, and
+# compile several times faster.
+precompiled_header(torch_pch torch_pch.h common torch)
+set(with_torch device/device.cpp device/autocast.cpp device/cpu_memory.cpp device/tensors.cpp device/gpu_${gpu}.cpp
+               model/unet.cpp task/segmentation_loss.cpp predict/patch_model.cpp train/optimizer.cpp train/learner.cpp)
+
+# torch_library(NAME USES library...)
+function(torch_library name)
+  file(GLOB plain CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" "${name}/*.cpp")
+  list(FILTER plain EXCLUDE REGEX "/gpu_")
+  list(REMOVE_ITEM plain ${with_torch})
+  list(FILTER with_torch INCLUDE REGEX "^${name}/")
+  trainer_library(${name} PCH torch_pch SOURCES ${with_torch} HIDES torch ${ARGN})
+  if(plain)
+    add_library(trainer_${name}_plain OBJECT ${plain})
+    target_link_libraries(trainer_${name}_plain PRIVATE trainer_base)
+    target_precompile_headers(trainer_${name}_plain REUSE_FROM common_pch)
+    target_sources(trainer_${name} PRIVATE $<TARGET_OBJECTS:trainer_${name}_plain>)
+  endif()
+endfunction()
+
+torch_library(device USES config)
+torch_library(model USES device)
+torch_library(task USES device)
+torch_library(predict USES model sampling checkpoint)
+torch_library(train USES predict task)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(trainer ${cli_sources})
+target_link_libraries(trainer PRIVATE trainer_train trainer_dataset)
+target_precompile_headers(trainer REUSE_FROM common_pch)
+set_source_files_properties(cli/main.cpp cli/set_up.cpp PROPERTIES COMPILE_DEFINITIONS
+                            "TRAINER_VERSION=\"${PROJECT_VERSION}\";TRAINER_FLAVOR=\"${TRAINER_FLAVOR}\"")
+target_link_options(trainer PRIVATE -rdynamic) # for names in stack traces

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/file_system.h"
+#include "base/read_file.h"
+#include "base/safetensors.h"
+#include "image/volume.h"
+
+namespace trainer {
+
+constexpr int prepared_case_format = 1;
+
+// A scan as the network sees it: in the canonical orientation, normalised, and at the plan's spacing.
+// Its views point into `owner`, or into memory that the writer keeps.
+struct PreparedCase {
+  VolumeView<float> image;
+  Grid source_grid;     // of the file that it came from
+  Bytes source_header;  // that file's own, for writing a mask on the same grid
+
+  // Empty for a scan without labels:
+  VolumeView<std::uint8_t> label;                         // on the image's grid
+  VolumeView<std::uint8_t> truth;                         // on the source's, in the canonical orientation
+  std::vector<std::span<const std::int64_t>> foreground;  // for each class in `label`, some of its voxels' offsets
+
+  std::shared_ptr<const void> owner;
+};
+
+// Several processes may write the same entry at once. It appears whole or not at all, but is not synced: if a power
+// cut damages it, its checksum tells, and it is made again.
+void write_prepared_case(const fs::path& path, const PreparedCase& prepared);
+
+// Throws BadFile, naming `source`.
+PreparedCase read_prepared_case(const MappedFile& file, const fs::path& source, Verify verify);
+
+}  // namespace trainer

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <span>
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+namespace trainer {
+
+// Puts a file in place atomically, in a folder where other runs may be writing the same one. Writers take turns on
+// one temporary name, so kills leave at most one temporary file for each entry, and the next writer takes it over.
+void write_shared(const fs::path& path, std::span<const Bytes> pieces);
+
+}  // namespace trainer

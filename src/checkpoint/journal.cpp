@@ -1,0 +1,92 @@
+#include "checkpoint/journal.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/json.h"
+#include "base/retry.h"
+
+namespace trainer {
+namespace {
+
+constexpr int journal_format = 1;
+
+}  // namespace
+
+using enum Decision::Kind;
+
+NLOHMANN_JSON_SERIALIZE_ENUM(Decision::Kind, {{skip, "skip"},
+                                              {quarantine, "quarantine"},
+                                              {release, "release"},
+                                              {micro_batch, "micro_batch"},
+                                              {extend, "extend"},
+                                              {rollback, "rollback"}})
+TRAINER_JSON(Decision, kind, step, subject, value)
+
+Journal::Journal(FileSystem& files, fs::path path) : files_(files), path_(std::move(path)) {
+  if (!retry_read([&] { return is_present(path_); })) return;
+  const Json stored = retry_read([&] { return read_sealed(path_); });
+  require_known_format(path_, stored.at("version"), journal_format);
+  stored.at("decisions").get_to(decisions_);
+}
+
+void Journal::record(const Decision& decision) {
+  std::vector<Decision> longer = decisions_;
+  longer.push_back(decision);
+  const std::string text = to_sealed({{"version", journal_format}, {"decisions", longer}});
+  retry_write([&] { write_durably(files_, path_, text); });
+  decisions_ = std::move(longer);
+}
+
+bool Journal::outdates(std::int64_t length, std::int64_t step) const {
+  if (length > this->length()) {
+    throw Error(
+        ExitCode::bad_data,
+        "{}: has {} decisions, but the checkpoint of step {} was made after {}. Put the run's own journal back, "
+        "or start a new run from its weights with init_from.",
+        path_, this->length(), step, length);
+  }
+  return std::ranges::any_of(decisions_ | std::views::drop(length), [&](const Decision& d) { return d.step <= step; });
+}
+
+bool Journal::is_quarantined(const std::string& name, std::int64_t step) const {
+  for (const Decision& d : std::views::reverse(decisions_)) {
+    if ((d.kind == quarantine || d.kind == release) && d.step <= step && d.subject == name) return d.kind == quarantine;
+  }
+  return false;
+}
+
+std::optional<std::int64_t> Journal::value_at(Decision::Kind kind, std::int64_t step) const {
+  for (const Decision& d : std::views::reverse(decisions_)) {
+    if (d.kind == kind && d.step <= step) return d.value;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::int64_t> Journal::last_value(Decision::Kind kind, std::string_view subject) const {
+  for (const Decision& d : std::views::reverse(decisions_)) {
+    if (d.kind == kind && d.subject == subject) return d.value;
+  }
+  return std::nullopt;
+}
+
+std::int64_t Journal::timeline(std::int64_t step) const {
+  return std::ranges::count_if(decisions_, [&](const Decision& d) { return d.kind == rollback && d.step <= step; });
+}
+
+bool Journal::rolled_back_at(std::int64_t step) const { return timeline(step) != timeline(step - 1); }
+
+std::optional<std::string> Journal::skip_reason(std::int64_t step) const {
+  for (const Decision& d : std::views::reverse(decisions_)) {
+    if (d.step <= step) return d.kind == skip && d.step == step ? std::optional(d.subject) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
+int Journal::skips_in_a_row(std::int64_t step, std::string_view reason) const {
+  int count = 0;
+  while (skip_reason(step - count) == reason) ++count;
+  return count;
+}
+
+}  // namespace trainer

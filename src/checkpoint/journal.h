@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/file_system.h"
+
+namespace trainer {
+
+// A decision that changes the arithmetic, from `step` on. Steps count from 1.
+struct Decision {
+  enum class Kind {
+    quarantine,   // of the case `subject`
+    release,      // of the case `subject`
+    micro_batch,  // is `value` samples
+    extend,       // the run to `value` steps
+    skip,         // this one step, for the reason `subject`
+    rollback,     // other samples from here on
+  };
+
+  Kind kind = Kind::skip;
+  std::int64_t step = 0;
+  std::string subject = {};
+  std::int64_t value = 0;
+};
+
+// journal.json. The weights are a function of config, data and journal, so a replay obeys it.
+// Where two decisions disagree about a step, the one recorded later holds. For one thread.
+class Journal {
+ public:
+  // Reads the file if there is one.
+  Journal(FileSystem& files, fs::path path);
+
+  // Returns once the decision is durable, and waits for a disk that fails.
+  void record(const Decision& decision);
+
+  std::int64_t length() const { return std::ssize(decisions_); }
+
+  // Whether a checkpoint of `step`, made when the journal had `length` decisions, was overtaken by a later one.
+  // Throws if the journal is shorter than that.
+  bool outdates(std::int64_t length, std::int64_t step) const;
+
+  bool is_quarantined(const std::string& name, std::int64_t step) const;
+  std::optional<std::int64_t> value_at(Decision::Kind kind, std::int64_t step) const;
+  std::optional<std::int64_t> last_value(Decision::Kind kind, std::string_view subject) const;
+  std::int64_t timeline(std::int64_t step) const;
+  bool rolled_back_at(std::int64_t step) const;
+
+  // A skip lapses when a later decision changes what led to it.
+  std::optional<std::string> skip_reason(std::int64_t step) const;
+
+  // How many steps, counting back from `step`, were skipped for `reason`.
+  int skips_in_a_row(std::int64_t step, std::string_view reason) const;
+
+ private:
+  FileSystem& files_;
+  fs::path path_;
+  std::vector<Decision> decisions_;
+};
+
+}  // namespace trainer

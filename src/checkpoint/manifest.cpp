@@ -1,0 +1,62 @@
+#include "checkpoint/manifest.h"
+
+#include <random>
+
+#include "base/retry.h"
+#include "config/schema.h"
+
+namespace trainer {
+namespace {
+
+constexpr int manifest_format = 1;
+
+}  // namespace
+
+NLOHMANN_JSON_SERIALIZE_ENUM(Role, {{Role::training, "training"},
+                                    {Role::validation, "validation"},
+                                    {Role::left_out, "left_out"}})
+TRAINER_JSON(CaseRecord, dataset, id, name, checksum, role)
+
+std::optional<Manifest> read_manifest(const fs::path& path) {
+  if (!retry_read([&] { return is_present(path); })) return std::nullopt;
+  Json json;
+  try {
+    json = retry_read([&] { return read_sealed(path); });
+  } catch (const BadFile& error) {
+    throw Error(ExitCode::bad_data,
+                "{} Put the run's own copy back, or choose another output; init_from starts a new "
+                "run from this one's weights.",
+                error.what());
+  }
+  require_known_format(path, json.at("version"), manifest_format);
+  return Manifest{.run_id = json.at("run_id"),
+                  .versions = json.at("versions"),
+                  .hardware = json.at("hardware"),
+                  .requested = config_from_json(json.at("requested"), path),
+                  .config = config_from_json(json.at("config"), path),
+                  .first_steps = json.at("first_steps"),
+                  .first_micro_batch = json.at("first_micro_batch"),
+                  .plan = json.at("plan"),
+                  .cases = json.at("cases")};
+}
+
+void write_manifest(FileSystem& files, const fs::path& path, const Manifest& manifest) {
+  const Json json{{"version", manifest_format},
+                  {"run_id", manifest.run_id},
+                  {"versions", manifest.versions},
+                  {"hardware", manifest.hardware},
+                  {"requested", config_to_json(manifest.requested)},
+                  {"config", config_to_json(manifest.config)},
+                  {"first_steps", manifest.first_steps},
+                  {"first_micro_batch", manifest.first_micro_batch},
+                  {"plan", manifest.plan},
+                  {"cases", manifest.cases}};
+  write_if_changed(files, path, to_sealed(json));
+}
+
+std::string new_run_id() {
+  std::random_device source;
+  return fmt::format("{:08x}{:08x}", source(), source());
+}
+
+}  // namespace trainer

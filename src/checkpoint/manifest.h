@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/file_system.h"
+#include "config/config.h"
+#include "config/plan.h"
+
+namespace trainer {
+
+enum class Role { training, validation, left_out };
+
+struct CaseRecord {
+  int dataset = 0;  // its place in data.datasets
+  std::string id;
+  std::string name;      // in messages and the journal; it stays when the dataset moves
+  std::string checksum;  // of the decoded voxels and geometry
+  Role role = Role::training;
+
+  bool operator==(const CaseRecord&) const = default;
+};
+
+// manifest.json: what a run is. It is written once its data is prepared, and marks the run as started.
+struct Manifest {
+  std::string run_id;
+  Json versions;
+  Json hardware;
+  Config requested;              // as the user gave it at the first start
+  Config config;                 // resolved, as of the latest start
+  std::int64_t first_steps = 0;  // before any extension
+  int first_micro_batch = 0;     // before any change
+  Plan plan;
+  std::vector<CaseRecord> cases;
+};
+
+std::optional<Manifest> read_manifest(const fs::path& path);
+void write_manifest(FileSystem& files, const fs::path& path, const Manifest& manifest);
+
+std::string new_run_id();
+
+}  // namespace trainer

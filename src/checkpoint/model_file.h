@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "base/read_file.h"
+#include "base/safetensors.h"
+#include "config/plan.h"
+
+namespace trainer {
+
+// model.safetensors and best.safetensors: weights, and the plan that prediction needs. Nothing in one tells runs
+// apart, so equal weights give equal files.
+struct ModelFile {
+  Plan plan;
+  std::int64_t step = 0;
+  double mean_dice = 0;
+  TensorSet weights;
+  std::shared_ptr<const void> owner = {};  // of the weights' memory, once read
+};
+
+EncodedTensors encode_model(const ModelFile& model);
+
+// Throws BadFile if it is damaged, or not one of ours.
+ModelFile read_model(const fs::path& path);
+
+// None if it is missing or damaged.
+std::optional<ModelFile> read_model_if_whole(const fs::path& path);
+
+// In a checkpoint, the weights are the tensors whose names start with this.
+constexpr std::string_view weights_prefix = "model.";
+
+// Just the weights, from a model, a checkpoint, any other safetensors file, or the folder of a run or checkpoint.
+ModelFile read_weights(const fs::path& path);
+
+}  // namespace trainer

@@ -1,0 +1,62 @@
+#include "checkpoint/run_folder.h"
+
+#include <fcntl.h>
+#include <fmt/chrono.h>
+
+#include <array>
+#include <cerrno>
+
+#include "base/file_system.h"
+#include "base/log.h"
+#include "base/requests.h"
+#include "system/posix.h"
+#include "system/text.h"
+#include "system/topology.h"
+
+namespace trainer {
+namespace {
+
+std::string describe_this_process() {
+  std::array<char, 256> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  return fmt::format("process {} on {}, since {:%F %T} UTC\n", ::getpid(), host.data(),
+                     std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now()));
+}
+
+UniqueFd open_lock_file(const fs::path& folder, const fs::path& path) {
+  try {
+    make_directories(real_file_system(), folder);
+    UniqueFd fd(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+    if (!fd || ::access(folder.c_str(), W_OK) != 0) throw IoError(folder, "write there", errno);
+    return fd;
+  } catch (const IoError& error) {
+    if (error.error_number() == EIO || error.error_number() == ESTALE) throw;
+    throw Error(ExitCode::bad_output, "{} Choose an output folder that user {} can write{}.", error.what(), ::geteuid(),
+                in_container() ? ", on a volume that is mounted without :ro" : "");
+  }
+}
+
+}  // namespace
+
+FolderLock::FolderLock(const fs::path& folder) {
+  const fs::path path = folder / ".lock";
+  fd_ = open_lock_file(folder, path);
+  struct flock whole{};
+  whole.l_type = F_WRLCK;
+  // A holder that was just killed takes a moment to go.
+  for (int attempt = 0; ::fcntl(fd_.get(), F_OFD_SETLK, &whole) != 0; ++attempt) {
+    if (errno != EAGAIN && errno != EACCES) {
+      log::warn("{}: cannot lock: {}. Nothing stops a second run from using this folder.", path, error_text(errno));
+      break;
+    }
+    if (attempt == 50) {
+      const std::string holder(trim(read_small_file(path).value_or("")));
+      throw Error(ExitCode::bad_output, "{}: is in use by {}. Stop that one first, or choose another output.", folder,
+                  holder.empty() ? "another process" : holder);
+    }
+    sleep_unless_stopped(std::chrono::milliseconds(20));
+  }
+  if (::ftruncate(fd_.get(), 0) == 0) write_all(fd_.get(), describe_this_process());
+}
+
+}  // namespace trainer

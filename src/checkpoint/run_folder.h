@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+
+#include "base/error.h"
+#include "system/unique_fd.h"
+
+namespace trainer {
+
+// The names in an output folder. docs/formats.md describes each.
+struct RunFolder {
+  fs::path root;
+
+  fs::path config() const { return root / "config.yaml"; }
+  fs::path manifest() const { return root / "manifest.json"; }
+  fs::path journal() const { return root / "journal.json"; }
+  fs::path metrics() const { return root / "metrics.jsonl"; }
+  fs::path events() const { return root / "events.jsonl"; }
+  fs::path checkpoints() const { return root / "checkpoints"; }
+  fs::path model() const { return root / "model.safetensors"; }
+  fs::path best_model() const { return root / "best.safetensors"; }
+  fs::path validation() const { return root / "validation"; }
+  fs::path summary() const { return validation() / "summary.json"; }
+  fs::path default_cache() const { return root / "cache"; }
+};
+
+// Creates a folder and holds it for this process alone. The kernel lets go when the process ends, however it ends.
+class FolderLock {
+ public:
+  // Throws Error with ExitCode::bad_output, naming the holder if there is one.
+  explicit FolderLock(const fs::path& folder);
+
+ private:
+  UniqueFd fd_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,185 @@
+#include "checkpoint/store.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/retry.h"
+#include "system/text.h"
+
+namespace trainer {
+namespace {
+
+struct Candidate {
+  std::int64_t step;
+  bool durable;
+  fs::path path;
+
+  auto operator<=>(const Candidate&) const = default;
+};
+
+}  // namespace
+
+CheckpointStore::CheckpointStore(FileSystem& files, const RunFolder& folder, std::string run_id,
+                                 CheckpointConfig config, Events& events, std::function<void(std::int64_t)> on_stored)
+    : files_(files),
+      run_id_(std::move(run_id)),
+      config_(std::move(config)),
+      events_(events),
+      on_stored_(std::move(on_stored)),
+      shelf_(files, folder.checkpoints()) {
+  if (config_.staging != "off") {
+    staging_.emplace(config_.staging == "auto" ? "/dev/shm" : config_.staging, folder.root, run_id_);
+  }
+}
+
+std::optional<Checkpoint> CheckpointStore::recover(const Journal& journal) {
+  const std::scoped_lock lock(shelf_mutex_);
+  std::vector<Candidate> candidates;
+  for (const auto step : retry_read([&] { return shelf_.steps(); }))
+    candidates.emplace_back(step, true, shelf_.file(step));
+  if (staging_) {
+    for (const auto& [step, path] : staging_->files()) candidates.emplace_back(step, false, path);
+  }
+  std::ranges::sort(candidates, std::greater());
+
+  std::optional<Checkpoint> found;
+  bool found_durable = false;
+  std::vector<std::string> faults;
+  std::vector<std::pair<std::int64_t, bool>> passed_over;  // durable steps, and whether each is damaged
+  for (const auto& [step, durable, path] : candidates) {
+    try {
+      Checkpoint checkpoint = read_checkpoint(path);
+      if (checkpoint.label.run_id != run_id_ || checkpoint.label.step != step) {
+        throw BadFile(path, "belongs to another run or step.");
+      }
+      if (!journal.outdates(checkpoint.label.journal_length, step)) {
+        found = std::move(checkpoint);
+        found_durable = durable;
+        break;
+      }
+      if (durable) passed_over.emplace_back(step, false);
+    } catch (const BadFile& error) {
+      faults.emplace_back(error.what());
+      events_.record("checkpoint_damaged", {{"step", step}, {"cause", error.what()}});
+      if (durable) passed_over.emplace_back(step, true);
+    }
+  }
+  if (!found && !faults.empty()) {
+    throw Error(ExitCode::bad_data,
+                "no checkpoint of this run is whole:\n  {}\nPut one back from a backup. To start from step 0 instead, "
+                "delete the folders of these files.",
+                join(faults, "\n  "));
+  }
+  for (const auto& fault : faults)
+    log::warn("{} Falling back to the checkpoint of step {}.", fault, found.value().label.step);
+
+  saved_step_ = found ? found->label.step : 0;
+  shelf_.sweep();
+  for (const auto& [step, damaged] : passed_over) damaged ? shelf_.set_aside(step) : shelf_.remove(step);
+  const auto remaining = shelf_.steps();
+  durable_step_ = remaining.empty() ? 0 : remaining.back();
+  if (staging_) staging_->discard(found && !found_durable ? saved_step_ + 1 : 0, INT64_MAX);
+  if (found) sync_later(saved_step_, found->file);  // if it is durable already, a kill may have cut its pruning short
+  return found;
+}
+
+void CheckpointStore::save(std::int64_t step, const Journal& journal, TensorSet state) {
+  if (step <= saved_step_) return;
+  report_lag(step);
+  const EncodedTensors encoded =
+      encode_checkpoint({.run_id = run_id_, .step = step, .journal_length = journal.length()}, std::move(state));
+  if (memory_is_short() || !has_memory_for(encoded.size())) {
+    note_route("direct");
+    retry_write([&] { make_durable(step, encoded.pieces()); });
+  } else {
+    const File file = std::make_shared<const std::string>(encoded.copy());
+    stager_.submit("checkpoint", [this, step, file] { stage(step, file); });
+  }
+  saved_step_ = step;
+}
+
+void CheckpointStore::publish(const fs::path& path, std::string contents) {
+  syncer_.submit(path, [this, path, contents = std::move(contents)] {
+    make_directories(files_, path.parent_path());
+    write_durably(files_, path, contents);
+  });
+}
+
+bool CheckpointStore::flush(Duration patience) { return stager_.wait(patience) && syncer_.wait(patience); }
+
+bool CheckpointStore::has_memory_for(std::int64_t size) const {
+  // A copy and its staged twin must not push the container into the range where the init's memory guard acts.
+  const auto use = cgroup_.memory();
+  return spare_memory(cgroup_) > (2 * size) + (use ? use->limit / 8 : 0);
+}
+
+void CheckpointStore::stage(std::int64_t step, const File& file) {
+  if (staging_) {
+    const auto route = staging_->put(step, bytes_of(*file));
+    note_route(route);
+    if (route != "nowhere") on_stored_(step);
+  }
+  sync_later(step, file);
+}
+
+void CheckpointStore::sync_later(std::int64_t step, const File& file) {
+  syncer_.submit("checkpoint", [this, step, file] {
+    try {
+      make_durable(step, std::array{bytes_of(*file)});
+    } catch (const IoError& error) {
+      if (!lagging_.exchange(true)) {
+        log::warn("{} Training goes on, and the write is retried. The durable copy is at step {}.", error.what(),
+                  durable_step());
+        events_.record("sync_failed", {{"step", step}, {"durable_step", durable_step()}, {"cause", error.what()}});
+      }
+      throw;
+    }
+  });
+}
+
+void CheckpointStore::make_durable(std::int64_t step, std::span<const Bytes> pieces) {
+  const std::scoped_lock lock(shelf_mutex_);
+  if (step > durable_step_) {
+    shelf_.put(step, pieces);
+    durable_step_ = step;
+    events_.record("checkpoint", {{"step", step}});
+    on_stored_(step);
+    if (lagging_.exchange(false)) {
+      log::info("the durable copy has caught up to step {}", step);
+      events_.record("sync_recovered", {{"step", step}});
+    }
+  }
+  if (staging_) staging_->discard(0, durable_step_);
+  prune();
+}
+
+void CheckpointStore::prune() {
+  // The newest scheduled checkpoint stays whatever came after it, since a rollback goes there.
+  const auto steps = shelf_.steps();
+  std::int64_t anchor = 0;
+  for (const auto step : steps) anchor = step % config_.every_steps == 0 ? step : anchor;
+  for (std::int64_t i = 0; i < std::ssize(steps) - config_.keep; ++i) {
+    if (steps[i] != anchor) shelf_.remove(steps[i]);
+  }
+}
+
+void CheckpointStore::note_route(std::string_view route) {
+  const std::scoped_lock lock(route_mutex_);
+  if (std::exchange(route_, route) == route) return;
+  events_.record("staging_changed", {{"staging", route}});
+  if (route == "memfd") log::info("the tmpfs has no room for a checkpoint, so the init holds it in memory instead");
+  if (route == "nowhere")
+    log::warn("the tmpfs has no room for a checkpoint, so it counts only once it is on the output disk");
+  if (route == "direct") log::warn("memory is short, so training waits while a checkpoint goes straight to disk");
+}
+
+void CheckpointStore::report_lag(std::int64_t step) {
+  const auto now = std::chrono::steady_clock::now();
+  if (durable_step_ >= saved_step_ || now < next_lag_report_) return;
+  next_lag_report_ = now + std::chrono::seconds(30);
+  log::warn("the durable copy is at step {}, {} steps behind. {}", durable_step(), step - durable_step(),
+            failure().value_or("The output disk is slower than the checkpoints come."));
+  events_.record("sync_lagging", {{"step", step}, {"durable_step", durable_step()}});
+}
+
+}  // namespace trainer

@@ -1,0 +1,64 @@
+#include <mutex>
+
+#include "base/log.h"
+#include "cache/case_store.h"
+#include "cli/commands.h"
+#include "cli/scan_folder.h"
+#include "config/config.h"
+#include "dataset/decoders.h"
+#include "dataset/parallel.h"
+#include "predict/scores.h"
+#include "system/text.h"
+
+namespace trainer {
+
+void evaluate_command(Process& process, const EvaluateOptions& options) {
+  const auto truths = list_scans(options.truth, "--truth");
+  const auto predictions = list_scans(options.prediction, "--prediction");
+  std::vector<std::string> ids;
+  std::vector<std::string> faults;
+  for (const auto& [id, path] : predictions) {
+    if (truths.contains(id)) {
+      ids.push_back(id);
+    } else {
+      faults.push_back(
+          fmt::format("{}: has no true mask of that name in {}. Add it, or move this one away.", path, options.truth));
+    }
+  }
+
+  const Config defaults;
+  constexpr std::int64_t memory_for_a_large_pair = std::int64_t{2} << 30;
+  process.heartbeat().enter("evaluating", defaults.guards.load_deadline);
+  Decoders decoders(process.heartbeat(), defaults.guards.decode_deadline);
+  Scores scores;
+  std::mutex mutex;
+  for_each_case("evaluating", ids.size(), memory_for_a_large_pair, defaults.log.every, [&](std::size_t i) {
+    try {
+      const Overlaps overlaps =
+          decoders.compare(ids[i], {.truth = truths.at(ids[i]), .prediction = predictions.at(ids[i])});
+      const std::scoped_lock lock(mutex);
+      scores[ids[i]] = overlaps;
+    } catch (const BadCase& fault) {
+      const std::scoped_lock lock(mutex);
+      faults.emplace_back(fault.what());
+    }
+    process.heartbeat().beat();
+  });
+  if (!faults.empty()) {
+    std::ranges::sort(faults);
+    throw Error(ExitCode::bad_data, "{} of {} masks cannot be scored:\n  {}", faults.size(), predictions.size(),
+                join(faults, "\n  "));
+  }
+
+  // One fold's masks are usually scored against the whole dataset's, so this is no fault. It must be seen, though.
+  Json summary = summarize(scores);
+  Json& unscored = summary["not_predicted"] = Json::array();
+  for (const auto& [id, path] : truths) {
+    if (!predictions.contains(id)) unscored.push_back(id);
+  }
+  if (!unscored.empty())
+    log::warn("{} of {} true masks have no prediction, and are not scored", unscored.size(), truths.size());
+  print(options.json ? to_pretty(summary) : format_summary(summary));
+}
+
+}  // namespace trainer

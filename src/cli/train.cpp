@@ -1,0 +1,101 @@
+#include "base/retry.h"
+#include "cli/commands.h"
+#include "cli/set_up.h"
+#include "cli/stored_run.h"
+#include "config/load.h"
+#include "config/resume.h"
+#include "config/schema.h"
+#include "dataset/prepare.h"
+#include "device/device.h"
+#include "formats/scan.h"
+#include "predict/scores.h"
+#include "train/training.h"
+
+namespace trainer {
+namespace {
+
+// With a full disk, a run can have trained and left its only trace in staging. The same run keeps its id to find it.
+bool is_same_run(const Manifest& a, const Manifest& b) {
+  return differences(a.config, b.config).empty() && a.cases == b.cases;
+}
+
+void store_run(const RunFolder& folder, const Manifest& manifest, Heartbeat& heartbeat) {
+  heartbeat.enter("writing the manifest", manifest.config.guards.write_deadline);
+  retry_write([&] {
+    write_manifest(real_file_system(), folder.manifest(), manifest);
+    write_if_changed(real_file_system(), folder.config(), to_yaml(config_to_json(manifest.config)));
+  });
+}
+
+// Warns of the bad cases, and returns the quarantined ones that are bad no longer.
+std::vector<std::string> review_cases(const CheckedRun& run, const Journal& journal) {
+  std::vector<std::string> repaired;
+  for (std::size_t i = 0; i < run.cases.size(); ++i) {
+    const CaseRecord& record = run.manifest.cases[i];
+    if (record.role == Role::left_out) continue;
+    const bool quarantined = journal.is_quarantined(record.name, most_steps);
+    if (const auto& fault = run.cases[i].fault) {
+      log::warn("{} {}", *fault,
+                quarantined ? "It stays in quarantine." : "Its prepared copy is used while that lasts.");
+    } else if (quarantined) {
+      repaired.push_back(record.name);
+    }
+  }
+  return repaired;
+}
+
+void print_result(const RunFolder& folder, const Json& summary) {
+  if (!summary.value("held_out", true)) log::warn("data.fold is all, so this Dice is on the training cases");
+  log::info("finished; the model is {}", folder.model());
+  print(format_summary(summary));
+}
+
+}  // namespace
+
+void train_command(Process& process, const ConfigOptions& options) {
+  const Config requested = load_config(options.file, options.assignments);
+  const RunFolder folder{requested.output};
+  Heartbeat& heartbeat = process.heartbeat();
+  process.hold(folder.root);
+
+  const std::optional<Manifest> stored = find_run(folder);
+  const bool continues = stored && has_trained(folder);
+  Config config = continues ? config_to_continue(requested, *stored) : requested;
+  if (const auto summary = continues ? finished_summary(folder, config.train.steps.value()) : std::nullopt) {
+    print_result(folder, *summary);
+    return;
+  }
+
+  Events& events = process.open_events(folder);
+  Journal journal(real_file_system(), folder.journal());
+  resolve_for_machine(config);
+  CheckedRun run;
+  if (continues) {
+    run = check_stored_run(*stored, config, journal, config.data.cache.value(), heartbeat);
+    prepare_cases(run.manifest, run.cases, heartbeat);
+    report_changes(*stored, run.manifest, events);
+  } else {
+    run = prepare_new_run(requested, config, heartbeat);
+    if (stored && is_same_run(*stored, run.manifest)) run.manifest.run_id = stored->run_id;
+    for (const CheckedCase& checked : run.cases) {
+      if (checked.fault) events.record("left_out", {{"case", checked.files.name}, {"cause", *checked.fault}});
+    }
+  }
+  store_run(folder, run.manifest, heartbeat);
+  log::info("{}", describe(run.manifest));
+
+  heartbeat.enter("building the model", config.guards.step_deadline);
+  set_up_compute(run.manifest.config);
+  const Json summary = train({.folder = folder,
+                              .manifest = run.manifest,
+                              .cases = open_case_store(run.manifest, run.cases, heartbeat, events),
+                              .repaired = review_cases(run, journal),
+                              .journal = journal,
+                              .events = events,
+                              .heartbeat = heartbeat,
+                              .encode_labels = encode_labels});
+  events.record("finished", {{"step", summary["step"]}, {"mean_dice", summary["mean_dice"]}});
+  print_result(folder, summary);
+}
+
+}  // namespace trainer

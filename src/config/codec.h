@@ -1,0 +1,127 @@
+#pragma once
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/tree.h"
+#include "system/text.h"
+#include "system/units.h"
+
+// The kinds of value that a config key can have.
+namespace trainer::codec {
+
+template <class T>
+struct Codec {
+  std::string expected;  // completes "expected ..."
+  std::function<std::optional<T>(const Node&)> parse;
+  std::function<Json(const T&)> print = [](const T& value) { return Json(value); };
+  std::vector<std::string> words = {};  // to suggest for a misspelt one
+};
+
+template <class T = int>
+Codec<T> integer(T low, T high) {
+  return {fmt::format("a whole number from {} to {}", low, high), [=](const Node& node) -> std::optional<T> {
+            const auto value = parse_number<T>(node.text);
+            return value && *value >= low && *value <= high ? value : std::nullopt;
+          }};
+}
+
+inline Codec<double> real(double low, double high) {
+  return {fmt::format("a number from {} to {}", low, high), [=](const Node& node) -> std::optional<double> {
+            const auto value = parse_number<double>(node.text);
+            return value && *value >= low && *value <= high ? value : std::nullopt;
+          }};
+}
+
+inline Codec<bool> boolean() {
+  return {"true or false", [](const Node& node) -> std::optional<bool> {
+            const std::string word = lower_case(node.text);
+            if (word == "true" || word == "yes" || word == "on") return true;
+            if (word == "false" || word == "no" || word == "off") return false;
+            return std::nullopt;
+          }};
+}
+
+template <class T>
+Codec<T> text(std::string expected, bool (*accepts)(const std::string&) = nullptr) {
+  return {std::move(expected), [=](const Node& node) -> std::optional<T> {
+            if (node.text.empty() || node.text.find('\0') != std::string::npos) return std::nullopt;
+            return accepts == nullptr || accepts(node.text) ? std::optional<T>(node.text) : std::nullopt;
+          }};
+}
+
+inline Codec<Duration> duration() {
+  return {"a duration such as 500ms, 30s or 10m",
+          [](const Node& node) {
+            const auto value = parse_duration(node.text);
+            return value > Duration::zero() ? value : std::nullopt;
+          },
+          [](Duration value) {
+            const std::string rounded = format_duration(value);
+            return Json(parse_duration(rounded) == value ? rounded : fmt::format("{:f}s", to_seconds(value)));
+          }};
+}
+
+inline Codec<std::int64_t> size() {
+  return {"a size such as 512M or 8G", [](const Node& node) {
+            const auto value = parse_size(node.text);
+            return value > 0 ? value : std::nullopt;
+          }};
+}
+
+// `names` are in the order of the enumerators.
+template <class Enum>
+Codec<Enum> choice(const std::vector<std::string>& names) {
+  return {fmt::format("one of {}", fmt::join(names, ", ")),
+          [=](const Node& node) -> std::optional<Enum> {
+            const auto found = std::ranges::find(names, node.text);
+            return found == names.end() ? std::nullopt : std::optional(static_cast<Enum>(found - names.begin()));
+          },
+          [=](Enum value) { return Json(names[static_cast<std::size_t>(value)]); }, names};
+}
+
+template <class T>
+Codec<std::vector<T>> list(const Codec<T>& item, std::size_t fewest, std::size_t most) {
+  const auto count = fewest == most ? std::to_string(most) : fmt::format("{} to {}", fewest, most);
+  return {fmt::format("a list of {} values, each {}", count, item.expected),
+          [=](const Node& node) -> std::optional<std::vector<T>> {
+            std::vector<T> values;
+            for (const Node& child : node.children) {
+              if (const auto value = item.parse(child)) values.push_back(*value);
+            }
+            const bool whole = node.kind == Node::Kind::list && values.size() == node.children.size();
+            return whole && values.size() >= fewest && values.size() <= most ? std::optional(values) : std::nullopt;
+          }};
+}
+
+template <class T>
+Codec<std::array<T, 3>> triple(const Codec<T>& item) {
+  const auto three = list(item, 3, 3);
+  return {three.expected, [=](const Node& node) -> std::optional<std::array<T, 3>> {
+            const auto values = three.parse(node);
+            return values ? std::optional(std::array{(*values)[0], (*values)[1], (*values)[2]}) : std::nullopt;
+          }};
+}
+
+// `word` stands for the empty optional.
+template <class T>
+Codec<std::optional<T>> or_word(const std::string& word, const Codec<T>& inner) {
+  using Maybe = std::optional<T>;
+  auto words = inner.words;
+  words.push_back(word);
+  return {fmt::format("{} or {}", word, inner.expected),
+          [=](const Node& node) -> std::optional<Maybe> {
+            if (node.text == word || (word == "none" && node.kind == Node::Kind::null)) return Maybe();
+            const auto value = inner.parse(node);
+            return value ? std::optional<Maybe>(value) : std::nullopt;
+          },
+          [=](const Maybe& value) { return value ? inner.print(*value) : Json(word); }, words};
+}
+
+}  // namespace trainer::codec

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/triple.h"
+#include "system/units.h"
+
+// The experiment. Members are named as the keys of docs/config.md; an empty optional is `auto` or `none`.
+namespace trainer {
+
+enum class Precision { fp32, bf16, fp16 };
+enum class OptimizerKind { sgd, adamw };
+enum class Decay { polynomial, cosine, constant };
+enum class Normalization { ct, zscore };
+enum class OnBadCase { stop, leave_out };
+
+constexpr int fold_count = 5;
+constexpr std::int64_t most_steps = 99'999'999;  // a checkpoint's name has eight digits
+
+struct DatasetConfig {
+  fs::path path;
+};
+
+struct DataConfig {
+  std::vector<DatasetConfig> datasets;
+  std::optional<int> fold = 0;  // empty is `all`
+  std::optional<int> workers;
+  std::optional<fs::path> cache;
+  OnBadCase on_bad_case = OnBadCase::stop;
+  std::optional<Real3> spacing;
+  std::optional<Normalization> normalization;
+  double foreground_share = 1.0 / 3;
+};
+
+// The probability of each change.
+struct AugmentConfig {
+  double rotate = 0.2;
+  double zoom = 0.2;
+  double mirror = 0.5;
+  double noise = 0.1;
+  double blur = 0.2;
+  double brightness = 0.15;
+  double contrast = 0.15;
+  double low_resolution = 0.25;
+  double gamma = 0.3;
+  double inverted_gamma = 0.1;
+};
+
+struct ModelConfig {
+  std::string name = "unet";
+  std::optional<std::vector<std::int64_t>> features;
+  double dropout = 0;
+  bool deep_supervision = true;
+};
+
+struct TrainConfig {
+  std::optional<std::int64_t> steps;
+  std::optional<std::int64_t> epochs;
+  std::optional<int> batch_size;
+  std::optional<Int3> patch_size;
+  int accumulate = 1;
+  std::optional<Precision> precision;
+  std::optional<int> threads;
+  std::optional<OptimizerKind> optimizer;
+  std::optional<double> learning_rate;
+  std::optional<double> weight_decay;
+  std::optional<double> momentum;
+  Decay schedule = Decay::polynomial;
+  std::optional<std::int64_t> warmup_steps;
+  std::optional<double> clip_norm = 12;
+};
+
+struct CheckpointConfig {
+  std::int64_t every_steps = 50;
+  int keep = 3;
+  std::string staging = "auto";  // auto, off, or a folder
+};
+
+struct ValidationConfig {
+  std::optional<std::int64_t> every_steps;
+};
+
+struct LogConfig {
+  Duration every = std::chrono::seconds(10);
+};
+
+struct GuardConfig {
+  Duration step_deadline = std::chrono::minutes(10);
+  Duration load_deadline = std::chrono::minutes(5);
+  Duration decode_deadline = std::chrono::minutes(10);
+  Duration write_deadline = std::chrono::minutes(30);
+  double quarantine_share = 0.05;
+  int skips_in_a_row = 3;
+};
+
+struct Config {
+  fs::path output;
+  std::int64_t seed = 0;
+  std::string device = "auto";
+  std::optional<std::int64_t> device_memory_limit;
+  std::optional<fs::path> init_from;
+  bool debug = false;
+  DataConfig data;
+  AugmentConfig augment;
+  ModelConfig model;
+  TrainConfig train;
+  CheckpointConfig checkpoint;
+  ValidationConfig validation;
+  LogConfig log;
+  GuardConfig guards;
+};
+
+// How many samples go through the network at once.
+inline int micro_batch_size(const TrainConfig& train) {
+  return (train.batch_size.value() + train.accumulate - 1) / train.accumulate;
+}
+
+}  // namespace trainer

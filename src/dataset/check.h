@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dataset/decode.h"
+#include "dataset/layout.h"
+#include "telemetry/heartbeat.h"
+
+namespace trainer {
+
+struct CheckedCase {
+  CaseFiles files;
+  Survey survey;
+  std::optional<std::string> fault;  // with the case's name, the file, the cause and the fix
+};
+
+// Decodes every case, and goes on past bad ones. A case whose files are as they were when `cache` last saw them is
+// not decoded again; an empty `cache` keeps nothing.
+std::vector<CheckedCase> check_cases(const Collection& collection, const Config& config, const fs::path& cache,
+                                     Heartbeat& heartbeat);
+
+// With data.on_bad_case at `stop`, throws Error with every fault. With `leave_out`, logs them.
+void report_faults(const std::vector<CheckedCase>& cases, OnBadCase policy);
+
+}  // namespace trainer

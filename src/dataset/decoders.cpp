@@ -1,0 +1,119 @@
+#include "dataset/decoders.h"
+
+#include <sys/prctl.h>
+
+#include "base/retry.h"
+#include "cache/case_store.h"
+#include "telemetry/activity.h"
+
+namespace trainer {
+namespace {
+
+// Jobs travel as CBOR in hex, since a path need not be UTF-8 and JSON text must be.
+std::string pack(const Json& value) {
+  std::string line;
+  for (const std::uint8_t byte : Json::to_cbor(value)) fmt::format_to(std::back_inserter(line), "{:02x}", byte);
+  return line;
+}
+
+Json unpack(std::string_view line) {
+  std::vector<std::uint8_t> bytes(line.size() / 2);
+  for (std::size_t i = 0; i < bytes.size(); ++i) std::from_chars(&line[2 * i], &line[2 * i] + 2, bytes[i], 16);
+  return Json::from_cbor(bytes);
+}
+
+Json answer(const Json& request) {
+  const std::string stage = request.at("stage");
+  const Json& job = request.at("job");
+  try {
+    if (stage == "checking") return {{"result", survey_case(job)}};
+    if (stage == "preparing") return {{"result", prepare_case(job)}};
+    return {{"result", compare_masks(job)}};
+  } catch (const IoError& error) {
+    return {{"error", error.what()}, {"errno", error.error_number()}};
+  } catch (const Error& error) {
+    return {{"error", error.what()}, {"code", error.code()}};
+  } catch (const std::bad_alloc&) {
+    return {{"error", "a decoder ran out of memory. Allow more, or set a coarser data.spacing."},
+            {"code", ExitCode::cannot_continue}};
+  }
+}
+
+std::string both(const std::string& first, const std::string& second) {
+  return second.empty() ? first : fmt::format("{} or {}", first, second);
+}
+
+}  // namespace
+
+Survey Decoders::survey(const std::string& name, const SurveyJob& job) {
+  return run(name, "checking", both(job.image, job.label), job);
+}
+
+std::vector<std::string> Decoders::prepare(const std::string& name, const PrepareJob& job) {
+  return run(name, "preparing", both(job.image, job.label), job);
+}
+
+Overlaps Decoders::compare(const std::string& name, const CompareJob& job) {
+  return run(name, "comparing", both(job.truth, job.prediction), job);
+}
+
+Json Decoders::run(const std::string& name, const std::string& stage, const std::string& files, const Json& job) {
+  const Activity activity(fmt::format("{} {}", stage, name));
+  const std::string request = pack({{"stage", stage}, {"job", job}});
+  try {
+    return retry_read([&] { return run_once(files, request); });
+  } catch (const IoError& error) {
+    throw BadCase(name, stage, fmt::format("{} Put the file back, or let this user read it.", error.what()));
+  } catch (const Error& error) {
+    if (error.code() == ExitCode::bad_data) throw BadCase(name, stage, error.what());
+    throw;
+  }
+}
+
+Json Decoders::run_once(const std::string& files, const std::string& request) {
+  // A decoder may die of something else than its file, so the file gets a second, fresh one.
+  for (bool fresh = false;; fresh = true) {
+    throw_if_stop_requested();
+    std::unique_ptr<DecoderProcess> process;
+    if (const std::scoped_lock lock(mutex_); !fresh && !idle_.empty()) {
+      process = std::move(idle_.back());
+      idle_.pop_back();
+    }
+    if (!process) process = std::make_unique<DecoderProcess>();
+    const auto reply = process->ask(request, deadline_, [&] {
+      heartbeat_.beat();  // this wait has its own deadline
+      throw_if_stop_requested();
+    });
+    if (reply.timed_out) {
+      throw BadFile(files,
+                    "was not decoded within {}. Replace it; for a very large scan, raise guards.decode_deadline.",
+                    format_duration(deadline_));
+    }
+    if (!reply.line && !fresh) continue;
+    if (!reply.line) {
+      throw BadFile(files, "ended its decoder twice, with {}. {}", reply.death,
+                    reply.death == "SIGKILL" ? "It may need more memory than is allowed." : "Replace it.");
+    }
+    {
+      const std::scoped_lock lock(mutex_);
+      idle_.push_back(std::move(process));
+    }
+    const Json result = unpack(*reply.line);
+    if (result.contains("errno")) throw IoError(result["error"].get<std::string>(), result["errno"]);
+    if (result.contains("code")) throw Error(result["code"], "{}", result["error"].get<std::string>());
+    return result.at("result");
+  }
+}
+
+void serve_as_decoder() {
+  ::prctl(PR_SET_NAME, "trainer-decoder");
+  // If memory runs out, the kernel should take this process rather than the run.
+  try {
+    real_file_system().write_file("/proc/self/oom_score_adj", std::array{bytes_of(std::string_view("1000"))});
+  } catch (const IoError& error) {
+    log::warn("{}", error.what());
+  }
+  answer_lines([](const std::string& line) { return pack(answer(unpack(line))); });
+}
+
+}  // namespace trainer

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "dataset/decode.h"
+#include "dataset/decoder_process.h"
+#include "telemetry/heartbeat.h"
+
+namespace trainer {
+
+// Runs the functions of decode.h in child processes, each job with a deadline, so that a file which crashes or hangs
+// its decoder costs one case. Read errors are tried five times. Whatever the files are to blame for is thrown as
+// BadCase, under `name`. Any thread may call it; each gets a process of its own.
+class Decoders {
+ public:
+  Decoders(Heartbeat& heartbeat, Duration deadline) : heartbeat_(heartbeat), deadline_(deadline) {}
+
+  Survey survey(const std::string& name, const SurveyJob& job);
+  std::vector<std::string> prepare(const std::string& name, const PrepareJob& job);
+  Overlaps compare(const std::string& name, const CompareJob& job);
+
+ private:
+  Json run(const std::string& name, const std::string& stage, const std::string& files, const Json& job);
+  Json run_once(const std::string& files, const std::string& request);
+
+  Heartbeat& heartbeat_;
+  const Duration deadline_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<DecoderProcess>> idle_;
+};
+
+// What the hidden command runs.
+[[noreturn]] void serve_as_decoder();
+
+}  // namespace trainer

@@ -1,0 +1,186 @@
+#include "dataset/planning.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "dataset/topology_rules.h"
+#include "image/intensity.h"
+#include "image/resample.h"
+#include "system/text.h"
+
+namespace trainer {
+namespace {
+
+struct Recipe {
+  std::int64_t base_features;
+  std::int64_t feature_map_budget;  // for one sample of a batch of two
+  std::int64_t steps;
+};
+
+constexpr Recipe gpu_recipe{
+    .base_features = 32, .feature_map_budget = 560'000'000, .steps = 250'000};  // nnU-Net's, for 8 GB
+constexpr Recipe cpu_recipe{.base_features = 16, .feature_map_budget = 30'000'000, .steps = 1000};
+
+using Surveys = std::vector<const Survey*>;
+
+template <class T>
+double percentile(std::vector<T> values, double share) {
+  std::ranges::sort(values);
+  const double place = share * static_cast<double>(values.size() - 1);
+  const auto below = static_cast<std::size_t>(place);
+  return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)], place - std::floor(place));
+}
+
+template <class Of>
+Real3 percentile_by_axis(const Surveys& surveys, double share, Of of) {
+  Real3 result{};
+  for (int axis = 0; axis < 3; ++axis) {
+    std::vector<double> values;
+    for (const Survey* survey : surveys) values.push_back(static_cast<double>(of(*survey)[axis]));
+    result[axis] = percentile(values, share);
+  }
+  return result;
+}
+
+Real3 plan_spacing(const Surveys& surveys) {
+  const auto spacing_of = [](const Survey& survey) { return survey.spacing; };
+  Real3 spacing = percentile_by_axis(surveys, 0.5, spacing_of);
+  const Real3 shape = percentile_by_axis(surveys, 0.5, [](const Survey& survey) { return survey.shape; });
+  // A few thick slices: aim finer on that axis, so that the better scans keep their detail.
+  const auto axis = std::ranges::max_element(spacing) - spacing.begin();
+  const double others = std::max(spacing[(axis + 1) % 3], spacing[(axis + 2) % 3]);
+  if (spacing[axis] > 3 * others && 3 * shape[axis] < std::min(shape[(axis + 1) % 3], shape[(axis + 2) % 3])) {
+    spacing[axis] = std::max(percentile_by_axis(surveys, 0.1, spacing_of)[axis], others + 1e-5);
+  }
+  // Headers hold floats, so digits past the sixth are noise.
+  for (double& value : spacing) value = parse_number<double>(fmt::format("{:.6g}", value)).value();
+  return spacing;
+}
+
+ChannelPlan plan_channel(const std::string& name, std::size_t index, const Surveys& surveys, const DataConfig& data) {
+  if (!is_windowed(name, data)) return {.name = name};
+  std::vector<float> pooled;
+  for (const Survey* survey : surveys)
+    pooled.insert(pooled.end(), survey->quantiles[index].begin(), survey->quantiles[index].end());
+  const double low = pooled.empty() ? 0 : percentile(pooled, 0.005);
+  const double high = pooled.empty() ? 0 : percentile(pooled, 0.995);
+  if (low == high) {
+    throw Error(ExitCode::bad_data,
+                "the labelled voxels of channel {} {}, so they give no CT window. Check the labels, "
+                "or set data.normalization to zscore.",
+                name, pooled.empty() ? "are none" : "all have one value");
+  }
+  const auto [mean, deviation] = moments_of(pooled);
+  return {.name = name, .windowed = true, .low = low, .high = high, .mean = mean, .deviation = deviation};
+}
+
+// Gives the plan its stages, and the least patch from `wanted` up that they can halve.
+void fit_network(Plan& plan, const Int3& wanted, const ModelConfig& model, const Recipe& recipe) {
+  plan.stages = plan_stages(wanted, plan.preprocessing.spacing, model.features, recipe.base_features);
+  const Int3 stride = total_stride(plan.stages);
+  for (int axis = 0; axis < 3; ++axis)
+    plan.patch[axis] = (wanted[axis] + stride[axis] - 1) / stride[axis] * stride[axis];
+}
+
+// Starts from a cube in millimetres, cut to the median scan, and shrinks the axis that covers most of that scan.
+void plan_patch(Plan& plan, const Real3& median_shape, const ModelConfig& model, const Recipe& recipe) {
+  const Real3& spacing = plan.preprocessing.spacing;
+  const double side = 256 * std::cbrt(spacing[0] * spacing[1] * spacing[2]);
+  Int3 wanted{};
+  for (int axis = 0; axis < 3; ++axis) {
+    wanted[axis] = std::llround(std::clamp(std::min(side / spacing[axis], median_shape[axis]), 1.0, 2048.0));
+  }
+  fit_network(plan, wanted, model, recipe);
+  while (feature_map_size(plan) > recipe.feature_map_budget && std::ranges::max(wanted) > 8) {
+    const int axis = std::ranges::max(
+        {0, 1, 2}, {}, [&](int a) { return wanted[a] > 8 ? static_cast<double>(wanted[a]) / median_shape[a] : 0; });
+    --wanted[axis];
+    fit_network(plan, wanted, model, recipe);
+  }
+}
+
+// As many samples as the budget holds, but no more than a twentieth of the dataset.
+int plan_batch(const Plan& plan, const Real3& median_shape, std::size_t cases, const Recipe& recipe) {
+  const double fitting =
+      2 * static_cast<double>(recipe.feature_map_budget) / static_cast<double>(feature_map_size(plan));
+  const double voxels = static_cast<double>(cases) * median_shape[0] * median_shape[1] * median_shape[2];
+  return static_cast<int>(
+      std::lround(std::clamp(std::min(fitting, voxels / 20 / static_cast<double>(product(plan.patch))), 2.0, 1024.0)));
+}
+
+// nnU-Net's SGD needs a long run; in a short one AdamW gets much further.
+void resolve_optimizer(TrainConfig& train) {
+  const std::int64_t steps = train.steps.value();
+  train.optimizer = train.optimizer.value_or(steps >= 25'000 ? OptimizerKind::sgd : OptimizerKind::adamw);
+  const bool sgd = train.optimizer == OptimizerKind::sgd;
+  train.learning_rate = train.learning_rate.value_or(sgd ? 1e-2 : 3e-3);
+  train.weight_decay = train.weight_decay.value_or(sgd ? 3e-5 : 1e-2);
+  train.momentum = train.momentum.value_or(sgd ? 0.99 : 0.9);
+  train.warmup_steps = train.warmup_steps.value_or(sgd ? 0 : std::min<std::int64_t>(steps / 50, 1000));
+}
+
+}  // namespace
+
+bool is_windowed(const std::string& channel_name, const DataConfig& data) {
+  return data.normalization ? data.normalization == Normalization::ct : lower_case(channel_name) == "ct";
+}
+
+void resolve_epochs(TrainConfig& train, std::int64_t training_cases) {
+  const auto epochs = std::exchange(train.epochs, std::nullopt);
+  if (!epochs) return;
+  const int batch = train.batch_size.value();
+  train.steps = *epochs * ((training_cases + batch - 1) / batch);
+  if (train.steps > most_steps) {
+    throw Error(ExitCode::bad_config, "train.epochs comes to {} steps; expected at most {}.", *train.steps, most_steps);
+  }
+}
+
+Plan plan_run(const Collection& collection, const std::vector<CheckedCase>& cases, std::int64_t training_cases,
+              Config& config) {
+  const bool on_cpu = config.device == "cpu";
+  const Recipe& recipe = on_cpu ? cpu_recipe : gpu_recipe;
+  Surveys surveys;
+  for (const CheckedCase& checked : cases) {
+    if (!checked.fault) surveys.push_back(&checked.survey);
+  }
+
+  Plan plan;
+  Preprocessing& preprocessing = plan.preprocessing;
+  preprocessing.classes = collection.classes;
+  preprocessing.spacing = config.data.spacing.value_or(plan_spacing(surveys));
+  config.data.spacing = preprocessing.spacing;
+  for (const std::string& name : collection.channel_names) {
+    preprocessing.channels.push_back(plan_channel(name, preprocessing.channels.size(), surveys, config.data));
+  }
+  const auto windowed = std::ranges::count(preprocessing.channels, true, &ChannelPlan::windowed);
+  if (windowed == 0) config.data.normalization = Normalization::zscore;
+  if (windowed == std::ssize(preprocessing.channels)) config.data.normalization = Normalization::ct;
+
+  TrainConfig& train = config.train;
+  const Real3 median_shape = percentile_by_axis(surveys, 0.5, [&](const Survey& survey) {
+    return shape_at_spacing(survey.shape, survey.spacing, preprocessing.spacing);
+  });
+  if (train.patch_size) {
+    fit_network(plan, *train.patch_size, config.model, recipe);
+    if (plan.patch != *train.patch_size) {
+      throw Error(ExitCode::bad_config, "train.patch_size is {}, but this network needs multiples of {}. Use {}.",
+                  *train.patch_size, total_stride(plan.stages), plan.patch);
+    }
+  } else {
+    plan_patch(plan, median_shape, config.model, recipe);
+  }
+  train.patch_size = plan.patch;
+  config.model.features.emplace();
+  for (const StagePlan& stage : plan.stages) config.model.features->push_back(stage.features);
+
+  const int batch = on_cpu ? 2 : plan_batch(plan, median_shape, surveys.size(), recipe);
+  train.batch_size = train.batch_size.value_or(std::max(batch, train.accumulate));
+  resolve_epochs(train, training_cases);
+  train.steps = train.steps.value_or(recipe.steps);
+  resolve_optimizer(train);
+  return plan;
+}
+
+}  // namespace trainer

@@ -1,0 +1,87 @@
+#include "dataset/prepare.h"
+
+#include <algorithm>
+
+#include "base/checksum.h"
+#include "base/log.h"
+#include "dataset/decoders.h"
+#include "dataset/parallel.h"
+#include "image/resample.h"
+
+namespace trainer {
+namespace {
+
+// An entry is named after all that decides its contents, so runs and folds can share a cache, and none goes stale.
+PrepareJob job_for(const Manifest& manifest, const CheckedCase& checked, const CaseRecord& record) {
+  const Preprocessing& preprocessing = manifest.plan.preprocessing;
+  const auto key = checksum(fmt::format("{} {} {}", prepared_case_format, record.checksum, to_line(preprocessing)));
+  return {.image = checked.files.image,
+          .label = checked.files.label,
+          .checksum = record.checksum,
+          .preprocessing = preprocessing,
+          .destination = manifest.config.data.cache.value() / "cases" / (key + ".safetensors")};
+}
+
+void require_room(const fs::path& cache, std::int64_t needed) {
+  std::error_code error;
+  const auto available = static_cast<std::int64_t>(fs::space(cache, error).available);
+  if (error || available >= needed) return;
+  throw Error(ExitCode::bad_output,
+              "{}: the prepared cases need {}, and the disk has {} free. Make room, or put the "
+              "cache elsewhere with data.cache.",
+              cache, format_size(needed), format_size(available));
+}
+
+}  // namespace
+
+void prepare_cases(const Manifest& manifest, std::vector<CheckedCase>& cases, Heartbeat& heartbeat) {
+  const Config& config = manifest.config;
+  const Preprocessing& plan = manifest.plan.preprocessing;
+  heartbeat.enter("preparing", config.guards.load_deadline);
+  std::vector<std::size_t> missing;
+  std::int64_t disk = 0;
+  std::int64_t memory = 0;
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    heartbeat.beat();
+    if (cases[i].fault || manifest.cases[i].role == Role::left_out) continue;
+    if (is_present(job_for(manifest, cases[i], manifest.cases[i]).destination)) continue;
+    missing.push_back(i);
+    const Survey& survey = cases[i].survey;
+    const std::int64_t before = product(survey.shape);
+    const std::int64_t after = product(shape_at_spacing(survey.shape, survey.spacing, plan.spacing));
+    if (after > most_voxels) continue;  // its decoder says what is wrong
+    disk += before + (after * ((4 * std::ssize(plan.channels)) + 1));
+    memory = std::max(memory, std::max(before, after) * ((8 * std::ssize(plan.channels)) + 8));
+  }
+  require_room(config.data.cache.value(), disk);
+
+  Decoders decoders(heartbeat, config.guards.decode_deadline);
+  for_each_case("preparing", missing.size(), memory, config.log.every, [&](std::size_t i) {
+    const CaseRecord& record = manifest.cases[missing[i]];
+    try {
+      decoders.prepare(record.name, job_for(manifest, cases[missing[i]], record));
+      heartbeat.report_progress("prepared " + record.name);
+    } catch (const BadCase& error) {
+      cases[missing[i]].fault = error.what();
+    }
+  });
+}
+
+std::shared_ptr<CaseStore> open_case_store(const Manifest& manifest, const std::vector<CheckedCase>& cases,
+                                           Heartbeat& heartbeat, Events& events) {
+  std::vector<CaseStore::Entry> entries;
+  std::vector<PrepareJob> jobs;
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    jobs.push_back(job_for(manifest, cases[i], manifest.cases[i]));
+    entries.push_back({.name = manifest.cases[i].name, .path = jobs.back().destination});
+  }
+  const auto rebuild = [&heartbeat, &events, entries, jobs, deadline = manifest.config.guards.decode_deadline](
+                           std::size_t index, const std::string& cause) {
+    log::warn("{} Preparing {} again.", cause, entries[index].name);
+    Decoders(heartbeat, deadline).prepare(entries[index].name, jobs[index]);
+    events.record("cache_rebuilt", {{"case", entries[index].name}, {"cause", cause}});
+  };
+  return std::make_shared<CaseStore>(entries, rebuild);
+}
+
+}  // namespace trainer

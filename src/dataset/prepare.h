@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "cache/case_store.h"
+#include "checkpoint/manifest.h"
+#include "dataset/check.h"
+#include "telemetry/events.h"
+
+// In both, `cases` and `manifest.cases` are in the same order.
+namespace trainer {
+
+// Prepares the cases that the cache lacks, and notes a fault on each that fails.
+void prepare_cases(const Manifest& manifest, std::vector<CheckedCase>& cases, Heartbeat& heartbeat);
+
+// The store keeps the references.
+std::shared_ptr<CaseStore> open_case_store(const Manifest& manifest, const std::vector<CheckedCase>& cases,
+                                           Heartbeat& heartbeat, Events& events);
+
+}  // namespace trainer

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <map>
+#include <string>
+
+#include "base/safetensors.h"
+
+// Between LibTorch's tensors and the plain bytes that the rest of the program handles.
+namespace trainer {
+
+using NamedTensors = std::map<std::string, at::Tensor>;
+
+// A CPU tensor over memory that must outlive it and must not be written through it.
+at::Tensor borrow(const void* data, at::IntArrayRef shape, at::ScalarType type);
+
+// Adds fp32 tensors to `set`. The views are of the tensors themselves if they are on the CPU; copies of any others
+// are kept alive in `copies`.
+void add_views(TensorSet& set, std::string_view prefix, const NamedTensors& tensors, std::vector<at::Tensor>& copies);
+
+// Fills every tensor from `set`. If one is missing or has another shape, it changes nothing, and throws BadFile with
+// the first differences.
+void copy_from(const TensorSet& set, std::string_view prefix, const NamedTensors& tensors, const fs::path& source);
+
+}  // namespace trainer

@@ -1,0 +1,59 @@
+#include "formats/gzip.h"
+
+#include <libdeflate.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+namespace trainer {
+namespace {
+
+constexpr std::size_t best_ratio = 1032;  // what deflate can reach at most
+
+// Untouched pages cost nothing, so a size from a damaged trailer does no harm.
+std::shared_ptr<std::byte> allocate(std::size_t size) {
+  return {static_cast<std::byte*>(::operator new(size)), [](std::byte* memory) { ::operator delete(memory); }};
+}
+
+}  // namespace
+
+bool is_gzip(Bytes file) { return text_of(file).starts_with("\x1f\x8b"); }
+
+Inflated gunzip(Bytes file, const fs::path& source) {
+  const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> decompressor(
+      libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+  // The trailer has the last member's size, modulo 2^32: usually right, and never too much.
+  std::uint32_t stated = 0;
+  if (file.size() >= sizeof stated) std::memcpy(&stated, file.last(sizeof stated).data(), sizeof stated);
+  const std::size_t most = file.size() * best_ratio;
+
+  for (std::size_t room = std::clamp<std::size_t>(stated, file.size(), most);; room *= 2) {
+    const auto memory = allocate(room);
+    std::size_t filled = 0;
+    Bytes rest = file;
+    auto result = LIBDEFLATE_SUCCESS;
+    while (result == LIBDEFLATE_SUCCESS && is_gzip(rest)) {
+      std::size_t used = 0;
+      std::size_t made = 0;
+      result = libdeflate_gzip_decompress_ex(decompressor.get(), rest.data(), rest.size(), memory.get() + filled,
+                                             room - filled, &used, &made);
+      rest = rest.subspan(used);
+      filled += made;
+    }
+    if (result == LIBDEFLATE_SUCCESS) return {.memory = memory, .bytes = {memory.get(), filled}};
+    if (result != LIBDEFLATE_INSUFFICIENT_SPACE || room >= most) {
+      throw BadFile(source, "is truncated or damaged: its gzip stream fails its check. Copy or download it again.");
+    }
+  }
+}
+
+std::string gzip(Bytes bytes) {
+  const std::unique_ptr<libdeflate_compressor, decltype(&libdeflate_free_compressor)> compressor(
+      libdeflate_alloc_compressor(3), libdeflate_free_compressor);
+  std::string file(libdeflate_gzip_compress_bound(compressor.get(), bytes.size()), '\0');
+  file.resize(libdeflate_gzip_compress(compressor.get(), bytes.data(), bytes.size(), file.data(), file.size()));
+  return file;
+}
+
+}  // namespace trainer

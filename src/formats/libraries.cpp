@@ -1,0 +1,22 @@
+#include "formats/libraries.h"
+
+#include <itkConfigure.h>
+
+#include <cstdlib>
+#include <opencv2/core/ocl.hpp>
+#include <opencv2/core/utility.hpp>
+
+namespace trainer {
+
+void quiet_image_libraries() {
+  ::setenv("OPENCV_OPENCL_RUNTIME", "disabled", 0);
+  cv::setNumThreads(0);
+  cv::ocl::setUseOpenCL(false);
+}
+
+Json image_library_versions() {
+  return {{"itk", fmt::format("{}.{}.{}", ITK_VERSION_MAJOR, ITK_VERSION_MINOR, ITK_VERSION_PATCH)},
+          {"opencv", cv::getVersionString()}};
+}
+
+}  // namespace trainer

@@ -1,0 +1,222 @@
+#include "formats/nifti_header.h"
+
+#include <fmt/ranges.h>
+#include <nifti1_io.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "image/geometry.h"
+
+namespace trainer {
+namespace {
+
+// ITK's NIfTI library has only version 1. The members are named as there, so that one template serves both.
+#pragma pack(push, 1)
+struct Nifti2 {
+  std::int32_t sizeof_hdr;
+  std::array<char, 8> magic;
+  std::int16_t datatype, bitpix;
+  std::array<std::int64_t, 8> dim;
+  std::array<double, 3> intent;
+  std::array<double, 8> pixdim;
+  std::int64_t vox_offset;
+  double scl_slope, scl_inter;
+  std::array<char, 152> display_timing_and_text;
+  std::int32_t qform_code, sform_code;
+  double quatern_b, quatern_c, quatern_d, qoffset_x, qoffset_y, qoffset_z;
+  std::array<double, 4> srow_x, srow_y, srow_z;
+  std::int32_t slice_code, xyzt_units;
+  std::array<char, 36> intent_and_padding;
+};
+#pragma pack(pop)
+static_assert(sizeof(Nifti2) == 540);
+
+using Nifti1 = nifti_1_header;
+constexpr std::size_t extension_flag_size = 4;
+
+template <class Header>
+constexpr std::string_view magic_of =
+    std::is_same_v<Header, Nifti1> ? std::string_view("n+1\0", 4) : std::string_view("n+2\0\r\n\032\n", 8);
+
+void swap_header(Nifti1& header) { swap_nifti_header(&header, 1); }
+
+void swap_header(Nifti2& header) {
+  const auto swap_run = [&](std::size_t begin, std::size_t end, int width) {
+    nifti_swap_Nbytes((end - begin) / width, width, reinterpret_cast<char*>(&header) + begin);
+  };
+  swap_run(offsetof(Nifti2, datatype), offsetof(Nifti2, dim), 2);
+  swap_run(offsetof(Nifti2, dim), offsetof(Nifti2, display_timing_and_text), 8);
+  swap_run(offsetof(Nifti2, qform_code), offsetof(Nifti2, quatern_b), 4);
+  swap_run(offsetof(Nifti2, quatern_b), offsetof(Nifti2, slice_code), 8);
+  swap_run(offsetof(Nifti2, slice_code), offsetof(Nifti2, intent_and_padding), 4);
+}
+
+template <class Header>
+std::string to_text(const Header& header) {
+  return {reinterpret_cast<const char*>(&header), sizeof header};
+}
+
+template <class Header>
+Header from_bytes(Bytes bytes) {
+  Header header{};
+  std::memcpy(&header, bytes.data(), sizeof header);
+  return header;
+}
+
+// Leaves out the description and the like, which can name a patient and would be wrong for a mask.
+template <class Header>
+Header geometry_only(const Header& from) {
+  Header to{};
+  to.sizeof_hdr = sizeof to;
+  magic_of<Header>.copy(&to.magic[0], magic_of<Header>.size());
+  for (int i = 0; i < 8; ++i) {
+    to.dim[i] = i <= 3 && i <= from.dim[0] ? from.dim[i] : 1;
+    to.pixdim[i] = i <= 3 ? from.pixdim[i] : 1;
+  }
+  to.dim[0] = std::min<decltype(+from.dim[0])>(from.dim[0], 3);
+  to.xyzt_units = XYZT_TO_SPACE(from.xyzt_units);
+  const auto run = offsetof(Header, srow_z) + sizeof from.srow_z - offsetof(Header, qform_code);
+  to_text(from).copy(reinterpret_cast<char*>(&to) + offsetof(Header, qform_code), run, offsetof(Header, qform_code));
+  return to;
+}
+
+template <class Header>
+Affine qform_of(const Header& h) {
+  const auto f = [](double value) { return static_cast<float>(value); };
+  const auto size = [&](int axis) { return h.pixdim[axis] == 0 ? 1 : std::abs(f(h.pixdim[axis])); };
+  if (h.qform_code <= 0) return {{{-size(1), 0, 0, 0}, {0, -size(2), 0, 0}, {0, 0, size(3), 0}}};
+  const mat44 matrix =
+      nifti_quatern_to_mat44(f(h.quatern_b), f(h.quatern_c), f(h.quatern_d), f(h.qoffset_x), f(h.qoffset_y),
+                             f(h.qoffset_z), size(1), size(2), size(3), h.pixdim[0] < 0 ? -1 : 1);
+  Affine affine{};
+  for (int row = 0; row < 3; ++row) std::copy_n(matrix.m[row], 4, affine[row].begin());
+  return affine;
+}
+
+template <class Header>
+void read_shape(const Header& h, const fs::path& source, NiftiHeader& result) {
+  const std::int64_t rank = h.dim[0];
+  if (rank < 1 || rank > 7) throw BadFile(source, "is damaged: its header claims {} dimensions.", rank);
+  std::vector<std::int64_t> sizes(7, 1);
+  double voxels = 1;
+  for (int axis = 0; axis < rank; ++axis) voxels *= static_cast<double>(sizes[axis] = h.dim[axis + 1]);
+  const auto claim = fmt::format("{}", fmt::join(std::span(sizes).first(rank), "x"));
+  if (std::ranges::min(sizes) < 1 || voxels > static_cast<double>(most_voxels)) {
+    throw BadFile(source, "its header claims {} voxels, and a scan may have from 1 to {}. Is it damaged?", claim,
+                  most_voxels);
+  }
+  result.grid.shape = {sizes[0], sizes[1], sizes[2]};
+  result.channels = sizes[3] * sizes[4] * sizes[5] * sizes[6];
+  if (result.channels > most_channels) {
+    throw BadFile(source, "has {} voxels, which makes {} channels; the limit is {}. Keep the ones to train on.", claim,
+                  result.channels, most_channels);
+  }
+}
+
+template <class Header>
+void read_affine(const Header& h, const fs::path& source, NiftiHeader& result) {
+  Affine& affine = result.grid.affine;
+  affine = qform_of(h);
+  if (h.sform_code > 0) {
+    const Grid by_qform = result.grid;
+    for (int i = 0; i < 4; ++i) {
+      affine[0][i] = h.srow_x[i];
+      affine[1][i] = h.srow_y[i];
+      affine[2][i] = h.srow_z[i];
+    }
+    if (h.qform_code > 0 && !same_grid(result.grid, by_qform)) {
+      result.warnings.push_back(
+          fmt::format("{}: its qform and sform differ. The sform is used, as in nibabel.", source));
+    }
+  } else if (h.qform_code <= 0) {
+    result.warnings.push_back(
+        fmt::format("{}: states no orientation. Its axes are taken as left, back, top, as in ITK.", source));
+  }
+  const int unit = XYZT_TO_SPACE(h.xyzt_units);
+  const double metres = unit == NIFTI_UNITS_METER ? 1e3 : 1;
+  for (auto& row : affine) {
+    for (double& value : row) value *= unit == NIFTI_UNITS_MICRON ? 1e-3 : metres;
+  }
+  if (!is_usable(affine)) {
+    throw BadFile(source, "its {} is singular or not finite, so its voxels have no place. Mend the header.",
+                  h.sform_code > 0 ? "sform" : "qform");
+  }
+}
+
+template <class Header>
+NiftiHeader parse(Bytes file, bool swapped, const fs::path& source) {
+  if (file.size() < sizeof(Header)) throw BadFile(source, "is truncated inside its header. Copy or download it again.");
+  auto h = from_bytes<Header>(file);
+  if (swapped) swap_header(h);
+  if (std::string_view(&h.magic[0], 4) != magic_of<Header>.substr(0, 4)) {
+    throw BadFile(source, "is not a single-file NIfTI. Save it as .nii or .nii.gz.");
+  }
+  NiftiHeader result;
+  result.swapped = swapped;
+  result.datatype = h.datatype;
+  read_shape(h, source, result);
+  read_affine(h, source, result);
+  if (h.scl_slope != 0 && std::isfinite(h.scl_slope)) {
+    result.slope = h.scl_slope;
+    result.intercept = std::isfinite(h.scl_inter) ? h.scl_inter : 0;
+  }
+  const auto offset = static_cast<double>(h.vox_offset);
+  if (std::isnan(offset) || offset > static_cast<double>(file.size()) || (offset != 0 && offset < sizeof h)) {
+    throw BadFile(source, "is truncated or damaged: its voxels cannot start at byte {}.", offset);
+  }
+  result.data_offset = offset == 0 ? sizeof h + extension_flag_size : static_cast<std::size_t>(offset);
+  result.geometry = to_text(geometry_only(h));
+  return result;
+}
+
+template <class Header>
+std::string with_datatype(Bytes geometry, int datatype) {
+  auto header = from_bytes<Header>(geometry);
+  int width = 0;
+  nifti_datatype_sizes(datatype, &width, nullptr);
+  header.datatype = static_cast<std::int16_t>(datatype);
+  header.bitpix = static_cast<std::int16_t>(8 * width);
+  header.scl_slope = 1;
+  header.vox_offset = sizeof header + extension_flag_size;
+  return to_text(header) + std::string(extension_flag_size, '\0');
+}
+
+}  // namespace
+
+NiftiHeader parse_nifti_header(Bytes file, const fs::path& source) {
+  const std::uint32_t size = file.size() < sizeof size ? 0 : from_bytes<std::uint32_t>(file);
+  for (const bool swapped : {false, true}) {
+    const std::uint32_t stated = swapped ? __builtin_bswap32(size) : size;
+    if (stated == sizeof(Nifti1)) return parse<Nifti1>(file, swapped, source);
+    if (stated == sizeof(Nifti2)) return parse<Nifti2>(file, swapped, source);
+  }
+  if (text_of(file).starts_with("version https://git-lfs")) {
+    throw BadFile(source, "is a Git LFS pointer, not the scan. Run git lfs pull.");
+  }
+  throw BadFile(source, "{}. Copy or download it again.",
+                file.empty() ? "is empty" : "is not a NIfTI file, or is damaged");
+}
+
+std::string nifti_geometry_of(const Grid& grid) {
+  Nifti1 header{};
+  header.dim[0] = 3;
+  header.pixdim[0] = 1;
+  header.sform_code = NIFTI_XFORM_SCANNER_ANAT;
+  header.xyzt_units = NIFTI_UNITS_MM;
+  const std::array rows{header.srow_x, header.srow_y, header.srow_z};
+  for (int axis = 0; axis < 3; ++axis) {
+    header.dim[axis + 1] = static_cast<std::int16_t>(grid.shape[axis]);
+    header.pixdim[axis + 1] = static_cast<float>(spacing_of(grid)[axis]);
+    std::ranges::transform(grid.affine[axis], rows[axis], [](double value) { return static_cast<float>(value); });
+  }
+  return to_text(geometry_only(header));
+}
+
+std::string make_nifti_header(Bytes geometry, int datatype) {
+  return geometry.size() == sizeof(Nifti2) ? with_datatype<Nifti2>(geometry, datatype)
+                                           : with_datatype<Nifti1>(geometry, datatype);
+}
+
+}  // namespace trainer

@@ -1,0 +1,86 @@
+#include "image/geometry.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace trainer {
+
+Real3 spacing_of(const Grid& grid) {
+  Real3 spacing{};
+  const Affine& a = grid.affine;
+  for (int axis = 0; axis < 3; ++axis) spacing[axis] = std::hypot(a[0][axis], a[1][axis], a[2][axis]);
+  return spacing;
+}
+
+bool is_usable(const Affine& a) {
+  double determinant = 0;
+  for (int i = 0; i < 3; ++i) {
+    determinant += a[0][i] * ((a[1][(i + 1) % 3] * a[2][(i + 2) % 3]) - (a[1][(i + 2) % 3] * a[2][(i + 1) % 3]));
+  }
+  const Real3 spacing = spacing_of({.shape = {}, .affine = a});
+  return std::isfinite(determinant + a[0][3] + a[1][3] + a[2][3]) &&
+         std::abs(determinant) > 1e-3 * spacing[0] * spacing[1] * spacing[2];
+}
+
+bool same_grid(const Grid& a, const Grid& b) {
+  if (a.shape != b.shape) return false;
+  const double tolerance = 0.1 * std::ranges::min(spacing_of(a));
+  for (int row = 0; row < 3; ++row) {
+    double worst = std::abs(a.affine[row][3] - b.affine[row][3]);
+    for (int axis = 0; axis < 3; ++axis) {
+      worst += std::abs(a.affine[row][axis] - b.affine[row][axis]) * static_cast<double>(a.shape[axis] - 1);
+    }
+    if (worst > tolerance) return false;
+  }
+  return true;
+}
+
+std::string describe(const Grid& grid) {
+  return fmt::format("{} voxels of {:.4g} mm, from ({:.5g}, {:.5g}, {:.5g})", fmt::join(grid.shape, "x"),
+                     fmt::join(spacing_of(grid), "x"), grid.affine[0][3], grid.affine[1][3], grid.affine[2][3]);
+}
+
+Orientation to_canonical(const Grid& grid) {
+  const Real3 spacing = spacing_of(grid);
+  Orientation best;
+  double best_agreement = -1;
+  std::array<int, 3> source{0, 1, 2};
+  for (bool more = true; more; more = std::ranges::next_permutation(source).found) {
+    double agreement = 0;
+    for (int axis = 0; axis < 3; ++axis) agreement += std::abs(grid.affine[axis][source[axis]]) / spacing[source[axis]];
+    if (agreement > best_agreement) {
+      best_agreement = agreement;
+      best.source = source;
+    }
+  }
+  for (int axis = 0; axis < 3; ++axis) best.flipped[axis] = grid.affine[axis][best.source[axis]] < 0;
+  return best;
+}
+
+Orientation inverse(const Orientation& orientation) {
+  Orientation result;
+  for (int axis = 0; axis < 3; ++axis) {
+    result.source[orientation.source[axis]] = axis;
+    result.flipped[orientation.source[axis]] = orientation.flipped[axis];
+  }
+  return result;
+}
+
+Grid reorient(const Grid& grid, const Orientation& orientation) {
+  Grid result = grid;
+  for (int axis = 0; axis < 3; ++axis) {
+    const int source = orientation.source[axis];
+    result.shape[axis] = grid.shape[source];
+    for (int row = 0; row < 3; ++row) {
+      const double step = grid.affine[row][source];
+      result.affine[row][axis] = orientation.flipped[axis] ? -step : step;
+      if (orientation.flipped[axis]) result.affine[row][3] += step * static_cast<double>(grid.shape[source] - 1);
+    }
+  }
+  return result;
+}
+
+}  // namespace trainer

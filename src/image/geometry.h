@@ -1,0 +1,62 @@
+#pragma once
+
+#include <string>
+
+#include "image/volume.h"
+
+namespace trainer {
+
+Real3 spacing_of(const Grid& grid);
+
+// Finite, and with three independent axes.
+bool is_usable(const Affine& affine);
+
+// The same voxels in the same places, give or take the rounding of file headers.
+bool same_grid(const Grid& a, const Grid& b);
+
+// "35x51x35 voxels of 1x1x1 mm, from (1, 1, 1)"
+std::string describe(const Grid& grid);
+
+// A change of axes: new axis i is old axis `source[i]`, backwards if `flipped[i]`.
+struct Orientation {
+  std::array<int, 3> source{0, 1, 2};
+  std::array<bool, 3> flipped{};
+
+  bool operator==(const Orientation&) const = default;
+};
+
+// The change that brings a grid's axes closest to right, front and top: the one orientation that we work in.
+Orientation to_canonical(const Grid& grid);
+Orientation inverse(const Orientation& orientation);
+
+Grid reorient(const Grid& grid, const Orientation& orientation);
+
+template <class T>
+Volume<T> reorient(Volume<T> volume, const Orientation& orientation) {
+  if (orientation == Orientation()) return volume;
+  const Int3 old_strides{1, volume.shape[0], volume.shape[0] * volume.shape[1]};
+  Int3 shape{};
+  Int3 strides{};
+  std::int64_t start = 0;
+  for (int axis = 0; axis < 3; ++axis) {
+    shape[axis] = volume.shape[orientation.source[axis]];
+    strides[axis] = old_strides[orientation.source[axis]];
+    if (orientation.flipped[axis]) {
+      start += (shape[axis] - 1) * strides[axis];
+      strides[axis] = -strides[axis];
+    }
+  }
+  Volume<T> result(shape, volume.channels);
+  T* out = result.voxels.data();
+  for (std::int64_t channel = 0; channel < volume.channels; ++channel) {
+    for (std::int64_t z = 0; z < shape[2]; ++z) {
+      for (std::int64_t y = 0; y < shape[1]; ++y) {
+        const T* row = volume.channel(channel).data() + start + (z * strides[2]) + (y * strides[1]);
+        for (std::int64_t x = 0; x < shape[0]; ++x) *out++ = row[x * strides[0]];
+      }
+    }
+  }
+  return result;
+}
+
+}  // namespace trainer

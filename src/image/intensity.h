@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+
+#include "config/plan.h"
+
+namespace trainer {
+
+struct Moments {
+  double mean = 0;
+  double deviation = 0;
+};
+
+// `values` must not be empty.
+Moments moments_of(std::span<const float> values);
+
+// Brings a channel to about mean 0 and deviation 1.
+void normalize(std::span<float> values, const ChannelPlan& plan);
+
+}  // namespace trainer

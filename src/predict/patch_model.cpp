@@ -1,0 +1,31 @@
+#include "predict/patch_model.h"
+
+#include <ATen/ops/from_blob.h>
+#include <c10/core/GradMode.h>
+
+#include "device/autocast.h"
+#include "model/unet.h"
+
+namespace trainer {
+
+PatchModel as_patch_model(std::shared_ptr<const UNet> network, const std::string& device, Precision precision) {
+  return [network = std::move(network), device = at::Device(device), precision](const Image& patch) {
+    const c10::NoGradGuard no_gradients;
+    const Autocast autocast(device, precision);
+    const auto [x, y, z] = patch.shape;
+    const at::Tensor input = borrow(patch.voxels.data(), {1, patch.channels, z, y, x}, at::kFloat).to(device);
+    const at::Tensor output = network->forward(input)[0];
+    Image scores(patch.shape, output.size(1));
+    at::from_blob(scores.voxels.data(), output.sizes(), at::kFloat).copy_(output);
+    return scores;
+  };
+}
+
+PatchModel load_patch_model(const ModelFile& file, const fs::path& source, const std::string& device,
+                            Precision precision) {
+  auto network = std::make_shared<UNet>(file.plan, at::Device(device));
+  copy_from(file.weights, "", network->parameters(), source);
+  return as_patch_model(std::move(network), device, precision);
+}
+
+}  // namespace trainer

@@ -1,0 +1,119 @@
+#include "sampling/appearance.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "image/intensity.h"
+#include "image/resample.h"
+
+namespace trainer {
+namespace {
+
+// Below and above 1 equally often.
+float factor_between(double low, double high, Random& random) {
+  return static_cast<float>(random.chance(0.5) ? random.uniform(low, 1) : random.uniform(1, high));
+}
+
+void add_noise(std::span<float> values, const Int3& /*shape*/, Random& random) {
+  std::vector<float> noise(values.size());
+  random.fill_normal(noise, random.uniform(0, 0.1));
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] += noise[i];
+}
+
+void blur_axis(std::span<float> values, std::int64_t size, std::int64_t width, double sigma) {
+  const std::int64_t radius = std::llround(3 * sigma);
+  std::vector<float> kernel;
+  float total = 0;
+  for (auto k = -radius; k <= radius; ++k) {
+    total += kernel.emplace_back(std::exp(-static_cast<double>(k * k) / (2 * sigma * sigma)));
+  }
+  // Each block is copied with its edge rows repeated, which leaves one flat loop for each tap.
+  std::vector<float> padded(static_cast<std::size_t>((size + (2 * radius)) * width));
+  for (std::int64_t start = 0; start < std::ssize(values); start += size * width) {
+    const auto block = values.subspan(start, size * width);
+    std::ranges::copy(block, &padded[radius * width]);
+    for (std::int64_t k = 0; k < radius; ++k) {
+      std::ranges::copy(block.first(width), &padded[k * width]);
+      std::ranges::copy(block.last(width), &padded[(radius + size + k) * width]);
+    }
+    std::ranges::fill(block, 0.0F);
+    for (std::size_t k = 0; k < kernel.size(); ++k) {
+      const float weight = kernel[k] / total;
+      const float* shifted = &padded[k * width];
+      for (std::size_t i = 0; i < block.size(); ++i) block[i] += weight * shifted[i];
+    }
+  }
+}
+
+void blur(std::span<float> values, const Int3& shape, Random& random) {
+  if (random.chance(0.5)) return;
+  std::int64_t width = 1;
+  for (const std::int64_t size : shape) {
+    blur_axis(values, size, width, random.uniform(0.5, 1));
+    width *= size;
+  }
+}
+
+void scale_brightness(std::span<float> values, const Int3& /*shape*/, Random& random) {
+  const float factor = factor_between(0.75, 1.25, random);
+  for (float& value : values) value *= factor;
+}
+
+void scale_contrast(std::span<float> values, const Int3& /*shape*/, Random& random) {
+  const float factor = factor_between(0.75, 1.25, random);
+  const auto mean = static_cast<float>(moments_of(values).mean);
+  const auto [low, high] = std::ranges::minmax(values);
+  for (float& value : values) value = std::clamp(mean + (factor * (value - mean)), low, high);
+}
+
+void lower_resolution(std::span<float> values, const Int3& shape, Random& random) {
+  if (random.chance(0.5)) return;
+  const double coarser = 1 / random.uniform(0.5, 1);
+  Int3 small = shape_at_spacing(shape, {1, 1, 1}, {coarser, coarser, coarser});
+  for (int axis = 0; axis < 3; ++axis) {
+    if (std::ranges::max(shape) > 3 * shape[axis]) small[axis] = shape[axis];  // thick slices are coarse already
+  }
+  Image image(shape, 1);
+  std::ranges::copy(values, image.voxels.begin());
+  using enum Interpolation;
+  image = resample(resample(std::move(image), small, {nearest, nearest, nearest}), shape, {linear, linear, linear});
+  std::ranges::copy(image.voxels, values.begin());
+}
+
+// Keeps the mean and the deviation.
+void apply_gamma(std::span<float> values, const Int3& /*shape*/, Random& random) {
+  const float gamma = factor_between(0.7, 1.5, random);
+  const auto [low, high] = std::ranges::minmax(values);
+  if (low == high) return;
+  const Moments before = moments_of(values);
+  for (float& value : values) value = std::pow((value - low) / (high - low), gamma);
+  const Moments after = moments_of(values);
+  const double scale = before.deviation / after.deviation;
+  for (float& value : values) value = static_cast<float>(((value - after.mean) * scale) + before.mean);
+}
+
+void apply_inverted_gamma(std::span<float> values, const Int3& shape, Random& random) {
+  for (float& value : values) value = -value;
+  apply_gamma(values, shape, random);
+  for (float& value : values) value = -value;
+}
+
+}  // namespace
+
+void vary_appearance(Image& patch, const AugmentConfig& augment, Key key) {
+  const auto maybe = [&](std::string_view name, double probability, auto change) {
+    Random random(key.with(name));
+    if (!random.chance(probability)) return;
+    for (std::int64_t channel = 0; channel < patch.channels; ++channel)
+      change(patch.channel(channel), patch.shape, random);
+  };
+  maybe("noise", augment.noise, add_noise);
+  maybe("blur", augment.blur, blur);
+  maybe("brightness", augment.brightness, scale_brightness);
+  maybe("contrast", augment.contrast, scale_contrast);
+  maybe("low_resolution", augment.low_resolution, lower_resolution);
+  maybe("inverted_gamma", augment.inverted_gamma, apply_inverted_gamma);
+  maybe("gamma", augment.gamma, apply_gamma);
+}
+
+}  // namespace trainer

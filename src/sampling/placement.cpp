@@ -1,0 +1,72 @@
+#include "sampling/placement.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace trainer {
+namespace {
+
+Int3 draw_corner(const PreparedCase& prepared, const Int3& patch, bool on_foreground, Random random) {
+  const Int3& shape = prepared.image.shape;
+  std::optional<Int3> centre;
+  if (on_foreground && !prepared.foreground.empty()) {
+    const auto offsets = prepared.foreground[random.below(std::ssize(prepared.foreground))];
+    const std::int64_t offset = offsets[random.below(std::ssize(offsets))];
+    centre = {offset % shape[0], offset / shape[0] % shape[1], offset / (shape[0] * shape[1])};
+  }
+  Int3 corner{};
+  for (int axis = 0; axis < 3; ++axis) {
+    // A scan smaller than the patch lies anywhere inside it.
+    const std::int64_t low = std::min<std::int64_t>(0, shape[axis] - patch[axis]);
+    const std::int64_t high = std::max<std::int64_t>(0, shape[axis] - patch[axis]);
+    corner[axis] =
+        centre ? std::clamp((*centre)[axis] - (patch[axis] / 2), low, high) : low + random.below(high - low + 1);
+  }
+  return corner;
+}
+
+void rotate_about(int axis, double angle, Placement& placement) {
+  const int a = (axis + 1) % 3;
+  const int b = (axis + 2) % 3;
+  for (Real3& v : placement.axes) {
+    const Real3 old = v;
+    v[a] = (std::cos(angle) * old[a]) - (std::sin(angle) * old[b]);
+    v[b] = (std::sin(angle) * old[a]) + (std::cos(angle) * old[b]);
+  }
+}
+
+}  // namespace
+
+Placement draw_placement(const PreparedCase& prepared, const Int3& patch, bool on_foreground,
+                         const AugmentConfig& augment, Key key) {
+  // A flat patch, as thick slices give, is turned and zoomed in its plane alone.
+  const auto thinnest = static_cast<int>(std::ranges::min_element(patch) - patch.begin());
+  const bool flat = std::ranges::max(patch) > 3 * patch[thinnest];
+
+  Placement placement;
+  if (Random random(key.with("rotate")); random.chance(augment.rotate)) {
+    const double limit = flat ? std::numbers::pi : std::numbers::pi / 6;
+    for (int axis = 0; axis < 3; ++axis) {
+      if (!flat || axis == thinnest) rotate_about(axis, random.uniform(-limit, limit), placement);
+    }
+  }
+  Random zooming(key.with("zoom"));
+  const double zoom = zooming.chance(augment.zoom) ? zooming.uniform(0.7, 1.4) : 1;
+  Random mirroring(key.with("mirror"));
+  for (int axis = 0; axis < 3; ++axis) {
+    const double factor = (flat && axis == thinnest ? 1 : zoom) * (mirroring.chance(augment.mirror) ? -1 : 1);
+    for (double& value : placement.axes[axis]) value *= factor;
+  }
+
+  // The patch's middle stays where the crop put it.
+  const Int3 corner = draw_corner(prepared, patch, on_foreground, Random(key.with("crop")));
+  const auto middle = [&](int axis) { return static_cast<double>(patch[axis] - 1) / 2; };
+  for (int i = 0; i < 3; ++i) {
+    placement.origin[i] = static_cast<double>(corner[i]) + middle(i);
+    for (int axis = 0; axis < 3; ++axis) placement.origin[i] -= middle(axis) * placement.axes[axis][i];
+  }
+  return placement;
+}
+
+}  // namespace trainer

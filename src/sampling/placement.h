@@ -1,0 +1,15 @@
+#pragma once
+
+#include "base/random.h"
+#include "cache/prepared_case.h"
+#include "config/config.h"
+#include "sampling/warp.h"
+
+namespace trainer {
+
+// Draws where a patch lies, and how it is turned, zoomed and mirrored. With `on_foreground` it is centred on a voxel
+// of one of the case's classes, as far as the scan's edges allow; a case without foreground gets any place.
+Placement draw_placement(const PreparedCase& prepared, const Int3& patch, bool on_foreground,
+                         const AugmentConfig& augment, Key key);
+
+}  // namespace trainer

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "sampling/loader.h"
+#include "train/run.h"
+
+namespace trainer {
+
+// Each step's batch, as the journal has it. Loader threads work ahead, but a case is quarantined only when its step
+// comes, so the outcome does not depend on how far ahead they were.
+class Batches {
+ public:
+  explicit Batches(const Run& run);
+
+  // Throws Stopped.
+  std::vector<Sample> take(std::int64_t step);
+
+ private:
+  std::vector<Draw> draws_for(std::int64_t step) const;
+  Sample wait_for(const Draw& draw);
+
+  const Run& run_;
+  const std::vector<std::size_t> cases_;
+  Loader loader_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,101 @@
+#include "train/guarded_step.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "base/log.h"
+#include "base/requests.h"
+#include "device/device.h"
+#include "system/text.h"
+#include "telemetry/activity.h"
+#include "train/decisions.h"
+#include "train/schedule.h"
+
+namespace trainer {
+namespace {
+
+Json skipped(std::string_view reason) { return {{"loss", nullptr}, {"skipped", reason}}; }
+
+std::string first_line(const std::exception& error) {
+  const std::string_view message = error.what();
+  return std::string(message.substr(0, message.find('\n')));
+}
+
+// None if not even one sample fits.
+std::optional<StepResult> step_within_memory(const Run& run, Learner& learner, std::span<const Sample> batch,
+                                             std::int64_t step, double learning_rate) {
+  for (bool first_try = true;; first_try = false) {
+    const int micro_batch = micro_batch_at(run, step);
+    std::string cause;
+    try {
+      return learner.step(batch, micro_batch, learning_rate, [&] {
+        run.heartbeat.enter("training", run.config().guards.step_deadline);
+        throw_if_stop_requested();
+      });
+    } catch (const std::exception& error) {
+      if (!is_out_of_memory(error)) throw;
+      cause = first_line(error);
+    }
+    release_cached_memory();
+    if (first_try) {
+      run.events.record("out_of_memory", {{"step", step}, {"micro_batch", micro_batch}, {"cause", cause}});
+    } else if (micro_batch > 1) {
+      shrink_micro_batch(run, step, (micro_batch + 1) / 2, cause);
+    } else if (run.journal.skips_in_a_row(step - 1, out_of_memory) + 1 < run.config().guards.skips_in_a_row &&
+               step < run.config().train.steps) {
+      return std::nullopt;
+    } else {
+      throw Error(ExitCode::cannot_continue,
+                  "step {} does not fit in memory, even one sample at a time: {}. Allow more "
+                  "memory and start again, or start a new run with a smaller train.patch_size or model.features.",
+                  step, cause);
+    }
+  }
+}
+
+// With `debug`, autograd throws at the first operation that gives a NaN.
+bool is_anomaly(const std::exception& error) {
+  return std::string_view(error.what()).find("returned nan values") != std::string_view::npos;
+}
+
+}  // namespace
+
+Json guarded_step(const Run& run, Learner& learner, Batches& batches, std::int64_t step) {
+  if (const auto reason = run.journal.skip_reason(step)) return skipped(*reason);
+
+  const std::vector<Sample> batch = batches.take(step);
+  std::vector<std::string> names;
+  names.reserve(batch.size());
+  for (const Sample& sample : batch) names.push_back(run.cases->name(sample.draw.case_index));
+  const Activity activity(fmt::format("step {} with {}", step, join(names, ", ")));
+
+  const double learning_rate = learning_rate_at(run.config().train, step, total_steps_at(run, step));
+  std::optional<StepResult> result;
+  try {
+    result = step_within_memory(run, learner, batch, step, learning_rate);
+  } catch (const std::exception& error) {
+    if (!is_anomaly(error)) throw;
+    log::warn("step {}: {}", step, first_line(error));
+    result.emplace();
+  }
+  if (!result) {
+    skip_step(run, step, out_of_memory, names);
+    return skipped(out_of_memory);
+  }
+  if (!result->applied) {
+    std::vector<std::string> culprits;
+    for (std::size_t i = 0; i < result->losses.size(); ++i) {
+      if (!std::isfinite(result->losses[i])) culprits.push_back(names[i]);
+    }
+    skip_step(run, step, not_finite, culprits.empty() ? names : culprits);
+    return skipped(not_finite);
+  }
+  Json line{
+      {"loss", std::accumulate(result->losses.begin(), result->losses.end(), 0.0) / static_cast<double>(batch.size())},
+      {"learning_rate", learning_rate},
+      {"gradient_norm", result->gradient_norm}};
+  if (run.config().train.precision == Precision::fp16) line["loss_scale"] = result->loss_scale;
+  return line;
+}
+
+}  // namespace trainer

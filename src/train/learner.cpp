@@ -1,0 +1,187 @@
+#include "train/learner.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/ops/stack.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "device/autocast.h"
+#include "model/unet.h"
+#include "predict/patch_model.h"
+#include "task/segmentation_loss.h"
+#include "train/optimizer.h"
+
+namespace trainer {
+namespace {
+
+constexpr std::string_view optimizer_prefix = "optimizer.";
+
+// fp16 gradients underflow unless the loss is scaled up. The scale halves on overflow, and doubles after a calm spell.
+constexpr double first_loss_scale = 65536;
+constexpr double largest_loss_scale = 0x1p24;
+constexpr std::int64_t calm_spell = 2000;
+
+struct Counters {
+  std::int64_t updates = 0;
+  double loss_scale = 1;
+  std::int64_t updates_at_this_scale = 0;
+};
+TRAINER_JSON(Counters, updates, loss_scale, updates_at_this_scale)
+
+template <class T>
+at::Tensor stack_volumes(std::span<const Sample> samples, Volume<T> Sample::* member, at::Device device) {
+  std::vector<at::Tensor> tensors;
+  for (const Sample& sample : samples) {
+    const Volume<T>& volume = sample.*member;
+    const auto [x, y, z] = volume.shape;
+    tensors.push_back(borrow(volume.voxels.data(), {volume.channels, z, y, x}, c10::CppTypeToScalarType<T>::value));
+  }
+  return at::stack(tensors).to(device);
+}
+
+// Whichever way a step ends, no gradient outlives it.
+class GradientScope {
+ public:
+  explicit GradientScope(const NamedTensors& parameters) : parameters_(parameters) {}
+  GradientScope(const GradientScope&) = delete;
+  GradientScope& operator=(const GradientScope&) = delete;
+  ~GradientScope() {
+    for (const auto& [name, parameter] : parameters_) parameter.mutable_grad().reset();
+  }
+
+ private:
+  const NamedTensors& parameters_;
+};
+
+}  // namespace
+
+class Learner::Parts {
+ public:
+  Parts(Config run_config, const Plan& plan)
+      : config(std::move(run_config)),
+        device(config.device),
+        // As in nnU-Net, the coarsest of several outputs has no weight.
+        outputs(config.model.deep_supervision ? std::max<std::size_t>(plan.stages.size(), 3) - 2 : 1),
+        network(std::make_shared<UNet>(plan, device)),
+        optimizer(config.train, network->parameters()) {}
+
+  // Adds these samples' gradients, times `factor`, and returns their losses.
+  at::Tensor accumulate(std::span<const Sample> samples, double factor) const {
+    std::vector<Key> keys;
+    for (const Sample& sample : samples) keys.emplace_back(sample.draw.seed);
+    std::vector<at::Tensor> scores;
+    {
+      const Autocast autocast(device, config.train.precision.value());
+      scores = network->forward(stack_volumes(samples, &Sample::image, device), outputs,
+                                {.probability = config.model.dropout, .keys = keys});
+    }
+    const at::Tensor losses = segmentation_loss(scores, stack_volumes(samples, &Sample::label, device));
+    scores.clear();
+    (losses.sum() * factor).backward();
+    return losses.detach();
+  }
+
+  // Leaves the batch's gradients, times `loss_scale`, on the parameters.
+  StepResult measure(std::span<const Sample> batch, std::size_t micro_batch, double loss_scale,
+                     const std::function<void()>& between) const {
+    std::vector<at::Tensor> figures;
+    for (std::size_t first = 0; first < batch.size(); first += micro_batch) {
+      between();
+      figures.push_back(accumulate(batch.subspan(first, std::min(micro_batch, batch.size() - first)),
+                                   loss_scale / static_cast<double>(batch.size())));
+    }
+    std::vector<at::Tensor> norms;
+    for (const auto& [name, parameter] : network->parameters()) {
+      if (parameter.grad().defined()) norms.push_back(at::linalg_vector_norm(parameter.grad()));
+    }
+    figures.push_back(at::linalg_vector_norm(at::stack(norms)).view({1}));
+    const at::Tensor fetched = at::cat(figures).cpu();  // the step's one wait for the device
+    const auto* values = fetched.const_data_ptr<float>();
+    return {.losses = {values, values + batch.size()},
+            .gradient_norm = values[batch.size()] / loss_scale,
+            .loss_scale = loss_scale};
+  }
+
+  void apply(const StepResult& result, double learning_rate) {
+    const double clipping = std::max(1.0, result.gradient_norm / config.train.clip_norm.value_or(INFINITY));
+    optimizer.update(counters.updates + 1, learning_rate, result.loss_scale * clipping);
+    ++counters.updates;
+    if (config.train.precision != Precision::fp16) return;
+    if (std::exchange(counters.loss_scale, result.loss_scale) != result.loss_scale) counters.updates_at_this_scale = 0;
+    if (++counters.updates_at_this_scale < calm_spell) return;
+    counters.loss_scale = std::min(2 * counters.loss_scale, largest_loss_scale);
+    counters.updates_at_this_scale = 0;
+  }
+
+  const Config config;
+  const at::Device device;
+  const std::size_t outputs;
+  const std::shared_ptr<UNet> network;
+  Optimizer optimizer;
+  Counters counters;
+  std::vector<at::Tensor> host_copies;
+};
+
+Learner::Learner(const Config& config, const Plan& plan) : parts_(std::make_unique<Parts>(config, plan)) {}
+
+Learner::~Learner() = default;
+
+void Learner::start() {
+  const Config& config = parts_->config;
+  if (config.init_from) {
+    copy_from(read_weights(*config.init_from).weights, "", parts_->network->parameters(), *config.init_from);
+  } else {
+    parts_->network->initialize(Key(static_cast<std::uint64_t>(config.seed)).with("weights"));
+  }
+  for (const auto& [name, tensor] : parts_->optimizer.state()) tensor.zero_();
+  parts_->counters = {.loss_scale = config.train.precision == Precision::fp16 ? first_loss_scale : 1};
+}
+
+void Learner::restore(const TensorSet& state) {
+  copy_from(state, weights_prefix, parts_->network->parameters(), "the checkpoint");
+  copy_from(state, optimizer_prefix, parts_->optimizer.state(), "the checkpoint");
+  parts_->counters = parse_json(state.metadata.at("counters"), "the checkpoint");
+}
+
+StepResult Learner::step(std::span<const Sample> batch, int micro_batch, double learning_rate,
+                         const std::function<void()>& between) {
+  // An overflow that the scale caused loses no step: the same batch is tried at half the scale.
+  for (double scale = parts_->counters.loss_scale;; scale /= 2) {
+    const GradientScope gradients(parts_->network->parameters());
+    StepResult result = parts_->measure(batch, static_cast<std::size_t>(micro_batch), scale, between);
+    if (!std::ranges::all_of(result.losses, [](float loss) { return std::isfinite(loss); })) return result;
+    result.applied = std::isfinite(result.gradient_norm);
+    if (result.applied) parts_->apply(result, learning_rate);
+    if (result.applied || scale <= 1) return result;
+  }
+}
+
+TensorSet Learner::state() {
+  TensorSet set;
+  parts_->host_copies.clear();
+  add_views(set, weights_prefix, parts_->network->parameters(), parts_->host_copies);
+  add_views(set, optimizer_prefix, parts_->optimizer.state(), parts_->host_copies);
+  set.metadata["counters"] = to_line(parts_->counters);
+  return set;
+}
+
+TensorSet Learner::weights() {
+  TensorSet set;
+  parts_->host_copies.clear();
+  add_views(set, "", parts_->network->parameters(), parts_->host_copies);
+  return set;
+}
+
+bool Learner::weights_are_finite() const {
+  std::vector<at::Tensor> sums;
+  for (const auto& [name, parameter] : parts_->network->parameters()) sums.push_back(parameter.detach().sum());
+  return std::isfinite(at::stack(sums).sum().item<float>());
+}
+
+PatchModel Learner::patch_model() const {
+  return as_patch_model(parts_->network, parts_->config.device, parts_->config.train.precision.value());
+}
+
+}  // namespace trainer

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/safetensors.h"
+#include "predict/sliding_window.h"
+#include "sampling/sample.h"
+
+namespace trainer {
+
+struct StepResult {
+  bool applied = false;       // false if the loss or a gradient was not finite
+  std::vector<float> losses;  // of each sample
+  double gradient_norm = 0;
+  double loss_scale = 1;
+};
+
+// The network, the optimiser and the loss scaler: all that a step changes. This header includes no LibTorch.
+class Learner {
+ public:
+  // `config` must be resolved. Call start() or restore() next.
+  Learner(const Config& config, const Plan& plan);
+  Learner(const Learner&) = delete;
+  Learner& operator=(const Learner&) = delete;
+  ~Learner();
+
+  // Step 0: the seed's weights, or those of init_from.
+  void start();
+  void restore(const TensorSet& state);
+
+  // One update from the whole batch, `micro_batch` samples at a time, with a call to `between` before each part.
+  // Unless the result says `applied`, nothing has changed; the same holds if it throws.
+  StepResult step(std::span<const Sample> batch, int micro_batch, double learning_rate,
+                  const std::function<void()>& between);
+
+  // The views of both hold until the next call.
+  TensorSet state();
+  TensorSet weights();
+
+  bool weights_are_finite() const;
+  PatchModel patch_model() const;
+
+ private:
+  class Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace trainer

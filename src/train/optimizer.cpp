@@ -1,0 +1,47 @@
+#include "train/optimizer.h"
+
+#include <ATen/ops/_fused_adamw.h>
+#include <ATen/ops/_fused_sgd.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/zeros_like.h>
+#include <c10/core/GradMode.h>
+
+namespace trainer {
+
+Optimizer::Optimizer(const TrainConfig& train, NamedTensors parameters)
+    : kind_(train.optimizer.value()),
+      momentum_(train.momentum.value()),
+      weight_decay_(train.weight_decay.value()),
+      parameters_(std::move(parameters)) {
+  for (const auto& [name, parameter] : parameters_) {
+    state_["momentum." + name] = at::zeros_like(parameter);
+    if (kind_ == OptimizerKind::adamw) state_["variance." + name] = at::zeros_like(parameter);
+  }
+}
+
+void Optimizer::update(std::int64_t count, double learning_rate, double divisor) {
+  const c10::NoGradGuard no_gradients;
+  std::vector<at::Tensor> parameters;
+  std::vector<at::Tensor> gradients;
+  std::vector<at::Tensor> momenta;
+  std::vector<at::Tensor> variances;
+  for (const auto& [name, parameter] : parameters_) {
+    if (!parameter.grad().defined()) continue;
+    parameters.push_back(parameter);
+    gradients.push_back(parameter.grad().contiguous());  // the fused kernels walk raw memory
+    momenta.push_back(state_.at("momentum." + name));
+    if (kind_ == OptimizerKind::adamw) variances.push_back(state_.at("variance." + name));
+  }
+  const auto scalar = [&](double value) { return at::full({}, value, parameters[0].options()); };
+  if (kind_ == OptimizerKind::sgd) {
+    if (momentum_ == 0) momenta.clear();
+    at::_fused_sgd_(parameters, gradients, momenta, weight_decay_, momentum_, learning_rate, /*dampening=*/0,
+                    /*nesterov=*/momentum_ > 0, /*maximize=*/false, /*is_first_step=*/false, scalar(divisor));
+  } else {
+    const std::vector counts(parameters.size(), scalar(static_cast<double>(count)));
+    at::_fused_adamw_(parameters, gradients, momenta, variances, {}, counts, learning_rate, momentum_, /*beta2=*/0.999,
+                      weight_decay_, /*eps=*/1e-8, /*amsgrad=*/false, /*maximize=*/false, scalar(divisor));
+  }
+}
+
+}  // namespace trainer

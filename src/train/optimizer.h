@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+#include "config/config.h"
+#include "device/tensors.h"
+
+namespace trainer {
+
+// SGD with Nesterov momentum, or AdamW. Its state goes by parameter name, and is allocated at once, so that an update
+// cannot run out of memory halfway.
+class Optimizer {
+ public:
+  Optimizer(const TrainConfig& train, NamedTensors parameters);
+
+  // The update numbered `count`, from 1, of the parameters that have a gradient. Gradients are divided by `divisor`.
+  void update(std::int64_t count, double learning_rate, double divisor);
+
+  const NamedTensors& state() const { return state_; }
+
+ private:
+  OptimizerKind kind_;
+  double momentum_;
+  double weight_decay_;
+  NamedTensors parameters_;
+  NamedTensors state_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cache/case_store.h"
+#include "checkpoint/journal.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/run_folder.h"
+#include "telemetry/events.h"
+#include "telemetry/heartbeat.h"
+
+namespace trainer {
+
+// The contents of a label file, from a source's header and labels in its axis order.
+using EncodeLabels = std::function<std::string(Bytes header, const Volume<std::uint16_t>& labels)>;
+
+// A run whose data is prepared: what the parts of training share.
+struct Run {
+  const Config& config() const { return manifest.config; }
+
+  // Indices into `cases` and `manifest.cases`. With `fold: all`, the training cases are validated.
+  std::vector<std::size_t> cases_for(Role role) const {
+    const Role wanted = config().data.fold ? role : Role::training;
+    std::vector<std::size_t> indices;
+    for (std::size_t i = 0; i < manifest.cases.size(); ++i) {
+      if (manifest.cases[i].role == wanted) indices.push_back(i);
+    }
+    return indices;
+  }
+
+  RunFolder folder;
+  const Manifest& manifest;
+  std::shared_ptr<CaseStore> cases;
+  std::vector<std::string> repaired;  // quarantined cases that can be read again
+  Journal& journal;
+  Events& events;
+  Heartbeat& heartbeat;
+  EncodeLabels encode_labels;
+};
+
+}  // namespace trainer

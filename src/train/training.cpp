@@ -1,0 +1,180 @@
+#include "train/training.h"
+
+#include "base/retry.h"
+#include "checkpoint/model_file.h"
+#include "system/awake_clock.h"
+#include "telemetry/activity.h"
+#include "telemetry/metrics.h"
+#include "telemetry/progress.h"
+#include "train/decisions.h"
+#include "train/guarded_step.h"
+#include "train/validation.h"
+
+namespace trainer {
+namespace {
+
+class Training {
+ public:
+  explicit Training(const Run& run)
+      : run_(run),
+        config_(run.config()),
+        last_step_(config_.train.steps.value()),
+        metrics_(real_file_system(), run.folder.metrics()),
+        store_(real_file_system(), run.folder, run.manifest.run_id, config_.checkpoint, run.events,
+               [&run](std::int64_t step) { run.heartbeat.report_progress(fmt::format("checkpoint {}", step)); }),
+        learner_(config_, run.manifest.plan),
+        validator_(run, learner_, store_),
+        batches_(run) {}
+
+  Json run() {
+    load_newest_state();
+    try {
+      adopt_changes(run_, step_ + 1);
+      take_steps();
+      return finish();
+    } catch (const Error& error) {
+      wind_up(error);
+      throw;
+    }
+  }
+
+ private:
+  void take_steps() {
+    while (step_ < last_step_) {
+      if (is_due(config_.validation.every_steps)) validate();
+      const Json line = guarded_step(run_, learner_, batches_, step_ + 1);
+      record(++step_, line);
+      if (steps_not_finite() >= config_.guards.skips_in_a_row) {
+        go_back();
+      } else if (take_save_request() || is_due(config_.checkpoint.every_steps)) {
+        save();
+      }
+    }
+  }
+
+  bool is_due(std::optional<std::int64_t> every) const { return every && step_ > 0 && step_ % *every == 0; }
+
+  int steps_not_finite() const { return run_.journal.skips_in_a_row(step_, not_finite); }
+
+  void load_newest_state() {
+    run_.heartbeat.enter("resuming", config_.guards.write_deadline);
+    auto checkpoint = store_.recover(run_.journal);
+    checkpoint ? learner_.restore(checkpoint->state) : learner_.start();
+    const std::int64_t step = checkpoint ? checkpoint->label.step : 0;
+    const std::int64_t reached = metrics_.rewind(step, checkpoint ? checkpoint->state.metadata["metrics"] : "");
+    step_ = step;
+    run_.events.record(checkpoint ? "resumed" : "started",
+                       {{"step", step_}, {"replays", std::max<std::int64_t>(reached - step_, 0)}});
+    if (checkpoint) log::info("resumed from step {}", step_);
+    if (!checkpoint && reached > 0)
+      log::warn("the run had reached step {}, but has no checkpoint, so it starts from step 0", reached);
+    progress_.emplace("training", "step", step_, last_step_, config_.log.every);
+  }
+
+  void record(std::int64_t step, const Json& line) {
+    metrics_.record(step, line);
+    if (line["loss"].is_number()) {
+      const double loss = line["loss"];
+      recent_loss_ = std::lerp(recent_loss_.value_or(loss), loss, 0.1);
+    }
+    progress_.value().update(step, recent_loss_ ? fmt::format("loss {:.4f}", *recent_loss_) : "");
+  }
+
+  // Weights that give no finite loss, or are not finite themselves, are not worth going back to.
+  void save() {
+    run_.heartbeat.enter("saving", config_.guards.write_deadline);
+    if (step_ == 0 || steps_not_finite() > 0 || !learner_.weights_are_finite()) return;
+    const Activity activity(fmt::format("the checkpoint of step {}", step_));
+    TensorSet state = learner_.state();
+    state.metadata["metrics"] = metrics_.unsynced();
+    store_.save(step_, run_.journal, std::move(state));
+  }
+
+  void validate() {
+    if (steps_not_finite() > 0) return;
+    save();
+    try {
+      validator_.validate(step_);
+    } catch (const NotFinite&) {
+      log::warn("step {} is not validated: its scores are not finite", step_);
+      run_.events.record("validation_skipped", {{"step", step_}, {"reason", not_finite}});
+    }
+  }
+
+  void go_back() {
+    wait_until_durable();
+    roll_back(run_, step_);
+    step_ = 0;  // nothing in memory may be saved from here on
+    load_newest_state();
+  }
+
+  Json finish() {
+    save();
+    const Json summary = validator_.validate(step_);
+    store_.publish(run_.folder.summary(), to_pretty(summary));
+    wait_until_durable();
+    // The model comes last: it is what marks the run as finished.
+    const double mean_dice = summary["mean_dice"].is_null() ? 0 : summary["mean_dice"].get<double>();
+    const EncodedTensors model = encode_model(
+        {.plan = run_.manifest.plan, .step = step_, .mean_dice = mean_dice, .weights = learner_.weights()});
+    retry_write([&] { write_durably(real_file_system(), run_.folder.model(), model.pieces()); });
+    return summary;
+  }
+
+  // A slow disk is waited for. So is a failing one, unless the process is `leaving` or is asked to.
+  void wait_until_durable(bool leaving = false) {
+    constexpr Duration pace = std::chrono::milliseconds(50);
+    constexpr Duration last_chance = std::chrono::seconds(2);
+    run_.heartbeat.enter("syncing", config_.guards.write_deadline);
+    for (AwakeClock clock; !store_.flush(pace) || !metrics_.flush(pace);) {
+      const bool hurried = (leaving || stop_requested()) && clock.advance(3 * pace) > last_chance;
+      if (hurried && store_.flush(pace)) return;  // the checkpoint carries the metrics that are still missing
+      if (const auto failure = store_.failure(); failure && hurried) {
+        throw Error(ExitCode::io_error,
+                    "{} The durable checkpoint is that of step {}. Make room, or mend the disk, and "
+                    "start again.",
+                    *failure, store_.durable_step());
+      }
+    }
+  }
+
+  void wind_up(const Error& cause) {
+    progress_.reset();
+    try {
+      save();
+      wait_until_durable(true);
+    } catch (const Error&) {
+      if (cause.code() == ExitCode::stopped) throw;  // 75 would claim a checkpoint
+    }
+    if (cause.code() == ExitCode::stopped) log::info("the checkpoint of step {} is durable", store_.durable_step());
+  }
+
+  const Run& run_;
+  const Config& config_;
+  const std::int64_t last_step_;
+  Metrics metrics_;
+  CheckpointStore store_;
+  Learner learner_;
+  Validator validator_;
+  Batches batches_;
+  std::optional<Progress> progress_;
+  std::optional<double> recent_loss_;
+  std::int64_t step_ = 0;  // how many steps the learner has behind it
+};
+
+}  // namespace
+
+Json train(const Run& run) { return Training(run).run(); }
+
+std::optional<Json> finished_summary(const RunFolder& folder, std::int64_t steps) {
+  const auto model = read_model_if_whole(folder.model());
+  if (!model || model->step != steps || !is_present(folder.summary())) return std::nullopt;
+  try {
+    Json summary = read_json(folder.summary());
+    return summary.contains("step") && summary["step"] == steps ? std::optional(summary) : std::nullopt;
+  } catch (const BadFile&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace trainer

@@ -1,0 +1,113 @@
+#include "train/validation.h"
+
+#include "base/checksum.h"
+#include "base/retry.h"
+#include "checkpoint/model_file.h"
+#include "predict/scores.h"
+#include "telemetry/activity.h"
+#include "telemetry/progress.h"
+#include "train/decisions.h"
+
+namespace trainer {
+namespace {
+
+constexpr int summary_format = 1;
+
+Scores recall_scores(const fs::path& path, const std::string& subject) {
+  try {
+    const Json stored = read_sealed(path);
+    return stored.at("subject") == subject ? stored.at("scores").get<Scores>() : Scores();
+  } catch (const Error&) {
+    return {};  // missing or damaged, so the cases are scored again
+  }
+}
+
+}  // namespace
+
+Validator::Validator(const Run& run, Learner& learner, CheckpointStore& store)
+    : run_(run), learner_(learner), store_(store) {
+  if (const auto best = read_model_if_whole(run.folder.best_model())) best_dice_ = best->mean_dice;
+}
+
+Json Validator::validate(std::int64_t step) {
+  const Config& config = run_.config();
+  run_.heartbeat.enter("validating", config.guards.step_deadline);
+  const fs::path progress_path = run_.folder.validation() / ".progress.json";
+  const auto subject = fmt::format("{} of {}: {}", step, config.train.steps.value(),
+                                   checksum(EncodedTensors(learner_.weights()).pieces()));
+  Scores scores = recall_scores(progress_path, subject);
+  if (!scores.empty()) run_.events.record("validation_resumed", {{"step", step}, {"cases", scores.size()}});
+
+  const auto cases = run_.cases_for(Role::validation);
+  std::vector<std::string> left_out;
+  Progress progress("validating", "case", std::ssize(scores), std::ssize(cases), config.log.every);
+  for (const std::size_t index : cases) {
+    const std::string& name = run_.cases->name(index);
+    if (scores.contains(name)) continue;
+    if (const auto overlaps = score_case(index, step)) {
+      scores[name] = *overlaps;
+      store_.publish(progress_path, to_sealed({{"subject", subject}, {"scores", scores}}));
+      run_.heartbeat.report_progress(fmt::format("validated {} at step {}", name, step));
+    } else {
+      left_out.push_back(name);
+    }
+    progress.update(std::ssize(scores) + std::ssize(left_out));
+  }
+
+  Json summary{
+      {"version", summary_format}, {"step", step}, {"held_out", config.data.fold.has_value()}, {"left_out", left_out}};
+  summary.update(summarize(scores, run_.manifest.plan.preprocessing.classes));
+  run_.events.record("validated", {{"step", step}, {"mean_dice", summary["mean_dice"]}});
+  if (!summary["mean_dice"].is_null()) keep_if_best(step, summary["mean_dice"]);
+  return summary;
+}
+
+std::optional<Overlaps> Validator::score_case(std::size_t index, std::int64_t step) {
+  const Config& config = run_.config();
+  const std::string& name = run_.cases->name(index);
+  if (run_.journal.is_quarantined(name, step + 1)) return std::nullopt;
+  const Activity activity(fmt::format("validating {} at step {}", name, step));
+  run_.heartbeat.enter("validating", config.guards.step_deadline);
+  PreparedCase prepared;
+  try {
+    prepared = run_.cases->open(index);
+  } catch (const BadCase& fault) {
+    quarantine(run_, index, step + 1, fault);
+    return std::nullopt;
+  }
+
+  const Plan& plan = run_.manifest.plan;
+  const Mask mask = segment(prepared, plan, [&, model = learner_.patch_model()](const Image& patch) {
+    run_.heartbeat.beat();
+    throw_if_stop_requested();
+    return model(patch);
+  });
+  if (step == config.train.steps) {
+    run_.heartbeat.enter("writing a mask", config.guards.write_deadline);
+    const fs::path path = run_.folder.validation() / (name + ".nii.gz");
+    const std::string file = run_.encode_labels(
+        prepared.source_header, to_source_labels(mask, prepared.source_grid, plan.preprocessing.classes));
+    retry_write([&] {
+      make_directories(real_file_system(), path.parent_path());
+      write_durably(real_file_system(), path, file);
+    });
+  }
+  Overlaps by_value;
+  for (const auto& [class_index, overlap] : count_overlaps<std::uint8_t>(prepared.truth.voxels, mask.voxels)) {
+    by_value[plan.preprocessing.classes[class_index].value] = overlap;
+  }
+  return by_value;
+}
+
+void Validator::keep_if_best(std::int64_t step, double mean_dice) {
+  const bool best = !best_dice_ || mean_dice > *best_dice_;
+  log::info("step {}: mean Dice {:.4f}{}", step, mean_dice, best && best_dice_ ? ", the best so far" : "");
+  if (!best) return;
+  best_dice_ = mean_dice;
+  const ModelFile model{
+      .plan = run_.manifest.plan, .step = step, .mean_dice = mean_dice, .weights = learner_.weights()};
+  store_.publish(run_.folder.best_model(), encode_model(model).copy());
+  run_.events.record("best_model", {{"step", step}, {"mean_dice", mean_dice}});
+}
+
+}  // namespace trainer

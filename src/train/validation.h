@@ -1,0 +1,29 @@
+#pragma once
+
+#include "checkpoint/store.h"
+#include "image/overlap.h"
+#include "train/learner.h"
+#include "train/run.h"
+
+namespace trainer {
+
+// Segments the validation cases on their original grids, and keeps the best model.
+class Validator {
+ public:
+  Validator(const Run& run, Learner& learner, CheckpointStore& store);
+
+  // The summary for the learner's weights, which are those of `step`. Cases that were scored before a restart are not
+  // scored again. At the run's last step it writes the masks too. Throws Stopped and NotFinite.
+  Json validate(std::int64_t step);
+
+ private:
+  std::optional<Overlaps> score_case(std::size_t index, std::int64_t step);
+  void keep_if_best(std::int64_t step, double mean_dice);
+
+  const Run& run_;
+  Learner& learner_;
+  CheckpointStore& store_;
+  std::optional<double> best_dice_;
+};
+
+}  // namespace trainer
