@@ -21,10 +21,10 @@ prebuilt(gtest "${TRAINER_PREFIX}" LIBRARIES gtest gtest_main gmock)
 
 if(TRAINER_FLAVOR STREQUAL cpu)
   set(gpu none)
-  prebuilt(torch "${TRAINER_TORCH_PREFIX}" LIBRARIES torch_cpu c10)
+  prebuilt(torch "${TRAINER_TORCH_PREFIX}" LIBRARIES torch_cpu c10 omp)
 else()
   set(gpu cuda)
-  prebuilt(torch "${TRAINER_TORCH_PREFIX}" LIBRARIES torch_cpu c10 c10_cuda cudart
+  prebuilt(torch "${TRAINER_TORCH_PREFIX}" LIBRARIES torch_cpu c10 omp c10_cuda cudart
            INCLUDES include targets/x86_64-linux/include)
   # Nothing names a symbol of it: it registers its operators as it loads.
   target_link_libraries(

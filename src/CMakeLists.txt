@@ -25,7 +25,12 @@ endif()
 # compile several times faster.
 precompiled_header(torch_pch torch_pch.h common torch)
 set(with_torch device/device.cpp device/autocast.cpp device/cpu_memory.cpp device/tensors.cpp device/gpu_${gpu}.cpp
-               model/unet.cpp task/segmentation_loss.cpp predict/patch_model.cpp train/optimizer.cpp train/learner.cpp)
+               model/norm_activation.cpp model/unet.cpp task/segmentation_loss.cpp predict/patch_model.cpp
+               train/optimizer.cpp train/learner.cpp)
+# at::parallel_for is inlined, and is serial without OpenMP.
+set_source_files_properties(model/norm_activation.cpp PROPERTIES COMPILE_OPTIONS -fopenmp SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(model/norm_kernels.cpp PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math"
+                            SKIP_PRECOMPILE_HEADERS ON)
 
 # torch_library(NAME USES library...)
 function(torch_library name)

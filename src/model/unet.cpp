@@ -3,16 +3,14 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/conv3d.h>
 #include <ATen/ops/conv_transpose3d.h>
-#include <ATen/ops/group_norm.h>
-#include <ATen/ops/leaky_relu.h>
 #include <ATen/ops/zeros.h>
 
 #include <cmath>
 
+#include "model/norm_activation.h"
+
 namespace trainer {
 namespace {
-
-constexpr double negative_slope = 0.01;
 
 std::string encoder_stage(std::size_t level) { return fmt::format("encoder.stages.{}.0", level); }
 
@@ -78,10 +76,9 @@ at::Tensor UNet::stage(const std::string& name, at::Tensor x, const Int3& stride
     const std::string layer = fmt::format("{}.convs.{}", name, i);
     const at::Tensor& weight = parameters_.at(layer + ".conv.weight");
     const Int3 padding{weight.size(2) / 2, weight.size(3) / 2, weight.size(4) / 2};
-    // The norm would subtract the convolution's bias again, so it is not added. Instance norm is one group a channel.
+    // The norm would subtract the convolution's bias again, so it is not added.
     x = at::conv3d(x, weight, {}, i == 0 ? tensor_order(stride) : Int3{1, 1, 1}, padding);
-    x = at::group_norm(x, x.size(1), parameters_.at(layer + ".norm.weight"), parameters_.at(layer + ".norm.bias"));
-    at::leaky_relu_(x, negative_slope);
+    x = norm_and_activate(x, parameters_.at(layer + ".norm.weight"), parameters_.at(layer + ".norm.bias"));
     if (dropout.probability > 0) x = drop_channels(x, dropout, layer);
   }
   return x;

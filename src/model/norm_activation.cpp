@@ -1,0 +1,209 @@
+#include "model/norm_activation.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/group_norm.h>
+#include <ATen/ops/leaky_relu.h>
+#include <ATen/ops/zeros.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "model/norm_kernels.h"
+
+namespace trainer {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+constexpr double epsilon = 1e-5;
+constexpr auto channels_last = at::MemoryFormat::ChannelsLast3d;
+
+// Cuts each sample into chunks of rows, whose width is a whole number of voxels and of vectors. The cuts depend on the
+// shape alone, so sums are the same with any number of threads.
+class Chunks {
+ public:
+  explicit Chunks(const at::Tensor& x)
+      : samples(x.size(0)),
+        channels(x.size(1)),
+        voxels(x.numel() / samples / channels),
+        width(std::lcm(channels, channels > 64 ? 16 : 128)),
+        chunk_size_(width * 128),
+        per_sample_(((voxels * channels) + chunk_size_ - 1) / chunk_size_) {}
+
+  // Calls `body(chunk, sample, offset, count)`, on LibTorch's threads.
+  template <class Body>
+  void each(const Body& body) const {
+    at::parallel_for(0, samples * per_sample_, 2, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t chunk = begin; chunk < end; ++chunk) {
+        const std::int64_t sample = chunk / per_sample_;
+        const std::int64_t start = chunk % per_sample_ * chunk_size_;
+        body(chunk, sample, (sample * voxels * channels) + start, std::min(chunk_size_, (voxels * channels) - start));
+      }
+    });
+  }
+
+  // Two sums for each sample and channel. `add(sample, offset, count, first, second)` adds to two rows.
+  template <class Add>
+  std::vector<std::array<double, 2>> sum(const Add& add) const {
+    std::vector<float> rows(static_cast<std::size_t>(samples * per_sample_ * 2 * width));
+    each([&](std::int64_t chunk, std::int64_t sample, std::int64_t offset, std::int64_t count) {
+      add(sample, offset, count, &rows[2 * chunk * width], &rows[((2 * chunk) + 1) * width]);
+    });
+    std::vector<std::array<double, 2>> totals(static_cast<std::size_t>(samples * channels));
+    for (std::int64_t row = 0; row < samples * per_sample_ * 2; ++row) {
+      auto* total = &totals[row / 2 / per_sample_ * channels];
+      for (std::int64_t column = 0; column < width; column += channels) {
+        for (std::int64_t c = 0; c < channels; ++c) total[c][row % 2] += rows[(row * width) + column + c];
+      }
+    }
+    return totals;
+  }
+
+  // A row for each sample, from `value(sample * channels + channel)`.
+  template <class Value>
+  std::vector<float> spread(const Value& value) const {
+    std::vector<float> rows(static_cast<std::size_t>(samples * width));
+    for (std::int64_t i = 0; i < samples * width; ++i)
+      rows[i] = static_cast<float>(value((i / width * channels) + (i % channels)));
+    return rows;
+  }
+
+  const std::int64_t samples;
+  const std::int64_t channels;
+  const std::int64_t voxels;
+  const std::int64_t width;
+
+ private:
+  const std::int64_t chunk_size_;
+  const std::int64_t per_sample_;
+};
+
+struct Statistic {
+  double mean;
+  double inverse_deviation;
+  double scale;  // weight * inverse_deviation
+  double shift;
+};
+
+class Activations {
+ public:
+  Activations(const Chunks& chunks, const Statistic* statistics)
+      : width_(chunks.width),
+        scale_(chunks.spread([&](std::int64_t i) { return statistics[i].scale; })),
+        shift_(chunks.spread([&](std::int64_t i) { return statistics[i].shift; })) {}
+
+  norm_kernels::Activation of(std::int64_t sample) const {
+    return {.scale = std::span(scale_).subspan(sample * width_, width_),
+            .shift = &shift_[sample * width_],
+            .negative_slope = negative_slope};
+  }
+
+ private:
+  std::int64_t width_;
+  std::vector<float> scale_;
+  std::vector<float> shift_;
+};
+
+template <class T>
+T* values_of(const at::Tensor& tensor) {
+  return static_cast<T*>(tensor.data_ptr());
+}
+
+template <class T>
+struct NormActivation : torch::autograd::Function<NormActivation<T>> {
+  using Loops = norm_kernels::Loops<T>;
+
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
+                            const at::Tensor& bias) {
+    const Chunks chunks(x);
+    const T* in = values_of<T>(x);
+    const auto moments =
+        chunks.sum([&](std::int64_t, std::int64_t offset, std::int64_t count, float* sums, float* squares) {
+          Loops::add_moments(in + offset, count, std::span(sums, chunks.width), squares);
+        });
+    const at::Tensor saved = at::empty({std::ssize(moments), 4}, at::kDouble);
+    auto* statistics = values_of<Statistic>(saved);
+    const auto voxels = static_cast<double>(chunks.voxels);
+    for (std::int64_t i = 0; i < std::ssize(moments); ++i) {
+      const double mean = moments[i][0] / voxels;
+      // Squares that overflow must spoil the result, not flatten it.
+      const double variance =
+          std::isfinite(moments[i][1]) ? std::max((moments[i][1] / voxels) - (mean * mean), 0.0) : NAN;
+      const double inverse = 1 / std::sqrt(variance + epsilon);
+      const double scale = values_of<float>(weight)[i % chunks.channels] * inverse;
+      statistics[i] = {.mean = mean,
+                       .inverse_deviation = inverse,
+                       .scale = scale,
+                       .shift = values_of<float>(bias)[i % chunks.channels] - (mean * scale)};
+    }
+
+    const Activations activations(chunks, statistics);
+    at::Tensor y = at::empty_like(x, channels_last);
+    T* out = values_of<T>(y);
+    chunks.each([&](std::int64_t, std::int64_t sample, std::int64_t offset, std::int64_t count) {
+      Loops::activate(in + offset, count, activations.of(sample), out + offset);
+    });
+    context->save_for_backward({x, saved});
+    return y;
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    const variable_list saved = context->get_saved_variables();
+    const at::Tensor dy = gradients[0].contiguous(channels_last);
+    const Chunks chunks(dy);
+    const T* in = values_of<T>(saved[0]);
+    const T* from_above = values_of<T>(dy);
+    const auto* statistics = values_of<Statistic>(saved[1]);
+    const Activations activations(chunks, statistics);
+    const auto sums =
+        chunks.sum([&](std::int64_t sample, std::int64_t offset, std::int64_t count, float* first, float* second) {
+          Loops::add_gradients(in + offset, from_above + offset, count, activations.of(sample), first, second);
+        });
+
+    const auto against_normalized = [&](std::int64_t i) {
+      return statistics[i].inverse_deviation * (sums[i][1] - (statistics[i].mean * sums[i][0]));
+    };
+    const at::Tensor dweight = at::zeros({chunks.channels}, at::kFloat);
+    const at::Tensor dbias = at::zeros({chunks.channels}, at::kFloat);
+    for (std::int64_t i = 0; i < std::ssize(sums); ++i) {
+      values_of<float>(dweight)[i % chunks.channels] += static_cast<float>(against_normalized(i));
+      values_of<float>(dbias)[i % chunks.channels] += static_cast<float>(sums[i][0]);
+    }
+
+    const auto voxels = static_cast<double>(chunks.voxels);
+    const auto slope_at = [&](std::int64_t i) {
+      return -statistics[i].scale * statistics[i].inverse_deviation * against_normalized(i) / voxels;
+    };
+    const auto slopes = chunks.spread(slope_at);
+    const auto offsets = chunks.spread([&](std::int64_t i) {
+      return (-statistics[i].scale * sums[i][0] / voxels) - (slope_at(i) * statistics[i].mean);
+    });
+    const at::Tensor dx = at::empty_like(dy, channels_last);
+    T* out = values_of<T>(dx);
+    chunks.each([&](std::int64_t, std::int64_t sample, std::int64_t offset, std::int64_t count) {
+      Loops::input_gradient(in + offset, from_above + offset, count, activations.of(sample),
+                            &slopes[sample * chunks.width], &offsets[sample * chunks.width], out + offset);
+    });
+    return {dx, dweight, dbias};
+  }
+};
+
+}  // namespace
+
+at::Tensor norm_and_activate(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  if (!x.is_cpu()) return norm_and_activate_generic(x, weight, bias);
+  const at::Tensor packed = x.contiguous(channels_last);
+  if (x.scalar_type() == at::kBFloat16) return NormActivation<norm_kernels::BFloat16>::apply(packed, weight, bias);
+  return NormActivation<float>::apply(packed.to(at::kFloat), weight, bias).to(x.scalar_type());
+}
+
+at::Tensor norm_and_activate_generic(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  at::Tensor y = at::group_norm(x, x.size(1), weight, bias, epsilon);
+  return at::leaky_relu_(y, negative_slope);
+}
+
+}  // namespace trainer
