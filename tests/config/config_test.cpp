@@ -1,0 +1,111 @@
+#include "config/load.h"
+#include "config/resume.h"
+#include "config/schema.h"
+#include "tests/support.h"
+
+namespace trainer {
+namespace {
+
+class ConfigFile : public testing::Test {
+ protected:
+  Config load(const std::string& more, const std::vector<std::string>& assignments = {}) const {
+    return load_config(folder.write("cfg.yaml", "output: out\ndata: {datasets: [{path: ../d}]}\n" + more), assignments);
+  }
+
+  std::string refusal(const std::string& more, const std::vector<std::string>& assignments = {}) const {
+    return error_of([&] { load(more, assignments); });
+  }
+
+  TempFolder folder;
+};
+
+TEST_F(ConfigFile, PathsAreRelativeToTheFile) {
+  const Config config = load("");
+  EXPECT_EQ(config.output, folder / "out");
+  EXPECT_EQ(config.data.datasets.at(0).path, folder.path().parent_path() / "d");
+}
+
+TEST_F(ConfigFile, AWrongKeyGivesItsLineAndTheNearestKey) {
+  EXPECT_THAT(refusal("train:\n  stpes: 5\n"),
+              AllOf(HasSubstr("78: "), HasSubstr("cfg.yaml:4"), HasSubstr("train.steps?")));
+  EXPECT_THAT(refusal("batch_size: 2\n"), HasSubstr("train.batch_size?"));
+  EXPECT_THAT(refusal("", {"model.featurs=[1,2]"}), AllOf(HasSubstr("--set"), HasSubstr("model.features?")));
+}
+
+TEST_F(ConfigFile, AWrongValueSaysWhatWasExpected) {
+  EXPECT_THAT(refusal("train:\n  steps: many\n"), AllOf(HasSubstr("cfg.yaml:4"), HasSubstr("a whole number from 1")));
+  EXPECT_THAT(refusal("train: {optimizer: adam}\n"), HasSubstr("Did you mean adamw?"));
+  for (const auto* bad :
+       {"train: {steps: 1.5}", "train: {steps: -1}", "train: {learning_rate: .nan}", "train: {learning_rate: nan}",
+        "train: {patch_size: [8, 8]}", "train: 5", "seed:", "seed: 1\nseed: 2", "device: gpu", "device: 'cuda:'",
+        "train: {steps: 5, epochs: 5}", "train: {batch_size: 2, accumulate: 3}", "---\nseed: 1", "a: &a [*a]"}) {
+    EXPECT_THAT(refusal(bad), testing::StartsWith("78: ")) << bad;
+  }
+}
+
+TEST_F(ConfigFile, SetTakesYamlAndIndices) {
+  const Config config = load("", {"data.datasets[0].path=/x", "data.datasets[1].path=/y", "model.features=[8,16]",
+                                  "model.features[1]=24", "data.fold=all"});
+  EXPECT_EQ(config.data.datasets.at(0).path, "/x");
+  EXPECT_EQ(config.data.datasets.at(1).path, "/y");
+  EXPECT_THAT(config.model.features.value(), ElementsAre(8, 24));
+  EXPECT_FALSE(config.data.fold);
+  EXPECT_THAT(refusal("", {"data.datasets[3].path=/x"}), HasSubstr("from [0] to [1]"));
+  EXPECT_THAT(refusal("", {"seed"}), testing::StartsWith("64: "));
+}
+
+TEST_F(ConfigFile, TakesAByteOrderMarkAndWindowsLineEnds) {
+  const auto file =
+      folder.write("cfg.yaml", "\xef\xbb\xbfoutput: out\r\ndata:\r\n  datasets:\r\n    - path: d\r\n...\r\n# end\r\n");
+  EXPECT_EQ(load_config(file, {}).data.datasets.at(0).path, folder / "d");
+}
+
+TEST_F(ConfigFile, WhatIsWrittenReadsBackTheSame) {
+  const Config config =
+      load("train: {weight_decay: 3e-5, clip_norm: none}\nlog: {every: 61.25s}\ncheckpoint: {staging: off}\n",
+           {"output='a: #b 肝'"});
+  const auto file = folder.write("again.yaml", to_yaml(config_to_json(config)));
+  EXPECT_THAT(differences(config, load_config(file, {})), IsEmpty());
+}
+
+TEST_F(ConfigFile, AResumeKeepsWhatAutoBecameAndRefusesOtherArithmetic) {
+  const Config first = load("");
+  const Config stored = load("device: cpu\ntrain: {threads: 2, steps: 100}\n");
+  const Config next = continue_config(load("", {"data.workers=7"}), first, stored);
+  EXPECT_EQ(next.train.threads, 2);
+  EXPECT_EQ(next.train.steps, 100);
+  EXPECT_EQ(next.device, "cpu");
+  EXPECT_EQ(next.data.workers, 7);
+  EXPECT_THAT(error_of([&] { continue_config(load("seed: 1\ndevice: cuda\ntrain: {threads: 4}"), first, stored); }),
+              AllOf(HasSubstr("seed: was 0, is now 1"), HasSubstr("train.threads: was 2, is now 4"),
+                    HasSubstr("device: was cpu")));
+}
+
+TEST(ConfigProperty, DamagedTextIsRefusedOrReadsBackTheSame) {
+  Config base;
+  base.output = "out";
+  base.data.datasets = {{.path = "d"}};
+  base.model.features = {8, 16};
+  const std::string valid = to_yaml(config_to_json(base));
+  Random random(Key(3));
+  int accepted = 0;
+  for (int i = 0; i < 3000; ++i) {
+    const std::string text = mutate(valid, random);
+    const std::string assignment = mutate("model.features[1]=32", random);
+    const std::string error = error_of([&] {
+      Node tree = parse_tree(text, "cfg");
+      if (i % 4 == 0) assign(tree, assignment);
+      const Json json = config_to_json(read_config(tree));
+      ++accepted;
+      if (json["output"] != "") {
+        EXPECT_EQ(to_line(config_to_json(config_from_json(json, "stored"))), to_line(json));
+      }
+    });
+    ASSERT_TRUE(error == "no error" || error.starts_with("78: cfg") || error.find(": --set") == 2) << error << "\n"
+                                                                                                   << text;
+  }
+  EXPECT_GT(accepted, 50);
+}
+
+}  // namespace
+}  // namespace trainer

@@ -1,0 +1,93 @@
+"""The image and the tarball, as users start them."""
+
+import os
+import re
+import tarfile
+
+import pytest
+
+from tests.container.conftest import IMAGE
+from tests.e2e.faults import reach
+from tests.rig.processes import HIPPOCAMPUS, ROOT, Job, read_or_empty
+from tests.rig.runs import Experiment, run
+from tests.rig.scans import write_dataset
+
+
+@pytest.fixture
+def experiment(container):
+    experiment = Experiment(container.folder)
+    experiment.config.write_text(experiment.config.read_text().replace("staging: shm", "staging: auto"))
+    write_dataset(experiment.data)
+    return experiment
+
+
+def test_docker_stop_then_the_same_command_resumes_and_results_are_the_users(container, experiment):
+    for path in (experiment.folder, *experiment.folder.rglob("*")):
+        os.chown(path, 1234, 1234)
+    command = container.command("--config", "cfg.yaml", "--set", "train.steps=1000")
+    run([*command, "--set", "output=calm"])
+    with Job(command, container.folder / "log") as job:
+        reach(experiment, job, 25)
+        container.docker("stop")
+        assert job.wait() == 75
+    stopped = experiment.step()
+    output = run(command)
+    assert f"resumed from step {stopped}\n" in output and "mean Dice" in output
+    assert experiment.result()[0] == (experiment.folder / "calm/model.safetensors").read_bytes()
+    assert {path.stat().st_uid for path in experiment.out.rglob("*")} == {1234}
+
+
+def test_it_trains_without_capabilities_on_a_read_only_root(container, experiment):
+    options = ["--cap-drop", "ALL", "--read-only", "--shm-size", "16k"]
+    assert "the init holds it in memory" in run(container.command("--config", "cfg.yaml", options=options))
+
+
+def test_the_memory_guard_gets_a_direct_checkpoint_and_the_same_weights(container, experiment):
+    command = container.command(
+        "--config", "cfg.yaml", "--set", "train.steps=1500", options=["--memory", "1g", "--shm-size", "2g"]
+    )
+    run([*command, "--set", "output=calm"])
+    with Job(command, container.folder / "log") as job:
+        reach(experiment, job, 25)
+        # A neighbour in the container grows slowly, and goes once the guard has acted.
+        hog = "while [ ! -e /workspace/enough ]; do head -c 8M /dev/zero >>/dev/shm/hog; sleep 0.02; done; rm /dev/shm/hog"
+        run(["docker", "exec", "--detach", container.name, "sh", "-c", hog])
+        job.wait_for_log("memory guard:")
+        (container.folder / "enough").touch()
+        assert job.wait() == 0, job.log
+    assert "straight to disk" in job.log and re.search("restarting to free its memory(.|\n)*resumed from step", job.log)
+    assert experiment.events("stopped")[0]["cause"] == "memory_guard"
+    assert experiment.result()[0] == (experiment.folder / "calm/model.safetensors").read_bytes()
+
+
+def test_a_missing_config_names_the_mount_to_add():
+    assert '-v "$PWD:/workspace"' in run(
+        ["docker", "run", "--rm", "--network", "none", IMAGE, "--config", "cfg.yaml"], 78
+    )
+
+
+@pytest.mark.skipif(not HIPPOCAMPUS.exists(), reason="Task04_Hippocampus is not beside the checkout")
+def test_a_config_of_two_paths_trains_on_real_data(container):
+    (container.folder / "cfg.yaml").write_text("output: out\ndata: {datasets: [{path: /data}]}\n")
+    mount = ["-v", f"{HIPPOCAMPUS.resolve()}:/data:ro"]
+    assert "Posterior" in run(container.command("--config", "cfg.yaml", "--set", "train.steps=10", options=mount))
+    assert "patch_size: [40, 56, 40]" in read_or_empty(container.folder / "out/config.yaml")
+
+
+def test_the_tarball_runs_the_demo_from_any_folder_of_the_bare_base(tmp_path):
+    with tarfile.open(next(ROOT.glob("dist/*-cpu.tar.gz"))) as tarball:
+        tarball.extractall(tmp_path / "some where", filter="data")
+    (folder,) = (tmp_path / "some where").iterdir()
+    base = run([ROOT / "docker/base-image"]).splitlines()[-1]
+    demo = [
+        "/some where/bin/trainer-init",
+        "--",
+        "/some where/bin/trainer",
+        "demo",
+        "/tmp/demo",
+        "--set",
+        "train.steps=30",
+    ]
+    assert "mean Dice" in run(
+        ["docker", "run", "--rm", "--network", "none", "-v", f"{folder}:/some where:ro", base, *demo]
+    )

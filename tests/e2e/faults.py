@@ -1,0 +1,84 @@
+"""Real faults, made without any help from the programs."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import struct
+
+import nibabel
+import numpy as np
+import safetensors.numpy
+import xxhash
+
+from tests.rig.processes import frozen
+
+
+def reach(experiment, job, step):
+    job.wait_until(lambda: experiment.step() >= step, f"step {step}")
+
+
+def stop_at(experiment, step, *settings):
+    """Stops a run soon after `step`, and returns the step of its checkpoint."""
+    with experiment.start(*settings) as job:
+        reach(experiment, job, step)
+        job.signal(signal.SIGTERM)
+        assert job.wait() == 75, job.log
+    return max(experiment.durable())
+
+
+@contextlib.contextmanager
+def never_opening(*paths):
+    """A lease makes every open() of these regular files block, as on a dead network mount."""
+    previous = signal.signal(signal.SIGIO, signal.SIG_IGN)
+    with contextlib.ExitStack() as files:
+        files.callback(signal.signal, signal.SIGIO, previous)
+        held = [files.enter_context(open(path, "rb")) for path in paths]
+        for file in held:
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        yield lambda: any(fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK for file in held)
+
+
+def jam_output_disk(experiment, job, pid):
+    """Makes the next write of a checkpoint block for good, with a FIFO in its place. Returns the durable step."""
+    incoming = experiment.out / "checkpoints/.incoming.tmp"
+
+    def try_to_jam():
+        with frozen(pid):
+            if incoming.exists():
+                return None
+            incoming.mkdir()
+            os.mkfifo(incoming / "state.safetensors")
+            return max(experiment.durable())
+
+    job.wait_until(experiment.durable, "a checkpoint")
+    return job.wait_until(try_to_jam, "a moment between two writes")
+
+
+def fill(folder):
+    with contextlib.suppress(OSError), open(folder / "ballast", "wb", buffering=0) as file:
+        while True:
+            file.write(bytes(1 << 16))
+    return folder / "ballast"
+
+
+def cache_entry(experiment, case):
+    label = np.asarray(nibabel.load(experiment.data / f"labelsTr/{case}.nii.gz").dataobj)
+    entries = (experiment.out / "cache/cases").glob("*.safetensors")
+    return next(
+        path for path in entries if np.array_equal(safetensors.numpy.load_file(path)["truth"][0].T > 0, label > 0)
+    )
+
+
+def rewrite(path, old, new):
+    """Edits one of our safetensors files, and seals it again as docs/formats.md says."""
+    data = path.read_bytes()
+    assert old in data and len(old) == len(new)
+    data = data.replace(old, new, 1)
+    path.write_bytes(data[:33] + xxhash.xxh3_64_hexdigest(data[:33] + data[49:]).encode() + data[49:])
+
+
+def poison(entry):
+    """Makes a prepared case's voxels NaN, behind a valid checksum."""
+    image = safetensors.numpy.load_file(entry)["image"]
+    rewrite(entry, image.tobytes(), struct.pack("<f", float("nan")) * image.size)

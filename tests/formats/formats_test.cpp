@@ -1,0 +1,99 @@
+#include <numeric>
+#include <opencv2/core/ocl.hpp>
+#include <opencv2/core/utility.hpp>
+
+#include "base/read_file.h"
+#include "formats/gzip.h"
+#include "formats/libraries.h"
+#include "formats/scan.h"
+#include "system/text.h"
+#include "tests/support.h"
+
+namespace trainer {
+namespace {
+
+class Nifti : public testing::Test {
+ protected:
+  Nifti() {
+    std::iota(image.voxels.begin(), image.voxels.end(), 0);
+    zipped = encode_scan(bytes_of(header_for({.shape = image.shape})), image);
+    plain = text_of(gunzip(bytes_of(zipped), "a").bytes);
+  }
+
+  TempFolder folder;
+  Image image{{5, 4, 3}, 1};
+  std::string zipped;
+  std::string plain;
+};
+
+TEST_F(Nifti, IsReadByItsContentsNotItsName) {
+  folder.write("a.nii", "not this one");
+  EXPECT_EQ(read_scan(folder.write("a.nii.gz", zipped)).image, image);
+  EXPECT_EQ(read_scan(folder.write("b.nii", zipped)).image, image);
+  EXPECT_EQ(read_scan(folder.write("c.NII.GZ", plain)).image, image);
+  const std::string members = gzip(bytes_of(plain).first(400)) + gzip(bytes_of(plain).subspan(400));
+  EXPECT_EQ(read_scan(folder.write("d.nii.gz", members)).image, image);
+}
+
+TEST_F(Nifti, EveryTruncationIsRefused) {
+  for (const std::string& file : {plain, zipped}) {
+    for (std::size_t size = 0; size < file.size(); ++size) {
+      ASSERT_THROW(read_scan(folder.write("a.nii", file.substr(0, size))), BadFile) << size;
+    }
+  }
+}
+
+TEST_F(Nifti, NoFlippedBitInAGzipGivesOtherVoxels) {
+  for (std::size_t bit = 0; bit < 8 * zipped.size(); ++bit) {
+    std::string damaged = zipped;
+    damaged[bit / 8] = static_cast<char>(damaged[bit / 8] ^ (1 << (bit % 8)));
+    Image read = image;
+    error_of([&] { read = read_scan(folder.write("a.nii.gz", damaged)).image; });
+    ASSERT_EQ(read, image) << bit;
+  }
+}
+
+TEST_F(Nifti, PropertyADamagedHeaderIsRefusedOrReadWithinTheFile) {
+  Random random(Key(5));
+  for (int i = 0; i < 5000; ++i) {
+    const std::string damaged = mutate(plain, random);
+    std::size_t voxels = 0;
+    const std::string error = error_of([&] { voxels = read_scan(folder.write("a.nii", damaged)).image.voxels.size(); });
+    ASSERT_TRUE(error == "no error" || error.starts_with("65: ")) << error;
+    ASSERT_LE(voxels, damaged.size());
+  }
+}
+
+// Columns: path, reader, shape, spacing, min, max, sum, remark, stored type, weighted sum, affine to LPS.
+TEST(NiftiCorpus, AgreesWithNibabel) {
+  const fs::path data = fs::path(SOURCE_FOLDER) / "../shared/data";
+  if (!fs::exists(data / "formats-expected.tsv")) GTEST_SKIP() << "the format corpus is not beside the checkout";
+  const std::string table = read_file(data / "formats-expected.tsv");
+  int files = 0;
+  for (const auto line : split(table, '\n')) {
+    const auto row = split(line, '\t');
+    if (!scan_id(row[0])) continue;
+    ++files;
+    const Scan scan = read_scan(data / row[0]);
+    double weighted = 0;
+    for (std::size_t i = 0; i < scan.image.voxels.size(); ++i)
+      weighted += scan.image.voxels[i] * static_cast<double>(1 + (i % 251));
+    EXPECT_NEAR(weighted / parse_number<double>(row[9]).value(), 1, 1e-7) << row[0];
+    if (row[7].find("do not assert") != std::string_view::npos) continue;
+    const auto affine = split(row[10], ',');
+    for (std::size_t i = 0; i < 12; ++i) {
+      EXPECT_NEAR(scan.grid.affine[i / 4][i % 4] * (i < 8 ? -1 : 1), parse_number<double>(affine[i]).value(), 1e-3)
+          << row[0];
+    }
+  }
+  EXPECT_GT(files, 10);
+}
+
+TEST(OpenCv, HasNoThreadsAndNoOpenCl) {
+  quiet_image_libraries();
+  EXPECT_LE(cv::getNumThreads(), 1);
+  EXPECT_FALSE(cv::ocl::useOpenCL());
+}
+
+}  // namespace
+}  // namespace trainer
