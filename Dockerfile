@@ -24,6 +24,7 @@ ENV PATH=/opt/trainer/bin:${PATH} \
     TRAINER_INIT_WATCHDOG=10m \
     TRAINER_INIT_MEMORY_GUARD=90 \
     TRAINER_INIT_CPUS=auto \
+    TRAINER_INIT_SHM_SIZE=1g \
     TRAINER_INIT_USER=auto
 WORKDIR /workspace
 ENTRYPOINT ["trainer-init", "--", "trainer"]

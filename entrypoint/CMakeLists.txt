@@ -10,4 +10,9 @@ if(NOT TRAINER_SANITIZE)
   add_executable(trainer-init main.cpp)
   target_link_libraries(trainer-init PRIVATE entrypoint)
   target_link_options(trainer-init PRIVATE -static -Wl,--gc-sections)
+  # This libstdc++ refers to pthread's functions weakly, and a static link would leave them null.
+  foreach(name create detach join once key_create key_delete getspecific setspecific mutex_lock mutex_unlock cond_wait
+               cond_signal cond_broadcast cond_destroy)
+    target_link_options(trainer-init PRIVATE -Wl,-u,pthread_${name})
+  endforeach()
 endif()

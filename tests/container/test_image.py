@@ -50,7 +50,7 @@ def test_the_memory_guard_gets_a_direct_checkpoint_and_the_same_weights(containe
     with Job(command, container.folder / "log") as job:
         reach(experiment, job, 25)
         # A neighbour in the container grows slowly, and goes once the guard has acted.
-        hog = "while [ ! -e /workspace/enough ]; do head -c 8M /dev/zero >>/dev/shm/hog; sleep 0.02; done; rm /dev/shm/hog"
+        hog = "until [ -e enough ]; do head -c 8M /dev/zero >>/dev/shm/hog; sleep 0.02; done; rm /dev/shm/hog"
         run(["docker", "exec", "--detach", container.name, "sh", "-c", hog])
         job.wait_for_log("memory guard:")
         (container.folder / "enough").touch()

@@ -1,4 +1,4 @@
-"""Programs for the init to supervise: `python scenarios.py NAME FOLDER`. They talk to tests through files and output."""
+"""Programs for the init to supervise: `python scenarios.py NAME FOLDER`. Tests see their files and output."""
 
 import os
 import signal
@@ -109,7 +109,7 @@ def eats_memory(_):
 def stores_a_descriptor(folder):
     if is_first_start(folder):
         for name in ("dropped", "kept"):
-            memory = os.memfd_create(name)
+            memory = os.open(folder / name, os.O_RDWR | os.O_CREAT)
             os.write(memory, name.encode())
             notify(f"FDSTORE=1\nFDNAME={name}", [memory])
         notify("FDSTOREREMOVE=1\nFDNAME=dropped")

@@ -87,7 +87,8 @@ def test_a_lost_gpu_is_exit_69(tmp_path, answer, words):
 
 
 def test_a_restart_waits_until_the_gpus_memory_is_released(tmp_path):
-    answer = f"echo >>asked; if [ $(wc -l <asked) -lt 4 ]; then echo '0, GPU-aa, 00000000:3B:00.0, 30000'; else {HEALTHY}; fi"
+    busy = HEALTHY.replace(", 5", ", 30000")
+    answer = f"echo >>asked; if [ $(wc -l <asked) -lt 4 ]; then {busy}; else {HEALTHY}; fi"
     script = "[ -e started ] && exec wc -l asked; touch started; kill -9 $$"
     assert "4 asked" in run([INIT, "--restarts", "1", "sh", "-c", script], **with_nvidia_smi(tmp_path, answer))
 

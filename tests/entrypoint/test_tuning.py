@@ -37,7 +37,7 @@ def environment_under(*flags, **variables):
 )
 def test_a_bad_flag_is_64_before_anything_starts(flags):
     output = run([INIT, *flags, "--", "echo", "started"], 64)
-    assert "started" not in output and [flag for flag in flags if flag.startswith("-")][0].split("=")[0][:9] in output
+    assert "started" not in output and flags[0][:9] in output
 
 
 def test_each_flag_has_a_twin_that_it_wins_over():

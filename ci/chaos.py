@@ -1,0 +1,229 @@
+"""Runs the real programs under random faults that keep the arithmetic, and compares the result with a calm run's.
+
+Each fault is aimed at a phase. The trainer is frozen first, so that its phase, and the step that it must resume from,
+are read from its files with nothing moving. The seed fixes the choices; the timing is the machine's.
+"""
+
+import argparse
+import collections
+import contextlib
+import json
+import os
+import random
+import re
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.rig.processes import Job, children_of, freeze, is_alive, read_or_empty, send, wait_for
+from tests.rig.runs import Experiment, flip_bit
+from tests.rig.scans import write_dataset
+
+PHASES = ("starting", "preparing", "training", "staging", "syncing", "pruning", "validating")
+FAULTS = ("kill", "kill all", "stop", "pause", "lose tmpfs", "damage")
+CASES = 30
+SETTINGS = ["train.steps=150", "model.features=[8, 32]", "checkpoint.every_steps=4", "validation.every_steps=16"]
+INIT_FLAGS = ["--restarts", "1000", "--watchdog", "1m"]
+
+
+def require(condition: bool, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+class Round:
+    """One run from nothing to its model."""
+
+    def __init__(self, experiment: Experiment, chance: random.Random) -> None:
+        self.experiment = experiment
+        self.chance = chance
+        self.job: Job | None = None
+        self.trainer = 0
+        self.log_start = 0  # of this trainer's lines
+        self.expected_step = 0
+        self.resumes_checked = 0
+        self.damaged: set[tuple[int, int]] = set()
+        self.validation_at_start = ""
+
+    def start(self) -> Job:
+        self.job = self.experiment.start(f"data.workers={self.chance.randrange(4)}", init=INIT_FLAGS)
+        self.log_start = 0
+        self.find_trainer(self.job)
+        return self.job
+
+    def find_trainer(self, job: Job) -> None:
+        def running() -> list[int]:
+            children = [pid for pid in children_of(job.pid) if pid != self.trainer]
+            return [
+                pid for pid in children if read_or_empty(Path(f"/proc/{pid}/cmdline")).split("\0")[1:2] == ["train"]
+            ]
+
+        self.validation_at_start = self.validation_progress()
+        self.trainer = job.wait_until(running, "a trainer")[0]
+
+    def validation_progress(self) -> str:
+        return read_or_empty(self.experiment.out / "validation/.progress.json")
+
+    def shows(self, phase: str, job: Job) -> bool:
+        out = self.experiment.out
+        match phase:
+            case "staging":
+                return any(os.path.exists(f"{run}/.incoming.tmp") for run in self.experiment.shm.iterdir())
+            case "syncing":
+                return os.path.exists(f"{out}/checkpoints/.incoming.tmp")
+            case "pruning":
+                return os.path.exists(f"{out}/checkpoints/.outgoing.tmp")
+            case "validating":
+                progress = self.validation_progress()
+                return (
+                    progress not in ("", self.validation_at_start) and len(json.loads(progress)["scores"]) < CASES // 5
+                )
+            case "preparing":
+                return not (out / "manifest.json").exists() and bool(children_of(self.trainer))
+            case "training":
+                return self.experiment.step() > self.expected_step and self.has_resumed(job)
+        return True
+
+    def has_resumed(self, job: Job) -> bool:
+        return "resumed from" in job.log[self.log_start :] or (
+            self.expected_step == 0 and " steps of " in job.log[self.log_start :]
+        )
+
+    def phase_now(self, job: Job, aim: str) -> str:
+        # Until it has resumed, the marks on disk may be those of the trainer before.
+        order = (aim, *reversed(PHASES[2:])) if self.has_resumed(job) else ("preparing",)
+        return next((phase for phase in order if phase != "starting" and self.shows(phase, job)), "starting")
+
+    def reach(self, job: Job, aim: str) -> bool:
+        """Freezes the trainer in or near that phase. False if the run has finished instead."""
+        if aim not in ("starting", "preparing"):
+            wait_for(lambda: self.has_resumed(job) or not is_alive(self.trainer), "the resume")
+        deadline = time.monotonic() + 3
+        while not self.shows(aim, job) and time.monotonic() < deadline and job.process.poll() is None:
+            pass  # some phases last under a millisecond
+        if aim in ("starting", "preparing", "training"):
+            time.sleep(self.chance.uniform(0, 0.4 if aim != "training" else 0.05))
+        freeze(self.trainer)
+        if is_alive(self.trainer) and not (self.experiment.out / "model.safetensors").exists():
+            return True
+        send(self.trainer, signal.SIGCONT)
+        return False
+
+    def whole_checkpoints(self) -> list[tuple[int, Path]]:
+        found = [*self.experiment.durable().items(), *self.experiment.staged().items()]
+        return sorted((step, path) for step, path in found if identity(path) not in self.damaged)
+
+    def check_resume(self, job: Job) -> None:
+        log = job.log[self.log_start :]
+        for step in re.findall(r"resumed from step (\d+)", log):
+            require(int(step) == self.expected_step, f"resumed from step {step}, not {self.expected_step}:\n{log}")
+            self.resumes_checked += 1
+        require(self.expected_step == 0 or "starts from step 0" not in log, f"started over:\n{log}")
+
+    def inject(self, job: Job, fault: str) -> str:
+        """Acts on the frozen trainer and gets the next one going. Returns the fault that it came to."""
+        if fault == "pause":
+            time.sleep(self.chance.expovariate(5))
+            send(self.trainer, signal.SIGCONT)
+            return fault
+        if fault == "stop":
+            reached = self.experiment.step() if self.has_resumed(job) else 0
+            job.signal(signal.SIGTERM)
+            # A signal before the exec has finished ends any program at once.
+            require(job.wait() in (75, 0) or self.phase_now(job, "starting") == "starting", f"not 75:\n{job.log}")
+            require(max(self.experiment.durable(), default=0) >= reached, f"step {reached} was not saved:\n{job.log}")
+        elif fault == "lose tmpfs":
+            for run in self.experiment.shm.iterdir():
+                shutil.rmtree(run)
+        elif fault == "damage":
+            if len(whole := self.whole_checkpoints()) < 2:
+                return self.inject(job, "kill")
+            path = whole[-1][1]
+            flip_bit(path, self.chance.random()) if self.chance.random() < 0.5 else os.truncate(
+                path, self.chance.randrange(9999)
+            )
+            self.damaged.add(identity(path))
+
+        self.check_resume(job)
+        self.expected_step = max((step for step, _ in self.whole_checkpoints()), default=0)
+        if fault in ("kill", "damage"):
+            self.log_start = len(job.log)
+            send(self.trainer, signal.SIGKILL)
+            self.find_trainer(job)
+        else:
+            job.kill()
+            self.start()
+        return fault
+
+    def play(self, counts: collections.Counter[tuple[str, str]], total: int) -> None:
+        job = self.start()
+        try:
+            while counts.total() < total:
+                started = (self.experiment.out / "manifest.json").exists()
+                so_far = {phase: sum(counts[phase, fault] for fault in FAULTS) for phase in PHASES}
+                aims = [phase for phase in PHASES if phase != "preparing" or not started]
+                aim = (
+                    "preparing"
+                    if not started and so_far["preparing"] <= counts.total() / 7
+                    else min(aims, key=lambda phase: so_far[phase] + 3 * self.chance.random())
+                )
+                if not self.reach(job, aim):
+                    break
+                phase = self.phase_now(job, aim)
+                counts[phase, self.inject(job, self.chance.choice(FAULTS))] += 1
+                job = self.job or job
+            require(job.wait() == 0, f"the run failed:\n{job.log}")
+            self.check_resume(job)
+        finally:
+            (self.job or job).kill()
+
+
+def identity(path: Path) -> tuple[int, int]:
+    """Of a file as it is now, whatever is later written under its name."""
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns
+
+
+def print_table(counts: collections.Counter[tuple[str, str]]) -> None:
+    print(" " * 10, *(f"{fault:>10}" for fault in FAULTS))
+    for phase in PHASES:
+        print(f"{phase:<10}", *(f"{counts[phase, fault]:>10}" for fault in FAULTS))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, required=True)
+    parser.add_argument("--faults", type=int, required=True)
+    arguments = parser.parse_args()
+    chance = random.Random(arguments.seed)
+    counts: collections.Counter[tuple[str, str]] = collections.Counter()
+    with contextlib.ExitStack() as folders:
+        experiment = Experiment(Path(folders.enter_context(tempfile.TemporaryDirectory())))
+        experiment.shm = Path(folders.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")))
+        experiment.settings = [*SETTINGS, f"checkpoint.staging={experiment.shm}"]
+        write_dataset(experiment.data, CASES, size=24)
+        experiment.run()
+        calm = experiment.result()
+
+        rounds = resumes = 0
+        while counts.total() < arguments.faults:
+            shutil.rmtree(experiment.out)
+            game = Round(experiment, chance)
+            game.play(counts, arguments.faults)
+            require(experiment.result() == calm, "the model or the metrics differ from the calm run's")
+            require(not experiment.litter(), f"left behind: {experiment.litter()}")
+            rounds, resumes = rounds + 1, resumes + game.resumes_checked
+            print(f"run {rounds}: same weights after {counts.total()} faults so far", flush=True)
+
+    print_table(counts)
+    missed = [phase for phase in PHASES if not any(counts[phase, fault] for fault in FAULTS)]
+    require(not missed, f"no fault fell in: {', '.join(missed)}")
+    print(f"chaos: passed; {counts.total()} faults in {rounds} runs, {resumes} resumes from the right step")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,70 @@
+"""Runs clang-tidy on each file of a build whose inputs have changed since it last passed.
+
+Usage: tidy.py CLANG_TIDY BUILD_FOLDER
+"""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+GCC_ONLY = ("-Winvalid-pch", "-fvect-cost-model", "-fopenmp")
+
+
+def clang_flags(command: str) -> list[str]:
+    """GCC's command line without its precompiled header, which Clang cannot read, and with its standard library."""
+    compiler, *words = shlex.split(re.sub(r" -include \S+| -o \S+ -c \S+$", "", command))
+    prefix = Path(compiler).parents[1]
+    (gcc,) = prefix.glob("lib/gcc/x86_64-conda-linux-gnu/*.*")
+    return [
+        *(word for word in words if not word.startswith(GCC_ONLY)),
+        f"--sysroot={prefix}/x86_64-conda-linux-gnu/sysroot",
+        f"-isystem{gcc}/include/c++",
+        f"-isystem{gcc}/include/c++/x86_64-conda-linux-gnu",
+        "-Wno-unknown-pragmas",
+    ]
+
+
+def with_own_headers(source: Path) -> list[Path]:
+    found = [source]
+    for path in found:
+        for name in re.findall(r'^#include "(.+)"', path.read_text(), re.MULTILINE):
+            found += [
+                header for header in (ROOT / name, ROOT / "src" / name) if header.exists() and header not in found
+            ]
+    return found
+
+
+def check(tidy: str, passed: Path, source: Path, flags: list[str]) -> bool:
+    inputs = [*with_own_headers(source), ROOT / ".clang-tidy", ROOT / "tests/.clang-tidy"]
+    digest = hashlib.sha256(repr([tidy, flags, *(path.read_text() for path in inputs)]).encode())
+    stamp = passed / digest.hexdigest()
+    if not stamp.exists():
+        done = subprocess.run([tidy, "--quiet", source, "--", *flags], capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            print(done.stdout or done.stderr, flush=True)
+            return False
+        stamp.touch()
+    return True
+
+
+def main() -> int:
+    tidy, build = sys.argv[1], Path(sys.argv[2]).resolve()
+    passed = build / "tidy"
+    passed.mkdir(exist_ok=True)
+    entries = json.loads((build / "compile_commands.json").read_text())
+    commands = {Path(entry["file"]): entry["command"] for entry in entries if not entry["file"].startswith(str(build))}
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(lambda source: check(tidy, passed, source, clang_flags(commands[source])), commands))
+    print(f"clang-tidy: {sum(results)} of {len(results)} files pass")
+    return 0 if results and all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
