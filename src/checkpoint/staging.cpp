@@ -96,7 +96,7 @@ bool Staging::put_on_tmpfs(std::int64_t step, Bytes file) {
     make_directories(real_file_system(), folder_.parent_path());
     if (::mkdir(folder_.c_str(), 0700) == 0) folder_lock_ = try_to_hold(folder_);
     if (!folder_lock_) return false;
-    real_file_system().write_file(folder_ / "owner", std::array{bytes_of(output_.native())});
+    write_if_changed(real_file_system(), folder_ / "owner", output_.native());
     shelf_.put(step, std::array{file});  // with write(), which fails cleanly where a mapping would raise SIGBUS
     return true;
   } catch (const IoError&) {

@@ -15,6 +15,8 @@ from tests.rig.scans import write_dataset
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_killed_and_resumed_with_other_workers_gives_the_same_weights(experiment, precision):
     experiment.settings = [f"train.precision={precision}", "train.threads=2", "train.steps=120"]
+    if precision == "fp16":  # which most CPUs only emulate
+        experiment.settings.append("train.patch_size=[8, 8, 8]")
     experiment.run("output=calm")
     with experiment.start("data.workers=1") as job:
         reach(experiment, job, 45)

@@ -6,10 +6,10 @@ import pytest
 
 from tests.e2e.faults import cache_entry, poison, reach, stop_at
 
-# One sample needs about 25 MB of tensors.
+# One sample needs about 45 MB of tensors.
 LARGE = [
     "train.batch_size=4",
-    "train.patch_size=[48, 48, 48]",
+    "train.patch_size=[8, 160, 160]",
     "train.steps=4",
     "train.precision=fp32",
     "train.accumulate=1",
@@ -18,7 +18,7 @@ LARGE = [
 
 def test_out_of_memory_splits_the_same_batch_and_no_partial_gradient_counts(experiment):
     experiment.settings = LARGE
-    experiment.run("device_memory_limit=45M")
+    experiment.run("device_memory_limit=65M")
     assert experiment.events("out_of_memory")[0]["micro_batch"] == 4
     assert [event["size"] for event in experiment.events("micro_batch_changed")] == [2, 1]
     experiment.run("output=split", "train.accumulate=4")

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -149,3 +150,10 @@ def test_a_damaged_model_is_written_again(experiment):
     flip_bit(experiment.out / "model.safetensors")
     experiment.run("train.steps=5")
     assert experiment.result() == before
+
+
+def test_a_kill_leaves_no_file_of_a_library_in_dev_shm(experiment):
+    with experiment.start() as job:
+        reach(experiment, job, 1)
+        assert "/dev/shm/" not in Path(f"/proc/{job.pid}/maps").read_text()
+    assert not list(Path("/dev/shm").glob(f"*_{job.pid}_*"))
