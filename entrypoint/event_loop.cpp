@@ -1,6 +1,5 @@
 #include "entrypoint/event_loop.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -48,7 +47,7 @@ class EventLoop {
       : options_(options),
         signals_(take_over_signals(original_mask_)),
         supervisor_(options,
-                    (options.supervises() || options.cpus.automatic || options.numa.automatic) && has_nvidia_smi()) {
+                    (options.supervises() || options.cpus.automatic || options.numa.automatic) && may_have_gpu()) {
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
     if (options.parent_death_signal != 0) ::prctl(PR_SET_PDEATHSIG, options.parent_death_signal);
     if (options.supervises()) notify_.emplace();
@@ -96,7 +95,8 @@ class EventLoop {
       const auto received = notify_->receive(user_ ? user_->uid : 0);
       if (!received) break;
       if (received->notice.uses_exit_codes) announcer_ = received->sender;
-      supervisor_.on_notice(received->notice);
+      if (received->notice.heartbeat) beater_ = received->sender;
+      supervisor_.on_notice(received->notice, received->sender == main_);
     }
   }
 
@@ -106,14 +106,20 @@ class EventLoop {
       const auto signal = static_cast<int>(info.ssi_signo);
       if (signal == SIGCHLD) {
         reap();
-      } else if (signal == SIGTERM || signal == SIGINT || (signal == SIGHUP && had_terminal_)) {
+      } else if (is_stop_request(signal)) {
         supervisor_.on_stop_request(signal);
       } else if (signal != SIGTTIN && signal != SIGTTOU && main_ != 0) {
-        if (signal == SIGCONT) pass_terminal(::getpgrp(), main_);
+        if (signal == SIGCONT) lend_terminal(::getpgrp(), main_);
         tree_.signal_group(signal);
         if (options_.verbosity > 2) say("forwarded " + signal_name(signal));
       }
     }
+  }
+
+  // Between two starts there is nobody to forward SIGHUP or SIGQUIT to, and they would have ended most children.
+  bool is_stop_request(int signal) const {
+    return signal == SIGTERM || signal == SIGINT || (signal == SIGHUP && had_terminal_) ||
+           (main_ == 0 && (signal == SIGHUP || signal == SIGQUIT));
   }
 
   void reap() {
@@ -146,7 +152,8 @@ class EventLoop {
     supervisor_.on_main_ended({.exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
                                .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
                                .oom_kill_seen = status != 0 && cgroup_.oom_kills() > oom_kills_,
-                               .peak_memory = usage.ru_maxrss * 1024});
+                               .killed_by_init = killing_ || killed_hung_,
+                               .peak_memory = std::max<std::int64_t>(usage.ru_maxrss * 1024, tree_.peak_memory())});
   }
 
   void look_around() {
@@ -155,7 +162,7 @@ class EventLoop {
       supervisor_.on_gpu_checked(
           {.lost = "nvidia-smi did not answer within " + format_duration(options_.gpu_deadline)});
     }
-    if (relay_ && relay_->saw_output()) supervisor_.on_sign_of_life();
+    if (relay_ && relay_->saw_output()) supervisor_.on_output();
     if (const auto watchdog = supervisor_.watchdog()) look_for_pause(*watchdog);
     if (guards_memory_ && supervisor_.is_running() && now_ >= next_look_) {
       next_look_ = now_ + 40ms;
@@ -174,10 +181,10 @@ class EventLoop {
   void look_for_pause(Duration watchdog) {
     const Duration left = supervisor_.next_deadline().value_or(forever) - now_;
     const Duration interval = std::min<Duration>(watchdog / 10, 5s);
-    if (left > watchdog - interval || (left > 0s && now_ < next_pause_look_)) return;
+    if (supervisor_.silence() < interval || (left > 0s && now_ < next_pause_look_)) return;
     next_pause_look_ = now_ + interval;
     const bool was_paused = std::exchange(paused_, tree_.is_paused());
-    if (paused_ || was_paused) supervisor_.on_sign_of_life();
+    if (paused_ || was_paused) supervisor_.on_pause();
     if (paused_ && !was_paused) say("a process is stopped, so the watchdog waits until it is continued");
   }
 
@@ -186,11 +193,11 @@ class EventLoop {
     switch (action.kind) {
       case start: start_command(); break;
       case stop_tree: tree_.stop(action.number); break;
-      case kill_main: signal_process(main_, SIGKILL); break;
+      case kill_hung: kill_hung_processes(); break;
       case kill_tree: kill_survivors(); break;
       case abandon_tree: init::say("these cannot be killed:" + describe_threads(tree_.list())); break;
       case ask_to_save:
-        announcer_ != 0 ? signal_process(announcer_, memory_pressure_signal) : tree_.stop(SIGTERM);
+        if (!tree_.signal_member(announcer_, memory_pressure_signal)) tree_.stop(SIGTERM);
         break;
       case report_hang: init::say(action.text + describe_threads(tree_.list())); break;
       case check_gpu: ask_about_gpu(); break;
@@ -201,8 +208,10 @@ class EventLoop {
     }
   }
 
-  static void signal_process(pid_t pid, int signal) {
-    if (pid > 0) ::kill(pid, signal);
+  void kill_hung_processes() {
+    killed_hung_ = true;
+    tree_.signal_member(beater_, SIGKILL);
+    if (main_ != 0) ::kill(main_, SIGKILL);
   }
 
   void start_command() {
@@ -214,8 +223,8 @@ class EventLoop {
       for (const auto& warning : tuning.warnings) say(warning);
     }
     oom_kills_ = cgroup_.oom_kills();
-    announcer_ = 0;
-    killing_ = false;
+    announcer_ = beater_ = 0;
+    killing_ = killed_hung_ = false;
     main_ = launch({.options = options_,
                     .signal_mask = original_mask_,
                     .user = user_,
@@ -241,9 +250,10 @@ class EventLoop {
 
   int leave(const Action& action) {
     if (probe_ != 0) ::kill(-probe_, SIGKILL);
-    const UniqueFd file(::open(options_.termination_log.c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC | O_APPEND));
-    if (file) write_all(file.get(), action.text.substr(0, 3000) + "\n");  // Kubernetes reads 4,096 bytes
-    if (relay_) relay_->drain(std::min<Duration>(options_.grace, 2s));
+    write_termination_log(options_.termination_log, action.text);
+    if (relay_ && !relay_->drain(supervisor_.stop_was_requested() ? 1s : std::max<Duration>(options_.grace, 1s))) {
+      say("the end of the output is lost, since nothing read it");
+    }
     return action.number;
   }
 
@@ -270,10 +280,12 @@ class EventLoop {
 
   pid_t main_ = 0;
   pid_t announcer_ = 0;  // which is not the main process if a script runs the trainer
+  pid_t beater_ = 0;
   pid_t probe_ = 0;
   std::int64_t oom_kills_ = 0;
   bool paused_ = false;
   bool killing_ = false;
+  bool killed_hung_ = false;
 };
 
 }  // namespace

@@ -38,7 +38,9 @@ std::vector<Gpu> parse_gpus(std::string_view answer, const std::optional<std::st
   return gpus;
 }
 
-bool has_nvidia_smi() {
+bool may_have_gpu() {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible != nullptr && (*visible == '\0' || *visible == '-')) return false;
   const std::string path = environment_variable("PATH").value_or("/usr/bin");
   return std::ranges::any_of(split(path, ':'), [](std::string_view folder) {
     return ::access((std::string(folder) + "/nvidia-smi").c_str(), X_OK) == 0;
@@ -66,7 +68,8 @@ pid_t GpuWatch::ask() {
 GpuVerdict GpuWatch::on_answer(int wait_status) {
   std::string text(16384, '\0');
   text.resize(static_cast<std::size_t>(std::max<ssize_t>(::pread(answer_.get(), text.data(), text.size(), 0), 0)));
-  const std::vector<Gpu> gpus = parse_gpus(text, environment_variable("CUDA_VISIBLE_DEVICES"));
+  const auto visible = environment_variable("CUDA_VISIBLE_DEVICES");
+  const std::vector<Gpu> gpus = parse_gpus(text, visible);
   const auto lines = split(text, '\n');
   const std::string quote = "nvidia-smi says \"" + std::string(lines.empty() ? "" : lines[0].substr(0, 300)) + "\"";
 
@@ -74,7 +77,8 @@ GpuVerdict GpuWatch::on_answer(int wait_status) {
   if (std::exchange(first_, false)) at_start_ = gpus;
   const bool says_lost = (WIFEXITED(wait_status) && WEXITSTATUS(wait_status) == gpu_is_lost) ||
                          text.find("GPU is lost") != std::string::npos;
-  if (says_lost && gpus.empty()) return {.lost = quote};
+  const bool in_mig_slice = visible && visible->starts_with("MIG-");  // whose GPU this answer does not tell
+  if (says_lost && (in_mig_slice ? parse_gpus(text, std::nullopt) : gpus).empty()) return {.lost = quote};
 
   GpuVerdict verdict;
   for (const Gpu& before : at_start_) {

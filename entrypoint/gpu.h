@@ -22,7 +22,8 @@ struct Gpu {
 // The rows of nvidia-smi's answer that $CUDA_VISIBLE_DEVICES, if it is set, leaves visible.
 std::vector<Gpu> parse_gpus(std::string_view answer, const std::optional<std::string>& visible);
 
-bool has_nvidia_smi();
+// nvidia-smi is on the PATH, and $CUDA_VISIBLE_DEVICES does not hide all GPUs.
+bool may_have_gpu();
 
 // Asks nvidia-smi about the GPUs. A static program cannot load NVML, and NVML can hang for good, so it runs as a child
 // that the caller reaps, or gives up on. The first answer is what later ones are compared with.

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -33,14 +34,24 @@ void hand_over(const std::vector<StoredFd>& stored) {
   set_variable("LISTEN_PID", std::to_string(::getpid()));
 }
 
+// Opening /dev/stdout checks who owns the pipe or terminal behind it. A container's terminal is ours to give.
+void give_standard_streams(const User& user, bool terminal_too) {
+  for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
+    struct stat status{};
+    const bool is_pipe = ::fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode);
+    if (is_pipe || (terminal_too && ::isatty(fd) == 1)) std::ignore = ::fchown(fd, user.uid, user.gid);
+  }
+}
+
 [[noreturn]] void become_command(const LaunchSettings& settings, pid_t init, pid_t init_group) {
   const Options& options = settings.options;
   ::setpgid(0, 0);
-  pass_terminal(init_group, ::getpid());
+  lend_terminal(init_group, ::getpid());
   if (settings.relay != nullptr) {
     ::dup2(settings.relay->child_ends()[0], STDOUT_FILENO);
     ::dup2(settings.relay->child_ends()[1], STDERR_FILENO);
   }
+  if (settings.user) give_standard_streams(*settings.user, init == 1);
   if (settings.notify != nullptr) {
     set_variable("NOTIFY_SOCKET", settings.notify->address());
     ::unsetenv("WATCHDOG_PID");  // without it, any descendant may send heartbeats

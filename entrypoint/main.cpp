@@ -16,17 +16,22 @@ void hold_standard_descriptors() {
   }
 }
 
+int fail(const Options& options, ExitCode code, const char* why) {
+  say(why);
+  write_termination_log(options.termination_log, why);
+  return to_int(code);
+}
+
 int run(const std::vector<std::string>& arguments) {
+  Options options;
   try {
-    const Options options = parse_options(arguments, environment_variable);
+    options = parse_options(arguments, environment_variable);
     if (!options.answer) return run_event_loop(options);
     return to_int(write_all(STDOUT_FILENO, *options.answer) ? ExitCode::ok : ExitCode::io_error);
   } catch (const UsageError& error) {
-    say(error.what());
-    return to_int(ExitCode::usage);
+    return fail(options, ExitCode::usage, error.what());
   } catch (const std::exception& error) {
-    say(error.what());
-    return to_int(ExitCode::io_error);
+    return fail(options, ExitCode::io_error, error.what());
   }
 }
 

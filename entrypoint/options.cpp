@@ -39,6 +39,7 @@ bool store_choice(Choice<T>& place, Text text, const std::optional<T>& value) {
 
 // "1,3,100-110"
 std::optional<std::set<int>> exit_codes(Text text) {
+  if (text == "off") return std::set<int>();
   const auto codes = parse_cpu_list(text);
   return codes && *codes->begin() >= 1 && *codes->rbegin() <= 255 ? codes : std::nullopt;
 }
@@ -71,7 +72,7 @@ constexpr std::array<Flag, 14> flags{{
     {"grace", "D", "time between SIGTERM and SIGKILL (10s)", a_duration,
      [](Options& o, Text t) { return store(o.grace, parse_duration(t)); }},
     {"restarts", "N", "restarts in a row without progress (0)", "a whole number from 0",
-     [](Options& o, Text t) { return store(o.restarts, integer(t, 0, INT32_MAX)); }},
+     [](Options& o, Text t) { return store(o.restarts, integer(t == "off" ? "0" : t, 0, INT32_MAX)); }},
     {"restart-on", "CODES", "exit codes to restart on, besides signals and hangs",
      "exit codes from 1 to 255, such as 1,3,100-110",
      [](Options& o, Text t) { return store(o.restart_on, exit_codes(t)); }},
@@ -87,7 +88,10 @@ constexpr std::array<Flag, 14> flags{{
     {"gpu-deadline", "D", "how long nvidia-smi may take before the GPU counts as lost (30s)", a_duration,
      [](Options& o, Text t) { return store(o.gpu_deadline, parse_duration(t)) && o.gpu_deadline > Duration::zero(); }},
     {"termination-log", "FILE", "gets the reason for the exit, if it exists (/dev/termination-log)", "a path",
-     [](Options& o, Text t) { return !(o.termination_log = t).empty(); }},
+     [](Options& o, Text t) {
+       o.termination_log = t == "off" ? "" : t;
+       return !t.empty();
+     }},
     {"cpus", "LIST|auto", "pin to these CPUs, or those next to the GPU", "auto, off or a list such as 0-3,8",
      [](Options& o, Text t) { return store_choice(o.cpus, t, parse_cpu_list(t)); }},
     {"numa", "NODE|auto", "pin to this node's CPUs, and prefer its memory", "auto, off or a node's number",

@@ -74,6 +74,11 @@ void say(std::string_view line) { the_log().add(line); }
 
 void flush_log(Duration patience) { the_log().flush(patience); }
 
+void write_termination_log(const std::string& path, std::string_view reason) {
+  const UniqueFd file(::open(path.c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC | O_APPEND));
+  if (file) write_all(file.get(), std::string(reason.substr(0, 3000)) + "\n");  // Kubernetes reads 4,096 bytes
+}
+
 OutputRelay::OutputRelay() {
   for (const int target : {STDOUT_FILENO, STDERR_FILENO}) {
     std::array<int, 2> ends{};
@@ -96,9 +101,10 @@ OutputRelay::OutputRelay() {
 
 bool OutputRelay::saw_output() { return state_->writing > 0 || state_->seen.exchange(false); }
 
-void OutputRelay::drain(Duration patience) {
+bool OutputRelay::drain(Duration patience) {
   child_ends_ = {};
   for (; state_->open > 0 && patience > 0s; patience -= 1ms) std::this_thread::sleep_for(1ms);
+  return state_->open == 0;
 }
 
 }  // namespace trainer::init

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "system/unique_fd.h"
@@ -17,6 +18,9 @@ void say(std::string_view line);
 // Waits for the lines so far, but no longer than this.
 void flush_log(Duration patience);
 
+// Adds a line to the file that Kubernetes shows as the reason for an exit, if that file exists.
+void write_termination_log(const std::string& path, std::string_view reason);
+
 // For --watch-output: passes the child's standard output and error on through pipes.
 class OutputRelay {
  public:
@@ -28,8 +32,8 @@ class OutputRelay {
   // Whether there was output since the last call. A child that waits for a slow reader counts as lively too.
   bool saw_output();
 
-  // Waits until all output is passed on, but no longer than this.
-  void drain(Duration patience);
+  // Whether all output was passed on within this time.
+  bool drain(Duration patience);
 
  private:
   struct State {

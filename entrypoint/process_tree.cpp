@@ -11,6 +11,7 @@
 
 #include "system/posix.h"
 #include "system/text.h"
+#include "system/units.h"
 
 namespace trainer::init {
 namespace {
@@ -103,6 +104,12 @@ void ProcessTree::signal_group(int signal) const {
   if (group_ > 0) ::kill(-group_, signal);
 }
 
+bool ProcessTree::signal_member(pid_t pid, int signal) const {
+  const bool member =
+      pid > 0 && (has_proc_ ? std::ranges::count(list(), pid, &ProcessInfo::pid) > 0 : ::getpgid(pid) == group_);
+  return member && ::kill(pid, signal) == 0;
+}
+
 void ProcessTree::kill_all() const {
   if (!has_proc_) ::getpid() == 1 ? static_cast<void>(::kill(-1, SIGKILL)) : signal_group(SIGKILL);
   for (const ProcessInfo& process : list()) ::kill(process.pid, SIGKILL);
@@ -112,6 +119,17 @@ bool ProcessTree::is_empty() const { return !has_children() || (!spared_.empty()
 
 bool ProcessTree::is_paused() const {
   return std::ranges::any_of(list(), [](const ProcessInfo& process) { return process.state == 'T'; });
+}
+
+std::int64_t ProcessTree::peak_memory() const {
+  std::int64_t peak = 0;
+  for (const ProcessInfo& process : list()) {
+    const std::string status = read_small_file("/proc/" + std::to_string(process.pid) + "/status").value_or("");
+    for (const auto line : split(status, '\n')) {
+      if (line.starts_with("VmHWM:")) peak = std::max(peak, parse_size(line.substr(line.find(':') + 1)).value_or(0));
+    }
+  }
+  return peak;
 }
 
 std::vector<ProcessInfo> ProcessTree::list() const {

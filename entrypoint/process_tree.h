@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sys/types.h>
+#include <cstdint>
 
 #include <set>
 #include <string>
@@ -37,10 +38,12 @@ class ProcessTree {
   void stop_new_orphans();
 
   void signal_group(int signal) const;
+  bool signal_member(pid_t pid, int signal) const;  // false if it is not, or no longer, in the tree
   void kill_all() const;
 
   bool is_empty() const;
   bool is_paused() const;
+  std::int64_t peak_memory() const;  // of the largest live process
 
   std::vector<ProcessInfo> list() const;
 

@@ -11,7 +11,7 @@ namespace {
 using namespace std::chrono_literals;
 using enum Action::Kind;
 
-constexpr Duration hung_main_grace = 400ms;  // it is unlikely to answer, and the restart should not wait for it
+constexpr Duration hung_grace = 400ms;  // it is unlikely to answer, and the restart should not wait for it
 constexpr Duration kill_patience = 5s;
 constexpr Duration release_patience = 50s;
 constexpr std::size_t most_progress_kept = 10'000;
@@ -26,13 +26,15 @@ Supervisor::Supervisor(const Options& options, bool has_gpu) : options_(options)
 
 void Supervisor::advance(Duration now) { now_ = now; }
 
-void Supervisor::on_notice(const Notice& notice) {
+void Supervisor::on_notice(const Notice& notice, bool from_main) {
+  child_.main_announced = child_.main_announced || (notice.uses_exit_codes && from_main);
   uses_exit_codes_ = uses_exit_codes_ || notice.uses_exit_codes;
   if (notice.status) child_.status = *notice.status;
   if (notice.heartbeat || notice.deadline) child_.last_beat = now_;
   if (notice.deadline && options_.watchdog) child_.watchdog = notice.deadline > 0s ? notice.deadline : std::nullopt;
   if (notice.extension) {
-    child_.extended_until = now_ + *notice.extension;
+    child_.extension = *notice.extension;
+    child_.extended_until = now_ + child_.extension;
     if (phase_ == Phase::stopping) phase_ends_ = std::max(phase_ends_.value_or(now_), child_.extended_until);
   }
   if (notice.progress) {
@@ -43,14 +45,20 @@ void Supervisor::on_notice(const Notice& notice) {
   if (notice.hung && phase_ == Phase::running) hang();
 }
 
-void Supervisor::on_sign_of_life() { child_.last_beat = now_; }
+void Supervisor::on_output() { child_.last_beat = now_; }
+
+void Supervisor::on_pause() {
+  if (child_.extended_until > child_.last_beat) child_.extended_until = now_ + child_.extension;
+  child_.last_beat = now_;
+}
 
 void Supervisor::on_stop_request(int signal) {
-  stop_signal_ = signal;
+  const bool repeated = std::exchange(stop_signal_, signal) != 0;
   if (phase_ == Phase::running) {
     begin_stopping(stop_tree, signal);
   } else if (is_clearing()) {
-    act(stop_tree, signal);
+    // A second SIGTERM can cut a clean-up short, so it takes a second request.
+    act(stop_tree, child_.group_terminated && !repeated ? 0 : signal);
   } else if (phase_ != Phase::done) {
     finish(uses_exit_codes_ ? to_int(ExitCode::stopped) : 128 + signal,
            "It is not started now, since a stop was requested.");
@@ -69,7 +77,6 @@ void Supervisor::on_memory(std::int64_t used, std::int64_t limit) {
 
 void Supervisor::on_main_ended(const Ending& ending) {
   child_.ending = ending;
-  child_.kill_main_at.reset();
   report_ = options_.command[0] + " ";
   if (child_.cause == Cause::hang) report_ += "hung, and then ";
   if (child_.cause == Cause::memory) report_ += "neared the memory limit, and then ";
@@ -112,7 +119,7 @@ std::vector<Action> Supervisor::take_actions() {
 
 std::optional<Duration> Supervisor::next_deadline() const {
   if (const auto limit = watchdog()) return std::max(child_.last_beat + *limit, child_.extended_until);
-  if (phase_ == Phase::stopping && child_.kill_main_at) return std::min(child_.kill_main_at, phase_ends_);
+  if (phase_ == Phase::stopping && child_.kill_hung_at) return std::min(child_.kill_hung_at, phase_ends_);
   return phase_ends_;
 }
 
@@ -132,8 +139,8 @@ void Supervisor::meet_deadline() {
   } else if (phase_ == Phase::running) {
     hang();
   } else if (phase_ == Phase::stopping && phase_ends_ > now_) {
-    child_.kill_main_at.reset();
-    act(kill_main);
+    child_.kill_hung_at.reset();
+    act(kill_hung);
   } else if (phase_ == Phase::stopping) {
     act(kill_tree);
     enter(Phase::killing, kill_patience);
@@ -154,7 +161,7 @@ void Supervisor::start() {
 
 void Supervisor::hang() {
   child_.cause = Cause::hang;
-  child_.kill_main_at = now_ + hung_main_grace;
+  child_.kill_hung_at = now_ + hung_grace;
   act(report_hang, 0,
       options_.command[0] + " hangs: no " + (options_.watch_output ? "output" : "heartbeat") + " for " +
           format_duration(now_ - child_.last_beat) + "." + last_status());
@@ -163,6 +170,7 @@ void Supervisor::hang() {
 
 void Supervisor::begin_stopping(Action::Kind how, int signal) {
   act(how, signal);
+  child_.group_terminated = how == stop_tree && signal == SIGTERM;
   enter(Phase::stopping, options_.grace);
 }
 
@@ -180,7 +188,8 @@ void Supervisor::decide() {
   if (child_.cause == Cause::memory) {
     if (!made_progress() && ++memory_stops_without_progress_ >= 2) {
       return finish(to_int(ExitCode::cannot_continue),
-                    "It neared the memory limit twice without progress. Raise the limit, or make the job smaller.");
+                    "It neared the memory limit twice without progress. Raise the limit, or make the job smaller; "
+                    "files in /dev/shm count too.");
     }
     return restart_after(0s, "to free its memory");
   }
@@ -208,16 +217,24 @@ void Supervisor::finish(int code, const std::string& why) {
   enter(Phase::done);
 }
 
+// A wrapper script may go on, and exit 0, after we stopped the program under it.
+bool Supervisor::has_final_word() const {
+  const Ending& ending = child_.ending.value();
+  return uses_exit_codes_ && ending.signal == 0 && is_final(ending.exit_code) &&
+         (child_.cause == Cause::its_own || child_.main_announced);
+}
+
 bool Supervisor::can_restart() const {
   const Ending& ending = child_.ending.value();
-  if (stop_signal_ != 0) return false;
-  if (uses_exit_codes_ && ending.signal == 0 && is_final(ending.exit_code)) return false;
+  if (stop_signal_ != 0 || has_final_word()) return false;
   if (child_.cause != Cause::its_own) return true;
   if (options_.success_codes.contains(ending.shell_code())) return false;
+  // No code of ours is over 128, so such a one is a wrapper script's word for a signal.
+  const int signal = uses_exit_codes_ && ending.exit_code > 128 ? ending.exit_code - 128 : ending.signal;
   // A terminal sends these straight to the child: a person wants it to end.
-  if (ending.signal != 0) return ending.signal != SIGINT && ending.signal != SIGQUIT && ending.signal != SIGHUP;
+  if (signal != 0) return signal != SIGINT && signal != SIGQUIT && signal != SIGHUP;
   if (uses_exit_codes_ && ending.exit_code == to_int(ExitCode::stopped)) return false;
-  return ending.out_of_memory() || options_.restart_on.contains(ending.exit_code) ||
+  return ending.oom_kill_seen || options_.restart_on.contains(ending.exit_code) ||
          (uses_exit_codes_ && ending.exit_code == to_int(ExitCode::io_error));
 }
 
@@ -230,9 +247,9 @@ bool Supervisor::made_progress() const {
 // A child that we had to stop has not finished, whatever it says as it goes.
 int Supervisor::own_exit_code() const {
   const int code = child_.ending.value().shell_code();
-  if (child_.cause == Cause::its_own) return code;
+  if (child_.cause == Cause::its_own || has_final_word()) return code;
   const bool misleading =
-      uses_exit_codes_ ? code == to_int(ExitCode::stopped) && child_.cause == Cause::hang : code == 0;
+      code == 0 || (uses_exit_codes_ && code == to_int(ExitCode::stopped) && child_.cause == Cause::hang);
   return misleading || options_.success_codes.contains(code) ? to_int(ExitCode::io_error) : code;
 }
 

@@ -17,7 +17,7 @@ struct Action {
   enum class Kind {
     start,
     stop_tree,  // the main process's group gets the signal `number`; all other descendants get SIGTERM, once
-    kill_main,
+    kill_hung,  // the main process, and whichever sent the heartbeats
     kill_tree,
     abandon_tree,  // name what could not be killed
     ask_to_save,   // the memory guard's signal
@@ -48,8 +48,9 @@ class Supervisor {
 
   void advance(Duration now);
 
-  void on_notice(const Notice& notice);
-  void on_sign_of_life();  // output, or a pause: the watchdog starts over
+  void on_notice(const Notice& notice, bool from_main = true);
+  void on_output();
+  void on_pause();  // the watchdog, and an extension that was running, start over
   void on_stop_request(int signal);
   void on_memory(std::int64_t used, std::int64_t limit);
   void on_main_ended(const Ending& ending);
@@ -63,6 +64,8 @@ class Supervisor {
   std::optional<Duration> next_deadline() const;
 
   std::optional<Duration> watchdog() const { return phase_ == Phase::running ? child_.watchdog : std::nullopt; }
+  Duration silence() const { return now_ - child_.last_beat; }
+  bool stop_was_requested() const { return stop_signal_ != 0; }
   bool is_running() const { return phase_ == Phase::running; }
   bool is_clearing() const { return phase_ == Phase::stopping || phase_ == Phase::killing; }
 
@@ -74,11 +77,14 @@ class Supervisor {
   struct Child {
     Duration started{};
     Duration last_beat{};
+    Duration extension{};
     Duration extended_until{};
     std::optional<Duration> watchdog;
-    std::optional<Duration> kill_main_at;
+    std::optional<Duration> kill_hung_at;
     std::string status;
     bool progressed = false;
+    bool main_announced = false;  // and not a process under a wrapper script
+    bool group_terminated = false;
     Cause cause = Cause::its_own;
     std::optional<Ending> ending;
   };
@@ -93,6 +99,7 @@ class Supervisor {
   void decide();
   void restart_after(Duration pause, const std::string& why);
   void finish(int code, const std::string& why = {});
+  bool has_final_word() const;
   bool can_restart() const;
   bool made_progress() const;
   int own_exit_code() const;

@@ -2,20 +2,21 @@
 
 #include <sys/types.h>
 
-// The child runs in a process group of its own, so the terminal on standard input, if any, is lent to that group.
+// The child runs in a process group of its own, so the controlling terminal, if any, has to be lent to that group.
 // SIGTTOU must be blocked.
 namespace trainer::init {
 
 bool has_terminal();
 
-// Whether `group` is in the terminal's foreground.
-bool holds_terminal(pid_t group);
-
 // Moves the foreground to `to`, if `from` has it.
 void pass_terminal(pid_t from, pid_t to);
 
-// Ctrl-Z stopped the child's group. If a shell can continue us, stop too, so that it gets its prompt back. Otherwise
-// nobody could ever continue the child, so that is done now.
+// The same, but only if the terminal is standard input: a job that a script put in the background must not take
+// Ctrl-C away from that script.
+void lend_terminal(pid_t from, pid_t to);
+
+// The child's group was stopped by `signal`. If it only wants the terminal that we hold, it gets it. If a shell can
+// continue us, we stop too, so that the shell gets its prompt back. Otherwise nobody could undo a Ctrl-Z, so we do.
 void follow_suspension(pid_t child_group, int signal);
 
 }  // namespace trainer::init

@@ -114,7 +114,7 @@ TEST_F(Supervision, HeartbeatsDeadlinesAndExtensionsMoveTheWatchdog) {
   supervisor->on_notice({.extension = 1min});
   EXPECT_THAT(after(59s), IsEmpty());
   EXPECT_THAT(after(1s), ElementsAre(Kind::report_hang, Kind::stop_tree));
-  EXPECT_THAT(after(400ms), ElementsAre(Kind::kill_main));
+  EXPECT_THAT(after(400ms), ElementsAre(Kind::kill_hung));
 }
 
 TEST_F(Supervision, AStopEscalatesAndTheWaitForTheUnkillableIsBounded) {
@@ -165,7 +165,40 @@ TEST_F(Supervision, ARestartWaitsForGpuMemoryButNotForEver) {
   EXPECT_NEAR(to_seconds(now), 52, 2);
 }
 
+TEST_F(Supervision, AWrappersZeroAfterTheGuardIsNoFinishAndIts134IsACrash) {
+  options.memory_guard = 0.9;
+  begin();
+  supervisor->on_notice({.uses_exit_codes = true}, false);
+  supervisor->on_memory(95, 100);
+  EXPECT_EQ(end({.exit_code = 0}), std::nullopt);
+  EXPECT_EQ(end({.exit_code = 134}), std::nullopt);
+  EXPECT_EQ(end({.exit_code = 0}), 0);
+}
+
+TEST_F(Supervision, AWorkersOomKillRestartsTheJob) {
+  begin();
+  EXPECT_EQ(end({.exit_code = 1, .oom_kill_seen = true}), std::nullopt);
+}
+
+TEST_F(Supervision, APauseDoesNotUseUpAnExtension) {
+  options.watchdog = 1s;
+  begin();
+  supervisor->on_notice({.extension = 10s});
+  after(9s);
+  supervisor->on_pause();
+  EXPECT_THAT(after(9s), IsEmpty());
+}
+
+TEST_F(Supervision, AStopDuringACleanUpSendsNoSecondSigterm) {
+  begin();
+  supervisor->on_main_ended({.exit_code = 1});
+  after();
+  supervisor->on_stop_request(SIGTERM);
+  EXPECT_THAT(supervisor->take_actions(), ElementsAre(Action{Kind::stop_tree, 0}));
+}
+
 TEST(Endings, OutOfMemoryNeedsTheKernelsWord) {
+  EXPECT_FALSE((Ending{.signal = SIGKILL, .oom_kill_seen = true, .killed_by_init = true}.out_of_memory()));
   EXPECT_EQ(describe({.signal = SIGKILL}, false), "was killed by SIGKILL");
   EXPECT_THAT(describe({.signal = SIGKILL, .oom_kill_seen = true}, false), HasSubstr("out of memory"));
 }

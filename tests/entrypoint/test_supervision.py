@@ -30,6 +30,16 @@ def test_relayed_output_is_whole_and_keeps_its_stream(tmp_path):
     assert "oops" in (tmp_path / "err").read_text()
 
 
+def test_a_slow_reader_gets_the_end_of_the_output():
+    script = f"{INIT} --watch-output --watchdog 1h seq 20000 2>/dev/null | (sleep 3; tail -n 1)"
+    assert run(["sh", "-c", script]) == "20000\n"
+
+
+def test_a_hung_program_under_a_wrapper_is_not_given_the_whole_grace(tmp_path):
+    flags = ["--watchdog", "2s", "--restarts", "1", "--grace", "1h"]
+    assert "restarted" in run([INIT, *flags, "sh", "-c", '"$@"; true', "sh", *checks.scenario("hangs_once", tmp_path)])
+
+
 def test_stored_descriptors_outlive_a_crash(place):
     with place.start(["--restarts", "1"], "stores_a_descriptor") as job:
         assert job.wait() == 0
@@ -91,6 +101,14 @@ def test_a_restart_waits_until_the_gpus_memory_is_released(tmp_path):
     answer = f"echo >>asked; if [ $(wc -l <asked) -lt 4 ]; then {busy}; else {HEALTHY}; fi"
     script = "[ -e started ] && exec wc -l asked; touch started; kill -9 $$"
     assert "4 asked" in run([INIT, "--restarts", "1", "sh", "-c", script], **with_nvidia_smi(tmp_path, answer))
+
+
+@pytest.mark.parametrize("visible", ["", "-1", "0", "MIG-bb"])
+def test_someone_elses_lost_gpu_is_not_ours(tmp_path, visible):
+    (tmp_path / "started").touch()
+    options = with_nvidia_smi(tmp_path, f"{HEALTHY}; echo 'GPU 0000:AF:00.0: GPU is lost.'; exit 15")
+    options["env"]["CUDA_VISIBLE_DEVICES"] = visible
+    run([INIT, "--restarts", "1", "true"], **options)
 
 
 def test_an_nvidia_smi_without_a_driver_is_no_lost_gpu(tmp_path):

@@ -70,6 +70,23 @@ def test_ctrl_z_and_fg_work_in_a_shell(reader):
         terminal.expect("read again")
 
 
+@pytest.mark.parametrize("rest", ["| cat", "</dev/null"])
+def test_ctrl_z_gives_the_prompt_back_in_a_pipeline_or_without_input(rest):
+    with Terminal(["bash", "--norc", "-i"]) as terminal:
+        terminal.type(f"{INIT} sh -c 'echo $((6*7))!; exec sleep 1000' {rest}\n")
+        terminal.expect("42!")
+        terminal.type("\x1a")
+        terminal.expect("Stopped")
+
+
+def test_a_password_prompt_works_with_input_redirected():
+    with Terminal(["bash", "--norc", "-i"]) as terminal:
+        terminal.type(f"{INIT} sh -c 'echo $((6*7))!; read word </dev/tty; echo got $word' </dev/null\n")
+        terminal.expect("42!")
+        terminal.type("secret\n")
+        terminal.expect("got secret")
+
+
 def test_a_closed_terminal_ends_the_whole_tree():
     with Terminal([str(INIT), "--restarts", "3", "--", "sh", "-c", "setsid sleep 1000 & echo ready; wait"]) as terminal:
         terminal.expect("ready")

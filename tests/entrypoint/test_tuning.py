@@ -82,7 +82,7 @@ def test_shm_is_grown_where_that_is_permitted(namespace):
 @pytest.mark.skipif(os.geteuid() != 0, reason="changing the user needs root")
 def test_user_auto_is_the_owner_of_the_working_folder(tmp_path):
     os.chown(tmp_path, 1234, 2345)
-    run([INIT, "--user", "auto", "touch", "result"], cwd=tmp_path)
+    run([INIT, "--user", "auto", "sh", "-c", "touch result && echo opened >/dev/stderr"], cwd=tmp_path)
     assert ((tmp_path / "result").stat().st_uid, (tmp_path / "result").stat().st_gid) == (1234, 2345)
     assert "0" not in run([INIT, "--user", "7:8", "id", "-G"]).splitlines()[-1].split()
 
