@@ -53,8 +53,10 @@ def main() -> None:
             job.signal(signal.SIGTERM)
             job.wait()
         stops = [stop_to_exit(experiment) for _ in range(ROUNDS)]
-    for name, times in {"SIGKILL to the next finished step": kills, "SIGTERM to exit 75": stops}.items():
-        print(f"{name}: median {statistics.median(times):.2f} s, worst {max(times):.2f} s of {ROUNDS}")
+    for name, times, target in (("SIGKILL to the next finished step", kills, 2), ("SIGTERM to exit 75", stops, 5)):
+        verdict = "met" if max(times) <= target else "MISSED"
+        print(f"{name}: median {statistics.median(times):.2f} s, worst {max(times):.2f} s of {ROUNDS}", end="; ")
+        print(f"target {target} s {verdict}")
 
 
 if __name__ == "__main__":

@@ -23,9 +23,12 @@ from tests.rig.runs import Experiment, flip_bit
 from tests.rig.scans import write_dataset
 
 PHASES = ("starting", "preparing", "training", "staging", "syncing", "pruning", "validating")
-FAULTS = ("kill", "kill all", "stop", "pause", "lose tmpfs", "damage")
+ENDING_FAULTS = ("kill", "kill all", "stop", "lose tmpfs", "damage")
+FAULTS = (*ENDING_FAULTS, "pause")
 CASES = 30
 SETTINGS = ["train.steps=150", "model.features=[8, 32]", "checkpoint.every_steps=4", "validation.every_steps=16"]
+DEADLINE = 5
+SETTINGS += [f"guards.{phase}_deadline={DEADLINE}s" for phase in ("step", "load", "decode", "write")]
 INIT_FLAGS = ["--restarts", "1000", "--watchdog", "1m"]
 
 
@@ -126,14 +129,15 @@ class Round:
     def inject(self, job: Job, fault: str) -> str:
         """Acts on the frozen trainer and gets the next one going. Returns the fault that it came to."""
         if fault == "pause":
-            time.sleep(self.chance.expovariate(5))
+            time.sleep(DEADLINE + 3 if self.chance.random() < 0.1 else self.chance.expovariate(5))
             send(self.trainer, signal.SIGCONT)
             return fault
         if fault == "stop":
             reached = self.experiment.step() if self.has_resumed(job) else 0
+            # While the dynamic linker is still at work, a signal ends any program at once.
+            codes = (75, 0) if catches(self.trainer, signal.SIGTERM) else (75, 128 + signal.SIGTERM)
             job.signal(signal.SIGTERM)
-            # A signal before the exec has finished ends any program at once.
-            require(job.wait() in (75, 0) or self.phase_now(job, "starting") == "starting", f"not 75:\n{job.log}")
+            require(job.wait() in codes, f"not 75:\n{job.log}")
             require(max(self.experiment.durable(), default=0) >= reached, f"step {reached} was not saved:\n{job.log}")
         elif fault == "lose tmpfs":
             for run in self.experiment.shm.iterdir():
@@ -163,7 +167,7 @@ class Round:
         try:
             while counts.total() < total:
                 started = (self.experiment.out / "manifest.json").exists()
-                so_far = {phase: sum(counts[phase, fault] for fault in FAULTS) for phase in PHASES}
+                so_far = {phase: sum(counts[phase, fault] for fault in ENDING_FAULTS) for phase in PHASES}
                 aims = [phase for phase in PHASES if phase != "preparing" or not started]
                 aim = (
                     "preparing"
@@ -179,6 +183,16 @@ class Round:
             self.check_resume(job)
         finally:
             (self.job or job).kill()
+
+
+def catches(pid: int, number: int) -> bool:
+    (mask,) = re.findall(r"SigCgt:\s*(\w+)", read_or_empty(Path(f"/proc/{pid}/status")))
+    return bool(int(mask, 16) >> (number - 1) & 1)
+
+
+def results(experiment: Experiment) -> list[bytes]:
+    others = ("best.safetensors", "validation/summary.json")
+    return [*experiment.result(), *((experiment.out / name).read_bytes() for name in others)]
 
 
 def identity(path: Path) -> tuple[int, int]:
@@ -206,20 +220,21 @@ def main() -> int:
         experiment.settings = [*SETTINGS, f"checkpoint.staging={experiment.shm}"]
         write_dataset(experiment.data, CASES, size=24)
         experiment.run()
-        calm = experiment.result()
+        calm = results(experiment)
 
         rounds = resumes = 0
         while counts.total() < arguments.faults:
             shutil.rmtree(experiment.out)
             game = Round(experiment, chance)
             game.play(counts, arguments.faults)
-            require(experiment.result() == calm, "the model or the metrics differ from the calm run's")
+            require(results(experiment) == calm, "the models, metrics or scores differ from the calm run's")
+            require(not experiment.events("hang"), f"a deadline fired: {experiment.events('hang')}")
             require(not experiment.litter(), f"left behind: {experiment.litter()}")
             rounds, resumes = rounds + 1, resumes + game.resumes_checked
             print(f"run {rounds}: same weights after {counts.total()} faults so far", flush=True)
 
     print_table(counts)
-    missed = [phase for phase in PHASES if not any(counts[phase, fault] for fault in FAULTS)]
+    missed = [phase for phase in PHASES if not any(counts[phase, fault] for fault in ENDING_FAULTS)]
     require(not missed, f"no fault fell in: {', '.join(missed)}")
     print(f"chaos: passed; {counts.total()} faults in {rounds} runs, {resumes} resumes from the right step")
     return 0

@@ -92,6 +92,12 @@ void make_directories(FileSystem& files, const fs::path& path) {
   files.sync(folder_of(path));
 }
 
+void require_writable(const fs::path& folder) {
+  fs::path nearest = folder;
+  while (!is_present(nearest)) nearest = folder_of(nearest);
+  if (::access((nearest / ".").c_str(), W_OK) != 0) throw IoError(folder, "write there", errno);
+}
+
 bool is_present(const fs::path& path) {
   struct stat status{};
   if (::stat(path.c_str(), &status) == 0) return true;

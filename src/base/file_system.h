@@ -51,4 +51,7 @@ void make_directories(FileSystem& files, const fs::path& path);
 // Whether anything is at `path`. Throws IoError if that cannot be told, where std::filesystem::exists might say no.
 bool is_present(const fs::path& path);
 
+// Throws IoError unless this user could write in `folder`, or create it. It writes nothing.
+void require_writable(const fs::path& folder);
+
 }  // namespace trainer

@@ -26,6 +26,12 @@ UniqueFd lock_file(const fs::path& path) {
 
 }  // namespace
 
+Error cache_error(const IoError& error) {
+  const bool full = error.error_number() == ENOSPC || error.error_number() == EDQUOT;
+  return {ExitCode::io_error, "{} {}, or put the cache elsewhere with data.cache.", error.what(),
+          full ? "Make room there" : "Mend that folder"};
+}
+
 void write_shared(const fs::path& path, std::span<const Bytes> pieces) {
   FileSystem& files = real_file_system();
   make_directories(files, path.parent_path());

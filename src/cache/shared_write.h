@@ -11,4 +11,7 @@ namespace trainer {
 // one temporary name, so kills leave at most one temporary file for each entry, and the next writer takes it over.
 void write_shared(const fs::path& path, std::span<const Bytes> pieces);
 
+// A failed write to the cache, with its fix. It is no IoError, so no case is blamed for it.
+Error cache_error(const IoError& error);
+
 }  // namespace trainer

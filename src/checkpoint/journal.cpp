@@ -83,6 +83,12 @@ std::optional<std::string> Journal::skip_reason(std::int64_t step) const {
   return std::nullopt;
 }
 
+std::int64_t Journal::rollback_target(std::int64_t step, const CheckpointConfig& schedule) const {
+  const std::int64_t last_finite = step - skips_in_a_row(step, not_finite);
+  return std::max<std::int64_t>(last_finite - (schedule.keep > 1 ? 1 : 0), 0) / schedule.every_steps *
+         schedule.every_steps;
+}
+
 int Journal::skips_in_a_row(std::int64_t step, std::string_view reason) const {
   int count = 0;
   while (skip_reason(step - count) == reason) ++count;

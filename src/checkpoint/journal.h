@@ -6,8 +6,13 @@
 #include <vector>
 
 #include "base/file_system.h"
+#include "config/config.h"
 
 namespace trainer {
+
+// The reasons for a skip.
+constexpr const char* not_finite = "not_finite";
+constexpr const char* out_of_memory = "out_of_memory";
 
 // A decision that changes the arithmetic, from `step` on. Steps count from 1.
 struct Decision {
@@ -53,6 +58,9 @@ class Journal {
 
   // How many steps, counting back from `step`, were skipped for `reason`.
   int skips_in_a_row(std::int64_t step, std::string_view reason) const;
+  // Where a rollback goes if no step after `step` is finite: the last scheduled checkpoint. One right before the streak
+  // may hold the very update that did the harm, so it is passed over, unless only one is kept.
+  std::int64_t rollback_target(std::int64_t step, const CheckpointConfig& schedule) const;
 
  private:
   FileSystem& files_;

@@ -36,6 +36,7 @@ std::optional<Manifest> read_manifest(const fs::path& path) {
                   .config = config_from_json(json.at("config"), path),
                   .first_steps = json.at("first_steps"),
                   .first_micro_batch = json.at("first_micro_batch"),
+                  .first_weights = json.at("first_weights"),
                   .plan = json.at("plan"),
                   .cases = json.at("cases")};
 }
@@ -49,6 +50,7 @@ void write_manifest(FileSystem& files, const fs::path& path, const Manifest& man
                   {"config", config_to_json(manifest.config)},
                   {"first_steps", manifest.first_steps},
                   {"first_micro_batch", manifest.first_micro_batch},
+                  {"first_weights", manifest.first_weights},
                   {"plan", manifest.plan},
                   {"cases", manifest.cases}};
   write_if_changed(files, path, to_sealed(json));

@@ -31,6 +31,7 @@ struct Manifest {
   Config config;                 // resolved, as of the latest start
   std::int64_t first_steps = 0;  // before any extension
   int first_micro_batch = 0;     // before any change
+  std::string first_weights;     // the checksum of those that init_from named
   Plan plan;
   std::vector<CaseRecord> cases;
 };

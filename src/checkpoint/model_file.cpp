@@ -1,5 +1,6 @@
 #include "checkpoint/model_file.h"
 
+#include "base/checksum.h"
 #include "base/retry.h"
 #include "checkpoint/run_folder.h"
 #include "checkpoint/shelf.h"
@@ -68,6 +69,11 @@ ModelFile read_weights(const fs::path& path) {
   }
   model.weights = std::move(weights);
   return model;
+}
+
+std::string checksum_of_weights(const fs::path& path) {
+  const ModelFile model = read_weights(path);
+  return checksum(EncodedTensors({.metadata = {}, .tensors = model.weights.tensors}).pieces());
 }
 
 }  // namespace trainer

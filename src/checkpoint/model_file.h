@@ -32,5 +32,7 @@ constexpr std::string_view weights_prefix = "model.";
 
 // Just the weights, from a model, a checkpoint, any other safetensors file, or the folder of a run or checkpoint.
 ModelFile read_weights(const fs::path& path);
+// Of those weights alone, so it is the same for a model and for its checkpoint.
+std::string checksum_of_weights(const fs::path& path);
 
 }  // namespace trainer

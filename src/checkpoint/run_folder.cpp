@@ -23,6 +23,13 @@ std::string describe_this_process() {
                      std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now()));
 }
 
+[[noreturn]] void refuse_folder(const IoError& error, std::string_view key) {
+  if (error.error_number() == EIO || error.error_number() == ESTALE) throw error;
+  throw Error(ExitCode::bad_output, "{} Choose {} that user {} can write{}.", error.what(),
+              key == "output" ? "an output folder" : fmt::format("a folder for {}", key), ::geteuid(),
+              in_container() ? ", on a volume that is mounted without :ro" : "");
+}
+
 UniqueFd open_lock_file(const fs::path& folder, const fs::path& path) {
   try {
     make_directories(real_file_system(), folder);
@@ -30,13 +37,19 @@ UniqueFd open_lock_file(const fs::path& folder, const fs::path& path) {
     if (!fd || ::access(folder.c_str(), W_OK) != 0) throw IoError(folder, "write there", errno);
     return fd;
   } catch (const IoError& error) {
-    if (error.error_number() == EIO || error.error_number() == ESTALE) throw;
-    throw Error(ExitCode::bad_output, "{} Choose an output folder that user {} can write{}.", error.what(), ::geteuid(),
-                in_container() ? ", on a volume that is mounted without :ro" : "");
+    refuse_folder(error, "output");
   }
 }
 
 }  // namespace
+
+void check_folder(const fs::path& folder, std::string_view key) {
+  try {
+    require_writable(folder);
+  } catch (const IoError& error) {
+    refuse_folder(error, key);
+  }
+}
 
 FolderLock::FolderLock(const fs::path& folder) {
   const fs::path path = folder / ".lock";

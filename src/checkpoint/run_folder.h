@@ -24,6 +24,9 @@ struct RunFolder {
   fs::path default_cache() const { return root / "cache"; }
 };
 
+// Throws Error with ExitCode::bad_output unless a run could write in `folder`, which is the value of `key`.
+void check_folder(const fs::path& folder, std::string_view key);
+
 // Creates a folder and holds it for this process alone. The kernel lets go when the process ends, however it ends.
 class FolderLock {
  public:

@@ -46,7 +46,13 @@ std::optional<Checkpoint> CheckpointStore::recover(const Journal& journal) {
   bool found_durable = false;
   std::vector<std::string> faults;
   std::vector<std::pair<std::int64_t, bool>> passed_over;  // durable steps, and whether each is damaged
+  ExitCode verdict = ExitCode::bad_data;
   for (const auto& [step, durable, path] : candidates) {
+    const auto reject = [&](const Error& error) {
+      faults.emplace_back(error.what());
+      events_.record("checkpoint_damaged", {{"step", step}, {"cause", error.what()}});
+      if (durable) passed_over.emplace_back(step, true);
+    };
     try {
       Checkpoint checkpoint = read_checkpoint(path);
       if (checkpoint.label.run_id != run_id_ || checkpoint.label.step != step) {
@@ -59,13 +65,14 @@ std::optional<Checkpoint> CheckpointStore::recover(const Journal& journal) {
       }
       if (durable) passed_over.emplace_back(step, false);
     } catch (const BadFile& error) {
-      faults.emplace_back(error.what());
-      events_.record("checkpoint_damaged", {{"step", step}, {"cause", error.what()}});
-      if (durable) passed_over.emplace_back(step, true);
+      reject(error);
+    } catch (const IoError& error) {
+      reject(error);
+      verdict = error.code();
     }
   }
   if (!found && !faults.empty()) {
-    throw Error(ExitCode::bad_data,
+    throw Error(verdict,
                 "no checkpoint of this run is whole:\n  {}\nPut one back from a backup. To start from step 0 instead, "
                 "delete the folders of these files.",
                 join(faults, "\n  "));
@@ -74,6 +81,7 @@ std::optional<Checkpoint> CheckpointStore::recover(const Journal& journal) {
     log::warn("{} Falling back to the checkpoint of step {}.", fault, found.value().label.step);
 
   saved_step_ = found ? found->label.step : 0;
+  rollback_target_ = journal.rollback_target(saved_step_, config_);
   shelf_.sweep();
   for (const auto& [step, damaged] : passed_over) damaged ? shelf_.set_aside(step) : shelf_.remove(step);
   const auto remaining = shelf_.steps();
@@ -86,6 +94,7 @@ std::optional<Checkpoint> CheckpointStore::recover(const Journal& journal) {
 void CheckpointStore::save(std::int64_t step, const Journal& journal, TensorSet state) {
   if (step <= saved_step_) return;
   report_lag(step);
+  rollback_target_ = journal.rollback_target(step, config_);
   const EncodedTensors encoded =
       encode_checkpoint({.run_id = run_id_, .step = step, .journal_length = journal.length()}, std::move(state));
   if (memory_is_short() || !has_memory_for(encoded.size())) {
@@ -98,11 +107,13 @@ void CheckpointStore::save(std::int64_t step, const Journal& journal, TensorSet 
   saved_step_ = step;
 }
 
-void CheckpointStore::publish(const fs::path& path, std::string contents) {
-  syncer_.submit(path, [this, path, contents = std::move(contents)] {
+std::weak_ptr<const std::string> CheckpointStore::publish(const fs::path& path, std::string contents) {
+  const File file = std::make_shared<const std::string>(std::move(contents));
+  syncer_.submit(path, [this, path, file] {
     make_directories(files_, path.parent_path());
-    write_durably(files_, path, contents);
+    write_durably(files_, path, *file);
   });
+  return file;
 }
 
 bool CheckpointStore::flush(Duration patience) { return stager_.wait(patience) && syncer_.wait(patience); }
@@ -154,10 +165,10 @@ void CheckpointStore::make_durable(std::int64_t step, std::span<const Bytes> pie
 }
 
 void CheckpointStore::prune() {
-  // The newest scheduled checkpoint stays whatever came after it, since a rollback goes there.
+  // The checkpoint that a rollback would start from stays, whatever came after it.
   const auto steps = shelf_.steps();
   std::int64_t anchor = 0;
-  for (const auto step : steps) anchor = step % config_.every_steps == 0 ? step : anchor;
+  for (const auto step : steps) anchor = step <= rollback_target_ ? step : anchor;
   for (std::int64_t i = 0; i < std::ssize(steps) - config_.keep; ++i) {
     if (steps[i] != anchor) shelf_.remove(steps[i]);
   }

@@ -32,8 +32,8 @@ class CheckpointStore {
   // Does nothing for a step that is saved already. With no memory to spare, it writes directly and waits.
   void save(std::int64_t step, const Journal& journal, TensorSet state);
 
-  // Another file for the background thread to make durable.
-  void publish(const fs::path& path, std::string contents);
+  // Another file for the background thread to make durable. The result expires once it is, or is replaced.
+  std::weak_ptr<const std::string> publish(const fs::path& path, std::string contents);
 
   // Whether everything was durable within that time.
   bool flush(Duration patience);
@@ -66,6 +66,7 @@ class CheckpointStore {
   std::optional<Staging> staging_;
   std::int64_t saved_step_ = 0;
   std::atomic<std::int64_t> durable_step_ = 0;
+  std::atomic<std::int64_t> rollback_target_ = 0;
   std::atomic<bool> lagging_ = false;
   std::chrono::steady_clock::time_point next_lag_report_;
   std::mutex route_mutex_;

@@ -13,16 +13,15 @@ void check_command(Process& process, const ConfigOptions& options) {
   const bool continues = stored && has_trained(folder);
   Config config = continues ? config_to_continue(requested, *stored) : requested;
   resolve_for_machine(config);
+  check_folder(config.output, "output");
+  check_folder(config.data.cache.value(), "data.cache");
 
   CheckedRun run;
   if (continues) {
     run = check_stored_run(*stored, config, Journal(real_file_system(), folder.journal()), "", process.heartbeat());
     report_faults(run.cases, config.data.on_bad_case);
   } else {
-    const Collection collection = list_cases(config.data.datasets);
-    run.cases = check_cases(collection, config, "", process.heartbeat());
-    report_faults(run.cases, config.data.on_bad_case);
-    run.manifest = plan_manifest(requested, config, collection, run.cases);
+    run = check_new_run(requested, config, process.heartbeat());
   }
   print(fmt::format("Ready to {}: {}\n", continues ? "resume" : "start", describe(run.manifest)));
 }

@@ -13,11 +13,9 @@ struct CheckedRun {
   std::vector<CheckedCase> cases;
 };
 
-// Splits and plans. `config` is resolved for the machine. Bad cases are left out: report them first.
-Manifest plan_manifest(const Config& requested, Config config, const Collection& collection,
-                       const std::vector<CheckedCase>& cases);
-
-// Checks, plans and prepares. `config` is resolved for the machine.
+// Both check, split and plan; the first writes nothing, and the second also prepares. `config` is resolved for the
+// machine.
+CheckedRun check_new_run(const Config& requested, const Config& config, Heartbeat& heartbeat);
 CheckedRun prepare_new_run(const Config& requested, const Config& config, Heartbeat& heartbeat);
 
 std::string describe(const Manifest& manifest);

@@ -21,7 +21,10 @@ namespace {
 fs::path find_model(const PredictOptions& options) {
   if (!is_present(options.run))
     throw BadFile(options.run, "does not exist. Check the path after --run.{}", mount_advice(options.run));
-  if (!fs::is_directory(options.run)) return options.run;
+  if (!fs::is_directory(options.run)) {
+    if (options.best) throw Error(ExitCode::usage, "--best chooses within a run's folder, but --run names a file.");
+    return options.run;
+  }
   const RunFolder folder{options.run};
   const fs::path path = options.best ? folder.best_model() : folder.model();
   if (!is_present(path)) {
@@ -40,6 +43,18 @@ Config config_for(const PredictOptions& options) {
   }
   resolve_for_machine(config);
   return config;
+}
+
+// Beside each mask is a note of the file that it came from, so that another scan of that name is not skipped.
+fs::path note_path(const fs::path& output, const std::string& id) { return output / ".inputs" / id; }
+
+std::string note_for(const fs::path& scan) {
+  try {
+    const FileStamp stamp = stamp_of(scan);
+    return fmt::format("{} {}\n", stamp.size, stamp.modified_ns);
+  } catch (const IoError&) {
+    return "";  // its decoder says what is wrong
+  }
 }
 
 // A mask that is there counts as finished, so the folder must hold this model's masks and no other scans.
@@ -76,6 +91,7 @@ void predict_command(Process& process, const PredictOptions& options) {
   Decoders decoders(heartbeat, config.guards.decode_deadline);
   const fs::path scratch = options.output / ".prepared.safetensors";
   const auto predict = [&](const std::string& id, const fs::path& scan, const fs::path& mask_path) {
+    const std::string note = note_for(scan);
     const PrepareJob job{.image = scan, .preprocessing = file.plan.preprocessing, .destination = scratch};
     for (const auto& warning : decoders.prepare(id, job)) log::warn("{}", warning);
     const Activity activity("predicting " + id);
@@ -84,12 +100,18 @@ void predict_command(Process& process, const PredictOptions& options) {
     const Labels labels =
         to_source_labels(segment(prepared, file.plan, model), prepared.source_grid, file.plan.preprocessing.classes);
     write_durably(real_file_system(), mask_path, encode_labels(prepared.source_header, labels));
+    make_directories(real_file_system(), note_path(options.output, id).parent_path());
+    write_durably(real_file_system(), note_path(options.output, id), note);
     heartbeat.report_progress("predicted " + id);
   };
 
   std::vector<std::string> pending;
   for (const auto& [id, scan] : scans) {
-    if (!is_present(options.output / (id + ".nii.gz"))) pending.push_back(id);
+    const auto note = read_small_file(note_path(options.output, id));
+    const bool has_mask = note && is_present(options.output / (id + ".nii.gz"));
+    if (has_mask && note == note_for(scan)) continue;
+    if (has_mask) log::warn("{}: is not the file that its mask came from, so the mask is replaced.", scan);
+    pending.push_back(id);
   }
   if (pending.size() < scans.size()) log::info("skipping {} cases that are finished", scans.size() - pending.size());
 

@@ -10,6 +10,7 @@
 #include "dataset/planning.h"
 #include "device/device.h"
 #include "system/text.h"
+#include "train/training.h"
 
 namespace trainer {
 namespace {
@@ -65,6 +66,7 @@ Config config_to_continue(const Config& requested, const Manifest& stored) {
 
 CheckedRun check_stored_run(Manifest stored, const Config& config, const Journal& journal, const fs::path& cache,
                             Heartbeat& heartbeat) {
+  if (config.init_from != stored.config.init_from) require_first_weights(config.init_from.value(), stored);
   const Collection collection = list_cases(config.data.datasets);
   if (!same_classes_and_channels(collection, stored.plan.preprocessing)) {
     refuse_data(config.output, {"the labels or modalities in dataset.json have changed"});
@@ -95,6 +97,21 @@ CheckedRun check_stored_run(Manifest stored, const Config& config, const Journal
   run.manifest.versions = program_versions();
   run.manifest.hardware = describe_hardware(config.device);
   return run;
+}
+
+bool names_other_files(const Config& config, const Manifest& stored) {
+  return std::ranges::any_of(differences(stored.config, config), [](const Change& change) {
+    return change.key == "data.datasets" || change.key == "init_from";
+  });
+}
+
+void protect_model(const RunFolder& folder, const Journal& journal) {
+  if (!is_present(folder.model()) || journal.rolled_back_at(1)) return;
+  if (!Shelf(real_file_system(), folder.checkpoints()).steps().empty()) return;
+  throw Error(ExitCode::bad_data,
+              "{}: holds a model, but its checkpoints are gone, so the run cannot go on. Put them back, or choose "
+              "another output and start from this model with init_from.",
+              folder.root);
 }
 
 void report_changes(const Manifest& before, const Manifest& after, Events& events) {

@@ -22,6 +22,12 @@ Config config_to_continue(const Config& requested, const Manifest& stored);
 CheckedRun check_stored_run(Manifest stored, const Config& config, const Journal& journal, const fs::path& cache,
                             Heartbeat& heartbeat);
 
+// Whether `config` names other files than the run last read.
+bool names_other_files(const Config& config, const Manifest& stored);
+
+// Throws Error if the run has a model but no checkpoint to go on from: it would train from step 0, over that model.
+void protect_model(const RunFolder& folder, const Journal& journal);
+
 // Logs and records how this start differs from the last.
 void report_changes(const Manifest& before, const Manifest& after, Events& events);
 

@@ -16,7 +16,25 @@ namespace {
 
 // With a full disk, a run can have trained and left its only trace in staging. The same run keeps its id to find it.
 bool is_same_run(const Manifest& a, const Manifest& b) {
-  return differences(a.config, b.config).empty() && a.cases == b.cases;
+  return differences(a.config, b.config).empty() && a.cases == b.cases && a.first_weights == b.first_weights;
+}
+
+CheckedRun prepare_to_start(const std::optional<Manifest>& stored, const Config& requested, const Config& config,
+                            Events& events, Heartbeat& heartbeat) {
+  CheckedRun run = prepare_new_run(requested, config, heartbeat);
+  if (stored && is_same_run(*stored, run.manifest)) run.manifest.run_id = stored->run_id;
+  for (const CheckedCase& checked : run.cases) {
+    if (checked.fault) events.record("left_out", {{"case", checked.files.name}, {"cause", *checked.fault}});
+  }
+  return run;
+}
+
+CheckedRun prepare_to_resume(const Manifest& stored, const Config& config, const Journal& journal, Events& events,
+                             Heartbeat& heartbeat) {
+  CheckedRun run = check_stored_run(stored, config, journal, config.data.cache.value(), heartbeat);
+  prepare_cases(run.manifest, run.cases, heartbeat);
+  report_changes(stored, run.manifest, events);
+  return run;
 }
 
 void store_run(const RunFolder& folder, const Manifest& manifest, Heartbeat& heartbeat) {
@@ -36,7 +54,8 @@ std::vector<std::string> review_cases(const CheckedRun& run, const Journal& jour
     const bool quarantined = journal.is_quarantined(record.name, most_steps);
     if (const auto& fault = run.cases[i].fault) {
       log::warn("{} {}", *fault,
-                quarantined ? "It stays in quarantine." : "Its prepared copy is used while that lasts.");
+                quarantined ? "It stays in quarantine."
+                            : "Its prepared copy is used if the cache has it; else it is quarantined.");
     } else if (quarantined) {
       repaired.push_back(record.name);
     }
@@ -61,25 +80,25 @@ void train_command(Process& process, const ConfigOptions& options) {
   const std::optional<Manifest> stored = find_run(folder);
   const bool continues = stored && has_trained(folder);
   Config config = continues ? config_to_continue(requested, *stored) : requested;
+  Journal journal(real_file_system(), folder.journal());
   if (const auto summary = continues ? finished_summary(folder, config.train.steps.value()) : std::nullopt) {
+    // This Dice must not pass for that of other data.
+    if (names_other_files(config, *stored)) check_stored_run(*stored, config, journal, "", heartbeat);
     print_result(folder, *summary);
     return;
   }
 
   Events& events = process.open_events(folder);
-  Journal journal(real_file_system(), folder.journal());
+  protect_model(folder, journal);
   resolve_for_machine(config);
+  check_folder(config.data.cache.value(), "data.cache");
   CheckedRun run;
-  if (continues) {
-    run = check_stored_run(*stored, config, journal, config.data.cache.value(), heartbeat);
-    prepare_cases(run.manifest, run.cases, heartbeat);
-    report_changes(*stored, run.manifest, events);
-  } else {
-    run = prepare_new_run(requested, config, heartbeat);
-    if (stored && is_same_run(*stored, run.manifest)) run.manifest.run_id = stored->run_id;
-    for (const CheckedCase& checked : run.cases) {
-      if (checked.fault) events.record("left_out", {{"case", checked.files.name}, {"cause", *checked.fault}});
-    }
+  try {
+    run = continues ? prepare_to_resume(*stored, config, journal, events, heartbeat)
+                    : prepare_to_start(stored, requested, config, events, heartbeat);
+  } catch (const Stopped&) {
+    if (stored) sync_staged_checkpoint(folder, *stored, journal, events, heartbeat);
+    throw;
   }
   store_run(folder, run.manifest, heartbeat);
   log::info("{}", describe(run.manifest));

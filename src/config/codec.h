@@ -71,7 +71,7 @@ inline Codec<Duration> duration() {
 inline Codec<std::int64_t> size() {
   return {"a size such as 512M or 8G", [](const Node& node) {
             const auto value = parse_size(node.text);
-            return value > 0 ? value : std::nullopt;
+            return value >= 1024 ? value : std::nullopt;  // less is a forgotten unit
           }};
 }
 

@@ -33,6 +33,10 @@ std::string origin_of(const Node& root, std::string_view key) {
   return node->origin;
 }
 
+bool means_off(const std::string& word) {
+  return std::ranges::count(std::array{"off", "no", "false", "none"}, lower_case(word)) > 0;
+}
+
 void check_combinations(const Config& config, const Node& root, const fs::path& file) {
   if (config.output.empty()) {
     throw Error(ExitCode::bad_config, "{}: output is missing. Add a line such as: output: runs/first", file);
@@ -40,6 +44,11 @@ void check_combinations(const Config& config, const Node& root, const fs::path& 
   if (config.data.datasets.empty()) {
     throw Error(ExitCode::bad_config, "{}: no dataset is named. Add a line such as: data: {{datasets: [{{path: {}}}]}}",
                 file, "Task04_Hippocampus");
+  }
+  if (config.data.cache && means_off(*config.data.cache)) {
+    throw Error(ExitCode::bad_config,
+                "{}: training reads from data.cache, so it cannot be off; expected auto or a folder.",
+                origin_of(root, "data.cache"));
   }
   const TrainConfig& train = config.train;
   if (train.steps && train.epochs) {
@@ -77,7 +86,7 @@ Config load_config(const fs::path& file, const std::vector<std::string>& assignm
   if (config.data.cache) config.data.cache = resolve(base, *config.data.cache);
   if (config.init_from) config.init_from = resolve(base, *config.init_from);
   auto& staging = config.checkpoint.staging;
-  if (lower_case(staging) == "false" || staging == "none") staging = "off";
+  if (means_off(staging)) staging = "off";
   if (staging != "auto" && staging != "off") staging = resolve(base, staging).string();
   return config;
 }

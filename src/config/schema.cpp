@@ -160,19 +160,24 @@ std::vector<std::string> names_under(const std::string& prefix) {
   throw Error(ExitCode::bad_config, "{}: {}{} is not a key. {}", node.origin, prefix, node.key, advice);
 }
 
-void read_section(Config& config, const Node& section, const std::string& prefix) {
+// Goes on past a wrong key or value, and adds it to `faults`.
+void read_section(Config& config, const Node& section, const std::string& prefix, std::vector<std::string>& faults) {
   const auto names = names_under(prefix);
   if (section.kind != Node::Kind::map && section.kind != Node::Kind::null) {
     refuse_value(section, prefix.empty() ? "the config" : section.key,
                  fmt::format("a section with keys among {}", fmt::join(names, ", ")));
   }
   for (const Node& node : section.children) {
-    if (std::ranges::count(names, node.key) == 0) refuse_key(node, prefix);
-    const auto field = std::ranges::find(config_fields(), prefix + node.key, &Field::key);
-    if (field != config_fields().end()) {
-      field->read(config, node);
-    } else {
-      read_section(config, node, prefix + node.key + ".");
+    try {
+      if (std::ranges::count(names, node.key) == 0) refuse_key(node, prefix);
+      const auto field = std::ranges::find(config_fields(), prefix + node.key, &Field::key);
+      if (field != config_fields().end()) {
+        field->read(config, node);
+      } else {
+        read_section(config, node, prefix + node.key + ".", faults);
+      }
+    } catch (const Error& error) {
+      faults.emplace_back(error.what());
     }
   }
 }
@@ -186,7 +191,9 @@ const std::vector<Field>& config_fields() {
 
 Config read_config(const Node& root) {
   Config config;
-  read_section(config, root, "");
+  std::vector<std::string> faults;
+  read_section(config, root, "", faults);
+  if (!faults.empty()) throw Error(ExitCode::bad_config, "{}", join(faults, "\n"));
   return config;
 }
 

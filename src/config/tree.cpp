@@ -21,8 +21,10 @@ class TreeBuilder {
     if (yaml.find('\0') != std::string_view::npos && !yaml.starts_with("\xff\xfe") && !yaml.starts_with("\xfe\xff")) {
       throw Error(ExitCode::bad_config, "{}: is not text. Name a YAML file, saved as UTF-8.", source_);
     }
+    if (has_lines_) refuse_invisible_indents(yaml);
     try {
-      const std::string text(yaml);
+      std::string text(yaml);
+      if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
       const YAML::Node document = YAML::Load(text);
       require_one_document(text);
       return convert(document, document.Mark(), 0);
@@ -32,6 +34,20 @@ class TreeBuilder {
   }
 
  private:
+  // The parser's own message would name neither.
+  void refuse_invisible_indents(std::string_view yaml) const {
+    for (int number = 1; !yaml.empty(); ++number) {
+      std::string_view line = yaml.substr(0, yaml.find('\n'));
+      yaml.remove_prefix(std::min(line.size() + 1, yaml.size()));
+      line.remove_prefix(std::min(line.find_first_not_of(' '), line.size()));
+      const bool tab = line.starts_with('\t') && !trim(line).empty() && !trim(line).starts_with('#');
+      if (tab || line.starts_with("\u00a0") || line.starts_with("\u3000")) {
+        throw Error(ExitCode::bad_config, "{}:{}: is indented with a {}. Use plain spaces.", source_, number,
+                    tab ? "tab" : "no-break or wide space");
+      }
+    }
+  }
+
   // YAML::LoadAll would tell, but it never returns from a stray comma.
   void require_one_document(const std::string& text) const {
     std::istringstream input(text);

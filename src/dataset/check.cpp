@@ -1,5 +1,7 @@
 #include "dataset/check.h"
 
+#include <set>
+
 #include <algorithm>
 
 #include "base/checksum.h"
@@ -45,7 +47,7 @@ void remember(const fs::path& cache, const SurveyJob& job, const std::string& in
     const std::string text = to_sealed({{"inputs", inputs}, {"survey", survey}});
     write_shared(survey_path(cache, job), std::array{bytes_of(text)});
   } catch (const IoError& error) {
-    throw Error(ExitCode::io_error, "{} Make room there, or put the cache elsewhere with data.cache.", error.what());
+    throw cache_error(error);
   }
 }
 
@@ -113,6 +115,34 @@ std::vector<CheckedCase> check_cases(const Collection& collection, const Config&
     }
   });
   return cases;
+}
+
+void check_against_plan(std::vector<CheckedCase>& cases, const Preprocessing& plan) {
+  for (CheckedCase& checked : cases) {
+    try {
+      if (!checked.fault)
+        require_plausible_spacing(checked.files.image, checked.survey.shape, checked.survey.spacing, plan);
+    } catch (const BadFile& error) {
+      checked.fault = BadCase(checked.files.name, "checking", error.what()).what();
+    }
+  }
+}
+
+void check_classes(const std::vector<CheckedCase>& cases, const Manifest& manifest) {
+  std::set<int> seen;
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    if (manifest.cases[i].role == Role::training)
+      seen.insert(cases[i].survey.classes.begin(), cases[i].survey.classes.end());
+  }
+  if (seen.empty()) {
+    throw Error(ExitCode::bad_data, "the masks of all training cases are empty, such as {}. Check how they were saved.",
+                cases.front().files.label);
+  }
+  const auto& classes = manifest.plan.preprocessing.classes;
+  for (int index = 1; index < std::ssize(classes); ++index) {
+    if (!seen.contains(index))
+      log::warn("no training case has the class {}, so it cannot be learnt", classes[index].name);
+  }
 }
 
 void report_faults(const std::vector<CheckedCase>& cases, OnBadCase policy) {

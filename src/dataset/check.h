@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/manifest.h"
 #include "dataset/decode.h"
 #include "dataset/layout.h"
 #include "telemetry/heartbeat.h"
@@ -20,6 +21,12 @@ struct CheckedCase {
 // not decoded again; an empty `cache` keeps nothing.
 std::vector<CheckedCase> check_cases(const Collection& collection, const Config& config, const fs::path& cache,
                                      Heartbeat& heartbeat);
+
+// Notes a fault on each case that cannot be resampled as planned.
+void check_against_plan(std::vector<CheckedCase>& cases, const Preprocessing& plan);
+
+// Warns of each class that no training case has. Throws Error if that is all of them.
+void check_classes(const std::vector<CheckedCase>& cases, const Manifest& manifest);
 
 // With data.on_bad_case at `stop`, throws Error with every fault. With `leave_out`, logs them.
 void report_faults(const std::vector<CheckedCase>& cases, OnBadCase policy);

@@ -7,6 +7,7 @@
 #include "base/checksum.h"
 #include "base/random.h"
 #include "cache/prepared_case.h"
+#include "cache/shared_write.h"
 #include "formats/scan.h"
 #include "image/geometry.h"
 #include "image/intensity.h"
@@ -127,11 +128,31 @@ Survey survey_case(const SurveyJob& job) {
                 .shape = decoded.grid.shape,
                 .spacing = spacing_of(decoded.grid),
                 .quantiles = {},
+                .classes = {},
                 .warnings = decoded.warnings};
+  std::array<bool, most_classes> present{};
+  for (const std::uint8_t label : decoded.mask.voxels) present[label] = true;
+  for (int label = 1; label < std::ssize(present); ++label) {
+    if (present[label]) survey.classes.push_back(label);
+  }
   for (std::int64_t c = 0; job.with_quantiles && c < job.channels; ++c) {
     survey.quantiles.push_back(foreground_quantiles(decoded.image.channel(c), decoded.mask));
   }
   return survey;
+}
+
+void require_plausible_spacing(const fs::path& image, const Int3& shape, const Real3& spacing,
+                               const Preprocessing& plan) {
+  constexpr double largest_factor = 30;
+  const Int3 planned = shape_at_spacing(shape, spacing, plan.spacing);
+  const double factor =
+      std::cbrt(spacing[0] / plan.spacing[0] * spacing[1] / plan.spacing[1] * spacing[2] / plan.spacing[2]);
+  if (product(planned) <= most_voxels / std::ssize(plan.channels) && std::max(factor, 1 / factor) <= largest_factor)
+    return;
+  throw BadFile(image,
+                "has {} voxels of {:.4g} mm, which would become {} at the planned {:.4g} mm. Check the spacing and its "
+                "unit in the header, and data.spacing.",
+                fmt::join(shape, "x"), fmt::join(spacing, "x"), fmt::join(planned, "x"), fmt::join(plan.spacing, "x"));
 }
 
 std::vector<std::string> prepare_case(const PrepareJob& job) {
@@ -142,12 +163,7 @@ std::vector<std::string> prepare_case(const PrepareJob& job) {
   }
   const Real3 spacing = spacing_of(decoded.grid);
   const Int3 shape = shape_at_spacing(decoded.grid.shape, spacing, plan.spacing);
-  if (product(shape) > most_voxels / decoded.image.channels) {
-    throw BadFile(job.image,
-                  "has {}, which would become {} at the planned {:.4g} mm. Check the spacing in its header, "
-                  "and data.spacing.",
-                  describe(decoded.grid), fmt::join(shape, "x"), fmt::join(plan.spacing, "x"));
-  }
+  require_plausible_spacing(job.image, decoded.grid.shape, spacing, plan);
   for (std::int64_t c = 0; c < decoded.image.channels; ++c) normalize(decoded.image.channel(c), plan.channels[c]);
   const Interpolations methods = sparing_coarse_axis(Interpolation::cubic, spacing, plan.spacing);
   const Image image = resample(std::move(decoded.image), shape, methods);
@@ -162,7 +178,7 @@ std::vector<std::string> prepare_case(const PrepareJob& job) {
                                           .foreground = {foreground.begin(), foreground.end()},
                                           .owner = {}});
   } catch (const IoError& error) {
-    throw Error(ExitCode::io_error, "{} Make room there, or put the cache elsewhere with data.cache.", error.what());
+    throw cache_error(error);
   }
   return decoded.warnings;
 }

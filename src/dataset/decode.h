@@ -17,9 +17,10 @@ struct Survey {
   Int3 shape{};  // in the canonical orientation, like the spacing
   Real3 spacing{};
   std::vector<std::vector<float>> quantiles;  // for each channel, evenly spread over the foreground's values
+  std::vector<int> classes;                   // that the mask has, bar the background
   std::vector<std::string> warnings;
 };
-TRAINER_JSON(Survey, checksum, shape, spacing, quantiles, warnings)
+TRAINER_JSON(Survey, checksum, shape, spacing, quantiles, classes, warnings)
 
 struct SurveyJob {
   std::string image;
@@ -31,6 +32,10 @@ struct SurveyJob {
 TRAINER_JSON(SurveyJob, image, label, channels, classes, with_quantiles)
 
 Survey survey_case(const SurveyJob& job);
+
+// Throws BadFile, naming `image`, if a scan's spacing is so far from the planned one that one of them must be wrong.
+void require_plausible_spacing(const fs::path& image, const Int3& shape, const Real3& spacing,
+                               const Preprocessing& plan);
 
 struct PrepareJob {
   std::string image;

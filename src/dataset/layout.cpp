@@ -57,7 +57,7 @@ Collection read_decathlon(const fs::path& folder) {
 
   Collection dataset;
   for (const auto& [index, name] : numbered_names(json, "modality", R"({"0": "CT"})", file)) {
-    dataset.channel_names.push_back(name);
+    dataset.channel_names.emplace_back(trim(name));
   }
   auto labels = numbered_names(json, "labels", R"({"0": "background", "1": "liver"})", file);
   labels.try_emplace(0, "background");

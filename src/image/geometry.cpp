@@ -39,8 +39,15 @@ bool same_grid(const Grid& a, const Grid& b) {
 }
 
 std::string describe(const Grid& grid) {
-  return fmt::format("{} voxels of {:.4g} mm, from ({:.5g}, {:.5g}, {:.5g})", fmt::join(grid.shape, "x"),
-                     fmt::join(spacing_of(grid), "x"), grid.affine[0][3], grid.affine[1][3], grid.affine[2][3]);
+  Real3 first{};
+  Real3 last{};
+  for (int row = 0; row < 3; ++row) {
+    first[row] = last[row] = grid.affine[row][3];
+    for (int axis = 0; axis < 3; ++axis)
+      last[row] += grid.affine[row][axis] * static_cast<double>(grid.shape[axis] - 1);
+  }
+  return fmt::format("{} voxels of {:.4g} mm, from ({:.5g}) to ({:.5g})", fmt::join(grid.shape, "x"),
+                     fmt::join(spacing_of(grid), "x"), fmt::join(first, ", "), fmt::join(last, ", "));
 }
 
 Orientation to_canonical(const Grid& grid) {

@@ -14,7 +14,7 @@ bool is_usable(const Affine& affine);
 // The same voxels in the same places, give or take the rounding of file headers.
 bool same_grid(const Grid& a, const Grid& b);
 
-// "35x51x35 voxels of 1x1x1 mm, from (1, 1, 1)"
+// "35x51x35 voxels of 1x1x1 mm, from (1, 1, 1) to (35, 51, 35)"
 std::string describe(const Grid& grid);
 
 // A change of axes: new axis i is old axis `source[i]`, backwards if `flipped[i]`.

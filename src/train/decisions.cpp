@@ -82,9 +82,8 @@ void skip_step(const Run& run, std::int64_t step, const char* reason, const std:
 }
 
 void roll_back(const Run& run, std::int64_t step) {
-  const std::int64_t every = run.config().checkpoint.every_steps;
   const int in_a_row = run.journal.skips_in_a_row(step, not_finite);
-  const std::int64_t anchor = (step - in_a_row) / every * every;
+  const std::int64_t anchor = run.journal.rollback_target(step, run.config().checkpoint);
   if (run.journal.rolled_back_at(anchor + 1)) {
     throw Error(ExitCode::cannot_continue,
                 "training diverged: {} steps in a row up to step {} were not finite, even after going back to step {} "

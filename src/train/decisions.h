@@ -5,9 +5,6 @@
 // What the guards and the user decide about a run. Each decision goes to the journal, the events and the log.
 namespace trainer {
 
-constexpr const char* not_finite = "not_finite";
-constexpr const char* out_of_memory = "out_of_memory";
-
 // Records what the user has changed, from `step` on: more steps, another micro-batch, repaired files.
 void adopt_changes(const Run& run, std::int64_t step);
 
@@ -16,7 +13,7 @@ void quarantine(const Run& run, std::size_t case_index, std::int64_t step, const
 
 void shrink_micro_batch(const Run& run, std::int64_t step, int size, const std::string& cause);
 
-// `reason` is one of the two above.
+// `reason` is not_finite or out_of_memory.
 void skip_step(const Run& run, std::int64_t step, const char* reason, const std::vector<std::string>& cases);
 
 // After too many steps up to `step` that were not finite: turns to other samples from the last scheduled checkpoint

@@ -13,6 +13,26 @@
 namespace trainer {
 namespace {
 
+// A slow disk is waited for. So is a failing one, unless the process is `leaving` or is asked to.
+void wait_for_disk(CheckpointStore& store, Metrics* metrics, bool leaving) {
+  constexpr Duration pace = std::chrono::milliseconds(50);
+  constexpr Duration last_chance = std::chrono::seconds(2);
+  bool warned = false;
+  for (AwakeClock clock; !store.flush(pace) || (metrics != nullptr && !metrics->flush(pace));) {
+    if (!(leaving || stop_requested()) || clock.advance(3 * pace) <= last_chance) continue;
+    if (store.flush(pace)) return;  // the checkpoint carries the metrics that are still missing
+    if (const auto failure = store.failure()) {
+      throw Error(ExitCode::io_error,
+                  "{} The durable checkpoint is that of step {}. Make room, or mend the disk, and start again.",
+                  *failure, store.durable_step());
+    }
+    if (!std::exchange(warned, true)) {
+      log::warn("the exit waits for a slow output disk. The durable checkpoint is that of step {}.",
+                store.durable_step());
+    }
+  }
+}
+
 class Training {
  public:
   explicit Training(const Run& run)
@@ -40,14 +60,16 @@ class Training {
 
  private:
   void take_steps() {
+    if (steps_not_finite() >= config_.guards.skips_in_a_row) go_back();
     while (step_ < last_step_) {
       if (is_due(config_.validation.every_steps)) validate();
       const Json line = guarded_step(run_, learner_, batches_, step_ + 1);
       record(++step_, line);
+      save_is_due_ |= take_save_request() || is_due(config_.checkpoint.every_steps);
       if (steps_not_finite() >= config_.guards.skips_in_a_row) {
         go_back();
-      } else if (take_save_request() || is_due(config_.checkpoint.every_steps)) {
-        save();
+      } else if (save_is_due_) {
+        save_if_sound();
       }
     }
   }
@@ -59,7 +81,13 @@ class Training {
   void load_newest_state() {
     run_.heartbeat.enter("resuming", config_.guards.write_deadline);
     auto checkpoint = store_.recover(run_.journal);
-    checkpoint ? learner_.restore(checkpoint->state) : learner_.start();
+    if (checkpoint) {
+      learner_.restore(checkpoint->state);
+      validator_.restore(checkpoint->state);
+    } else {
+      if (config_.init_from) require_first_weights(*config_.init_from, run_.manifest);
+      learner_.start();
+    }
     const std::int64_t step = checkpoint ? checkpoint->label.step : 0;
     const std::int64_t reached = metrics_.rewind(step, checkpoint ? checkpoint->state.metadata["metrics"] : "");
     step_ = step;
@@ -80,14 +108,20 @@ class Training {
     progress_.value().update(step, recent_loss_ ? fmt::format("loss {:.4f}", *recent_loss_) : "");
   }
 
-  // Weights that give no finite loss, or are not finite themselves, are not worth going back to.
+  // Weights whose last loss was not finite are under suspicion until a finite step or a validation clears them.
+  void save_if_sound() {
+    if (steps_not_finite() == 0) save();
+  }
+
   void save() {
     run_.heartbeat.enter("saving", config_.guards.write_deadline);
-    if (step_ == 0 || steps_not_finite() > 0 || !learner_.weights_are_finite()) return;
+    if (step_ == 0 || !learner_.weights_are_finite()) return;
     const Activity activity(fmt::format("the checkpoint of step {}", step_));
     TensorSet state = learner_.state();
     state.metadata["metrics"] = metrics_.unsynced();
+    const auto best_model = validator_.add_to(state);
     store_.save(step_, run_.journal, std::move(state));
+    save_is_due_ = false;
   }
 
   void validate() {
@@ -109,8 +143,9 @@ class Training {
   }
 
   Json finish() {
-    save();
+    save_if_sound();
     const Json summary = validator_.validate(step_);
+    save();
     store_.publish(run_.folder.summary(), to_pretty(summary));
     wait_until_durable();
     // The model comes last: it is what marks the run as finished.
@@ -121,27 +156,16 @@ class Training {
     return summary;
   }
 
-  // A slow disk is waited for. So is a failing one, unless the process is `leaving` or is asked to.
   void wait_until_durable(bool leaving = false) {
-    constexpr Duration pace = std::chrono::milliseconds(50);
-    constexpr Duration last_chance = std::chrono::seconds(2);
     run_.heartbeat.enter("syncing", config_.guards.write_deadline);
-    for (AwakeClock clock; !store_.flush(pace) || !metrics_.flush(pace);) {
-      const bool hurried = (leaving || stop_requested()) && clock.advance(3 * pace) > last_chance;
-      if (hurried && store_.flush(pace)) return;  // the checkpoint carries the metrics that are still missing
-      if (const auto failure = store_.failure(); failure && hurried) {
-        throw Error(ExitCode::io_error,
-                    "{} The durable checkpoint is that of step {}. Make room, or mend the disk, and "
-                    "start again.",
-                    *failure, store_.durable_step());
-      }
-    }
+    wait_for_disk(store_, &metrics_, leaving);
   }
 
   void wind_up(const Error& cause) {
     progress_.reset();
     try {
-      save();
+      // A stop keeps the place even within a streak; a rollback never goes to such a checkpoint.
+      cause.code() == ExitCode::stopped ? save() : save_if_sound();
       wait_until_durable(true);
     } catch (const Error&) {
       if (cause.code() == ExitCode::stopped) throw;  // 75 would claim a checkpoint
@@ -159,12 +183,26 @@ class Training {
   Batches batches_;
   std::optional<Progress> progress_;
   std::optional<double> recent_loss_;
+  bool save_is_due_ = false;
   std::int64_t step_ = 0;  // how many steps the learner has behind it
 };
 
 }  // namespace
 
 Json train(const Run& run) { return Training(run).run(); }
+
+void sync_staged_checkpoint(const RunFolder& folder, const Manifest& manifest, const Journal& journal, Events& events,
+                            Heartbeat& heartbeat) {
+  heartbeat.enter("syncing", manifest.config.guards.write_deadline);
+  CheckpointStore store(real_file_system(), folder, manifest.run_id, manifest.config.checkpoint, events, [](auto) {});
+  store.recover(journal);
+  wait_for_disk(store, nullptr, true);
+}
+
+void require_first_weights(const fs::path& path, const Manifest& manifest) {
+  if (checksum_of_weights(path) == manifest.first_weights) return;
+  throw BadFile(path, "holds other weights than this run was started from. Name those, or choose another output.");
+}
 
 std::optional<Json> finished_summary(const RunFolder& folder, std::int64_t steps) {
   const auto model = read_model_if_whole(folder.model());

@@ -62,6 +62,23 @@ Json Validator::validate(std::int64_t step) {
   return summary;
 }
 
+std::shared_ptr<const std::string> Validator::add_to(TensorSet& state) const {
+  auto file = unsynced_best_.lock();
+  if (file) {
+    state.tensors["best"] = {.dtype = "U8", .shape = {std::ssize(*file)}, .bytes = bytes_of(*file)};
+    state.metadata["best_dice"] = to_line(best_dice_.value());
+  }
+  return file;
+}
+
+void Validator::restore(const TensorSet& state) {
+  if (!state.tensors.contains("best")) return;
+  const double dice = parse_json(state.metadata.at("best_dice"), "the checkpoint");
+  if (best_dice_ >= dice) return;
+  best_dice_ = dice;
+  unsynced_best_ = store_.publish(run_.folder.best_model(), std::string(text_of(state.tensors.at("best").bytes)));
+}
+
 std::optional<Overlaps> Validator::score_case(std::size_t index, std::int64_t step) {
   const Config& config = run_.config();
   const std::string& name = run_.cases->name(index);
@@ -106,7 +123,7 @@ void Validator::keep_if_best(std::int64_t step, double mean_dice) {
   best_dice_ = mean_dice;
   const ModelFile model{
       .plan = run_.manifest.plan, .step = step, .mean_dice = mean_dice, .weights = learner_.weights()};
-  store_.publish(run_.folder.best_model(), encode_model(model).copy());
+  unsynced_best_ = store_.publish(run_.folder.best_model(), encode_model(model).copy());
   run_.events.record("best_model", {{"step", step}, {"mean_dice", mean_dice}});
 }
 

@@ -16,6 +16,11 @@ class Validator {
   // scored again. At the run's last step it writes the masks too. Throws Stopped and NotFinite.
   Json validate(std::int64_t step);
 
+  // A checkpoint carries a best model that is not durable yet, since no later start would validate its step again.
+  // Keep the result for as long as `state` is used.
+  std::shared_ptr<const std::string> add_to(TensorSet& state) const;
+  void restore(const TensorSet& state);
+
  private:
   std::optional<Overlaps> score_case(std::size_t index, std::int64_t step);
   void keep_if_best(std::int64_t step, double mean_dice);
@@ -24,6 +29,7 @@ class Validator {
   Learner& learner_;
   CheckpointStore& store_;
   std::optional<double> best_dice_;
+  std::weak_ptr<const std::string> unsynced_best_;
 };
 
 }  // namespace trainer

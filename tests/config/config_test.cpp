@@ -43,6 +43,21 @@ TEST_F(ConfigFile, AWrongValueSaysWhatWasExpected) {
   }
 }
 
+TEST_F(ConfigFile, AllFaultsComeAtOnce) {
+  EXPECT_THAT(refusal("sede: 1\ntrain: {steps: x, threds: 2}\ndevice_memory_limit: 8"),
+              AllOf(HasSubstr("seed?"), HasSubstr("train.steps is"), HasSubstr("train.threads?"), HasSubstr("8G")));
+}
+
+TEST_F(ConfigFile, InvisibleIndentsAreNamed) {
+  EXPECT_THAT(refusal("train:\n\tsteps: 5\n"), HasSubstr("cfg.yaml:4: is indented with a tab"));
+  EXPECT_THAT(refusal("train:\n\u00a0 steps: 5\n"), HasSubstr("no-break"));
+}
+
+TEST_F(ConfigFile, AWordForOffIsNoFolder) {
+  EXPECT_EQ(load("checkpoint: {staging: No}").checkpoint.staging, "off");
+  EXPECT_THAT(refusal("", {"data.cache=none"}), HasSubstr("cannot be off"));
+}
+
 TEST_F(ConfigFile, SetTakesYamlAndIndices) {
   const Config config = load("", {"data.datasets[0].path=/x", "data.datasets[1].path=/y", "model.features=[8,16]",
                                   "model.features[1]=24", "data.fold=all"});

@@ -65,3 +65,26 @@ def test_init_from_starts_a_new_run_from_old_weights(experiment, reference):
         experiment.run(f"init_from={source}", f"output={name}")
         new = safetensors.numpy.load_file(experiment.folder / name / "model.safetensors")
         assert all(np.array_equal(new[name], weight) for name, weight in old.items())
+
+
+def test_a_finished_runs_dice_does_not_pass_for_that_of_other_data(experiment):
+    experiment.run("train.steps=5")
+    other = shutil.copytree(experiment.data, experiment.folder / "other")
+    assert "mean Dice" in experiment.run("train.steps=5", "data.datasets[0].path=other")
+    save_scan(other / "imagesTr/case_3.nii.gz", make_case(3)[0] + 1)
+    assert "has other contents" in experiment.run("train.steps=5", "data.datasets[0].path=other", code=65)
+
+
+def test_other_first_weights_are_refused(experiment, reference):
+    experiment.run("train.steps=5", f"init_from={reference.out}")
+    experiment.run("train.steps=6", f"init_from={reference.durable()[200]}")
+    assert "holds other weights" in experiment.run("train.steps=7", f"init_from={reference.durable()[180]}", code=65)
+
+
+def test_a_finished_run_without_checkpoints_is_not_trained_again_over_its_model(experiment):
+    experiment.run("train.steps=5")
+    before = experiment.result()
+    shutil.rmtree(experiment.out / "checkpoints")
+    assert "init_from" in experiment.run("train.steps=9", code=65)
+    experiment.run("train.steps=5")
+    assert experiment.result() == before

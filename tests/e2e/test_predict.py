@@ -94,3 +94,16 @@ def test_evaluate_refuses_another_grid_and_a_mask_without_truth(tmp_path):
     save_scan(tmp_path / "masks/b.nii.gz", label)
     output = run([TRAINER, "evaluate", "--truth", tmp_path / "truth", "--prediction", tmp_path / "masks"], 65)
     assert "another grid" in output and "b.nii.gz: has no true mask" in output
+
+
+def test_another_scan_of_the_same_name_is_not_skipped(reference, tmp_path):
+    for seed in (100, 101):
+        image, label = make_case(seed, size=seed - 82)
+        save_scan(tmp_path / "scan.nii.gz", image)
+        predict(reference.out, tmp_path / "scan.nii.gz", tmp_path / "masks")
+        assert dice(voxels(tmp_path / "masks/scan.nii.gz") == 1, label == 1) > 0.8
+
+
+def test_a_spacing_in_metres_is_refused(reference, tmp_path):
+    save_scan(tmp_path / "scan.nii.gz", make_case(100)[0], np.diag([0.001, 0.001, 0.001, 1]))
+    assert "Check the spacing and its unit" in predict(reference.out, tmp_path / "scan.nii.gz", tmp_path / "masks", 65)

@@ -78,3 +78,17 @@ def test_fp16_overflows_are_not_counted_as_skips(experiment):
     stop_at(experiment, 5, "train.precision=fp16", "train.accumulate=1")
     assert experiment.lines("metrics.jsonl")[-1]["loss_scale"] > 1
     assert experiment.events("step_skipped") == []
+
+
+def test_a_skipped_step_only_delays_a_checkpoint_and_a_run_can_end_on_one(experiment):
+    experiment.settings = ["train.batch_size=1", "train.accumulate=1", "guards.skips_in_a_row=99", "checkpoint.keep=99"]
+    experiment.run("train.steps=1")
+    poison(cache_entry(experiment, experiment.cases("training")[0]))
+    shutil.copytree(experiment.out, experiment.folder / "start")
+    experiment.run("train.steps=40")
+    step = next(event["step"] for event in experiment.events("step_skipped") if event["step"] > 2)
+    for steps in (step, 40):
+        shutil.rmtree(experiment.out)
+        shutil.copytree(experiment.folder / "start", experiment.out)
+        experiment.run(f"train.steps={steps}", f"checkpoint.every_steps={step}")
+        assert min(set(experiment.durable()) - {1}) in ([step] if steps == step else range(step + 1, 2 * step))

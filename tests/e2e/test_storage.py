@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.faults import cache_entry, fill, jam_output_disk, reach, rewrite, stop_at
+from tests.e2e.faults import cache_entry, fill, jam_output_disk, never_opening, reach, rewrite, stop_at
 from tests.rig.processes import freeze, frozen, send
 from tests.rig.runs import STEPS, flip_bit
 
@@ -157,3 +157,30 @@ def test_a_kill_leaves_no_file_of_a_library_in_dev_shm(experiment):
         reach(experiment, job, 1)
         assert "/dev/shm/" not in Path(f"/proc/{job.pid}/maps").read_text()
     assert not list(Path("/dev/shm").glob(f"*_{job.pid}_*"))
+
+
+def test_a_stop_during_start_up_makes_the_staged_checkpoint_durable(experiment):
+    _, staged = leave_only_staged(experiment)
+    shutil.rmtree(experiment.out / "cache")
+    with never_opening(experiment.data / "imagesTr/case_4.nii.gz") as is_awaited, experiment.start() as job:
+        job.wait_until(is_awaited, "a decoder")
+        job.signal(signal.SIGTERM)
+        assert job.wait() == 75
+    assert max(experiment.durable()) == staged
+
+
+def test_a_best_model_that_waits_for_the_disk_survives_a_kill(experiment):
+    experiment.settings = ["validation.every_steps=150", "train.steps=100000"]
+    with experiment.start() as job:
+        assert jam_output_disk(experiment, job, job.pid) < 150
+        job.wait_until(lambda: max(experiment.staged(), default=0) > 150, "a step after the validation")
+    assert not (experiment.out / "best.safetensors").exists()
+    stop_at(experiment, experiment.step() + 1, "validation.every_steps=none")
+    assert (experiment.out / "best.safetensors").exists()
+
+
+def test_a_checkpoint_that_stays_unreadable_falls_back_too(experiment):
+    newest = experiment.durable()[stop_at(experiment, 45)]
+    newest.unlink()
+    newest.symlink_to(newest)
+    assert f"resumed from step {list(experiment.durable())[-2]}\n" in experiment.run()

@@ -94,6 +94,11 @@ def test_a_terminal_gets_a_bar_and_a_pipe_plain_lines(experiment):
         (["--config", "cfg.yaml", "--set", "data.datasets[0].path=nowhere"], 65, "nowhere: does not exist"),
         (["--config", "cfg.yaml", "--set", "device=cuda:99"], 69, "cuda:99"),
         (["--config", "cfg.yaml", "--set", "output=cfg.yaml/x"], 73, "Choose an output folder"),
+        (["check", "--config", "cfg.yaml", "--set", "output=cfg.yaml/x"], 73, "Choose an output folder"),
+        (["--config", "cfg.yaml", "--set", "data.cache=cfg.yaml"], 73, "Choose a folder for data.cache"),
+        (["check", "--config", "cfg.yaml", "--set", "init_from=nowhere"], 65, "nowhere: does not exist"),
+        (["check", "--config", "cfg.yaml", "--set", "data.spacing=[99, 99, 99]"], 65, "and data.spacing"),
+        (["predict", "--run", "cfg.yaml", "--best", "--input", "data", "--output", "x"], 64, "--best"),
         (["--help"], 0, "predict"),
     ],
 )
@@ -113,8 +118,8 @@ def test_the_demo_learns(tmp_path):
 
 
 @pytest.mark.skipif(not HIPPOCAMPUS.exists(), reason="Task04_Hippocampus is not beside the checkout")
-def test_the_hippocampus_config_fits_its_data():
-    output = run([TRAINER, "check", "--config", ROOT / "config/hippocampus.yaml", "--set", "output=/nonexistent"])
+def test_the_hippocampus_config_fits_its_data(tmp_path):
+    output = run([TRAINER, "check", "--config", ROOT / "config/hippocampus.yaml", "--set", f"output={tmp_path}"])
     assert "166 cases to train on and 42 to validate" in output
 
 
