@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "system/posix.h"
+#include "system/text.h"
 #include "system/units.h"
 
 namespace trainer {
@@ -70,6 +72,16 @@ std::vector<fs::path> list_folder(const fs::path& folder) {
   if (error) throw IoError(folder, "list the folder", error.value());
   std::ranges::sort(entries);
   return entries;
+}
+
+fs::path find_in_any_case(const fs::path& path) {
+  if (::access(path.c_str(), F_OK) == 0 || errno != ENOENT || !path.has_filename()) return path;
+  const fs::path folder = path.has_parent_path() ? find_in_any_case(path.parent_path()) : ".";
+  if (::access((folder / path.filename()).c_str(), F_OK) == 0) return folder / path.filename();
+  const std::string wanted = lower_case(path.filename().native());
+  std::vector<std::string> names = list_names(folder);
+  std::erase_if(names, [&](const std::string& name) { return lower_case(name) != wanted; });
+  return names.size() == 1 ? folder / names[0] : path;
 }
 
 FileStamp stamp_of(const fs::path& path) {

@@ -20,6 +20,9 @@ std::string read_file(const fs::path& path, std::int64_t limit = std::int64_t{1}
 // The entries of a folder, sorted, without dot-files such as the "._name" that macOS archives leave.
 std::vector<fs::path> list_folder(const fs::path& folder);
 
+// `path` if it is there; else the one that differs from it only in letter case, if that is there; else `path`.
+fs::path find_in_any_case(const fs::path& path);
+
 // Changes whenever the file is written or replaced.
 struct FileStamp {
   std::int64_t size = 0;

@@ -15,6 +15,10 @@ constexpr std::int64_t offset_of(const Int3& shape, std::int64_t x, std::int64_t
   return x + (shape[0] * (y + (shape[1] * z)));
 }
 
+constexpr Int3 place_of(const Int3& shape, std::int64_t offset) {
+  return {offset % shape[0], offset / shape[0] % shape[1], offset / (shape[0] * shape[1])};
+}
+
 constexpr Int3 tensor_order(const Int3& values) { return {values[2], values[1], values[0]}; }
 
 }  // namespace trainer

@@ -15,6 +15,10 @@ TensorView to_tensor(const char* dtype, const VolumeView<T>& volume) {
           .bytes = std::as_bytes(volume.voxels)};
 }
 
+TensorView to_tensor(std::span<const std::int64_t> offsets) {
+  return {.dtype = "I64", .shape = {std::ssize(offsets)}, .bytes = std::as_bytes(offsets)};
+}
+
 template <class T>
 VolumeView<T> to_volume(const char* dtype, const TensorView& tensor) {
   if (tensor.dtype != dtype || tensor.shape.size() != 4) throw std::out_of_range("a tensor of the wrong kind");
@@ -36,10 +40,9 @@ void write_prepared_case(const fs::path& path, const PreparedCase& prepared) {
     set.tensors["truth"] = to_tensor("U8", prepared.truth);
   }
   for (std::size_t i = 0; i < prepared.foreground.size(); ++i) {
-    const auto offsets = prepared.foreground[i];
-    set.tensors[fmt::format("foreground.{:03}", i)] = {
-        .dtype = "I64", .shape = {std::ssize(offsets)}, .bytes = std::as_bytes(offsets)};
+    set.tensors[fmt::format("foreground.{:03}", i)] = to_tensor(prepared.foreground[i]);
   }
+  if (!prepared.annotated.empty()) set.tensors["annotated"] = to_tensor(prepared.annotated);
   write_shared(path, EncodedTensors(set).pieces());
 }
 
@@ -60,6 +63,7 @@ PreparedCase read_prepared_case(const MappedFile& file, const fs::path& source, 
     throw BadFile(source, "is not a prepared case: {}.", error.what());
   }
   for (const auto& [name, tensor] : set.tensors) {
+    if (name == "annotated") prepared.annotated = view_as<std::int64_t>(tensor.bytes);
     if (name.starts_with("foreground.")) prepared.foreground.push_back(view_as<std::int64_t>(tensor.bytes));
   }
   return prepared;

@@ -24,6 +24,7 @@ struct PreparedCase {
   VolumeView<std::uint8_t> label;                         // on the image's grid
   VolumeView<std::uint8_t> truth;                         // on the source's, in the canonical orientation
   std::vector<std::span<const std::int64_t>> foreground;  // for each class in `label`, some of its voxels' offsets
+  std::span<const std::int64_t> annotated;                // if `label` has ignored voxels, some of the others' offsets
 
   std::shared_ptr<const void> owner;
 };

@@ -15,7 +15,8 @@ constexpr int manifest_format = 1;
 NLOHMANN_JSON_SERIALIZE_ENUM(Role, {{Role::training, "training"},
                                     {Role::validation, "validation"},
                                     {Role::left_out, "left_out"}})
-TRAINER_JSON(CaseRecord, dataset, id, name, checksum, role)
+TRAINER_JSON(DatasetRecord, name, coding, annotated, case_weight)
+TRAINER_JSON(CaseRecord, dataset, id, name, checksum, listing, role, case_class)
 
 std::optional<Manifest> read_manifest(const fs::path& path) {
   if (!retry_read([&] { return is_present(path); })) return std::nullopt;
@@ -38,6 +39,8 @@ std::optional<Manifest> read_manifest(const fs::path& path) {
                   .first_micro_batch = json.at("first_micro_batch"),
                   .first_weights = json.at("first_weights"),
                   .plan = json.at("plan"),
+                  .declarations = json.at("declarations"),
+                  .datasets = json.at("datasets"),
                   .cases = json.at("cases")};
 }
 
@@ -52,6 +55,8 @@ void write_manifest(FileSystem& files, const fs::path& path, const Manifest& man
                   {"first_micro_batch", manifest.first_micro_batch},
                   {"first_weights", manifest.first_weights},
                   {"plan", manifest.plan},
+                  {"declarations", manifest.declarations},
+                  {"datasets", manifest.datasets},
                   {"cases", manifest.cases}};
   write_if_changed(files, path, to_sealed(json));
 }

@@ -12,12 +12,21 @@ namespace trainer {
 
 enum class Role { training, validation, left_out };
 
+struct DatasetRecord {
+  std::string name;
+  LabelCoding coding;
+  std::vector<bool> annotated;  // for each target: whether the dataset marks it, or knows it to be absent
+  double case_weight = 1;       // how often each of its cases is drawn
+};
+
 struct CaseRecord {
   int dataset = 0;  // its place in data.datasets
   std::string id;
   std::string name;      // in messages and the journal; it stays when the dataset moves
   std::string checksum;  // of the decoded voxels and geometry
+  std::string listing;   // what its dataset says of it: its role, group and label
   Role role = Role::training;
+  int case_class = -1;  // among the head's outputs, if it is known
 
   bool operator==(const CaseRecord&) const = default;
 };
@@ -33,6 +42,8 @@ struct Manifest {
   int first_micro_batch = 0;     // before any change
   std::string first_weights;     // the checksum of those that init_from named
   Plan plan;
+  std::string declarations;  // the checksum of what the datasets say of their labels and channels
+  std::vector<DatasetRecord> datasets;
   std::vector<CaseRecord> cases;
 };
 

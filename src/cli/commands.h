@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "cli/process.h"
+#include "config/config.h"
+#include "predict/segment.h"
 
 // One function for each command. They return on success, and otherwise throw Error.
 namespace trainer {
@@ -13,20 +15,33 @@ struct ConfigOptions {
   std::vector<std::string> assignments;
 };
 
+struct InspectOptions {
+  fs::path path;
+  bool label = false;
+  bool json = false;
+};
+
 struct PredictOptions {
-  fs::path run;
+  std::vector<fs::path> runs;
   fs::path input;
   fs::path output;
   std::string device = "auto";
   bool best = false;
+  bool mirror = false;
+  double overlap = default_overlap;
+  std::vector<std::string> largest_component;
 };
 
 struct EvaluateOptions {
   fs::path truth;
   fs::path prediction;
+  fs::path run;
+  std::string dataset;
+  double tolerance = ValidationConfig().tolerance;
   bool json = false;
 };
 
+void inspect_command(Process& process, const InspectOptions& options);
 void train_command(Process& process, const ConfigOptions& options);
 void check_command(Process& process, const ConfigOptions& options);
 void predict_command(Process& process, const PredictOptions& options);

@@ -2,27 +2,53 @@
 
 #include "base/log.h"
 #include "cache/case_store.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/run_folder.h"
 #include "cli/commands.h"
-#include "cli/scan_folder.h"
 #include "config/config.h"
 #include "dataset/decoders.h"
 #include "dataset/parallel.h"
+#include "dataset/scan_folder.h"
 #include "predict/scores.h"
 #include "system/text.h"
 
 namespace trainer {
 
+namespace {
+
+// All but the two files.
+CompareJob job_for(const EvaluateOptions& options) {
+  CompareJob job;
+  job.tolerance = options.tolerance;
+  if (options.run.empty()) return job;
+  const auto manifest = read_manifest(RunFolder{options.run}.manifest());
+  if (!manifest) throw BadFile(options.run, "holds no run. Name a run's output folder after --run.");
+  std::vector<std::string> names;
+  for (const DatasetRecord& dataset : manifest->datasets) {
+    names.push_back(dataset.name);
+    if (options.dataset.empty() ? manifest->datasets.size() > 1 : dataset.name != options.dataset) continue;
+    job.labeling = manifest->plan.labeling;
+    job.coding = dataset.coding;
+    job.annotated = dataset.annotated;
+    return job;
+  }
+  throw Error(ExitCode::usage, "--dataset must name one of the datasets of {}: {}.", options.run, join(names, ", "));
+}
+
+}  // namespace
+
 void evaluate_command(Process& process, const EvaluateOptions& options) {
+  const CompareJob common = job_for(options);
   const auto truths = list_scans(options.truth, "--truth");
   const auto predictions = list_scans(options.prediction, "--prediction");
   std::vector<std::string> ids;
   std::vector<std::string> faults;
-  for (const auto& [id, path] : predictions) {
+  for (const auto& [id, files] : predictions) {
     if (truths.contains(id)) {
       ids.push_back(id);
     } else {
-      faults.push_back(
-          fmt::format("{}: has no true mask of that name in {}. Add it, or move this one away.", path, options.truth));
+      faults.push_back(fmt::format("{}: has no true mask of that name in {}. Add it, or move this one away.", files[0],
+                                   options.truth));
     }
   }
 
@@ -34,10 +60,12 @@ void evaluate_command(Process& process, const EvaluateOptions& options) {
   std::mutex mutex;
   for_each_case("evaluating", ids.size(), memory_for_a_large_pair, defaults.log.every, [&](std::size_t i) {
     try {
-      const Overlaps overlaps =
-          decoders.compare(ids[i], {.truth = truths.at(ids[i]), .prediction = predictions.at(ids[i])});
+      CompareJob job = common;
+      job.truth = truths.at(ids[i])[0];
+      job.prediction = predictions.at(ids[i])[0];
+      const Json classes = decoders.compare(ids[i], job);
       const std::scoped_lock lock(mutex);
-      scores[ids[i]] = overlaps;
+      scores[ids[i]] = {{"classes", classes}};
     } catch (const BadCase& fault) {
       const std::scoped_lock lock(mutex);
       faults.emplace_back(fault.what());
@@ -51,9 +79,10 @@ void evaluate_command(Process& process, const EvaluateOptions& options) {
   }
 
   // One fold's masks are usually scored against the whole dataset's, so this is no fault. It must be seen, though.
-  Json summary = summarize(scores);
+  Json summary{{"tolerance", options.tolerance}};
+  summary.update(summarize(scores, common.labeling));
   Json& unscored = summary["not_predicted"] = Json::array();
-  for (const auto& [id, path] : truths) {
+  for (const auto& [id, files] : truths) {
     if (!predictions.contains(id)) unscored.push_back(id);
   }
   if (!unscored.empty())

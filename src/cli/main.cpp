@@ -17,11 +17,53 @@ namespace {
 // LibTorch's initialisers take a good part of a second, and a stop request during them must end in 75 too.
 [[gnu::used, gnu::section(".preinit_array")]] void (*const before_libraries)() = install_request_handlers;
 
+// CLI::Range lets "nan" through.
+CLI::Validator number_within(double low, double high) {
+  const std::string range = fmt::format("{} to {}", low, high);
+  return {[=](const std::string& text) {
+            double value = 0;
+            const bool fits = CLI::detail::lexical_cast(text, value) && value >= low && value <= high;
+            return fits ? std::string() : fmt::format("\"{}\" is not a number from {}", text, range);
+          },
+          range};
+}
+
 void add_config_options(CLI::App& command, ConfigOptions& options) {
   command.add_option("--config", options.file, "The YAML file")->required()->type_name("FILE");
   command.add_option("--set", options.assignments, "Override a key, such as train.steps=500")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
+}
+
+void add_predict_options(CLI::App& command, PredictOptions& options) {
+  command.add_option("--run", options.runs, "A run's output folder, or a model file; several make an ensemble")
+      ->required()
+      ->type_name("DIR");
+  command.add_option("--input", options.input, "A scan, or a folder of them")->required()->type_name("FILE|DIR");
+  command.add_option("--output", options.output, "The folder for the masks")->required()->type_name("DIR");
+  command.add_option("--device", options.device, "auto, cpu, cuda or cuda:N");
+  command.add_flag("--best", options.best, "Use the run's best validated model instead of its last");
+  command.add_flag("--mirror", options.mirror, "Average over mirror images, along the axes that training mirrored");
+  command.add_option("--overlap", options.overlap, "The share of a window that the next one covers too")
+      ->check(number_within(0, 0.9))
+      ->capture_default_str();
+  command
+      .add_option("--largest-component", options.largest_component, "Keep only the largest piece of a class, or of all")
+      ->type_name("CLASS");
+}
+
+void add_evaluate_options(CLI::App& command, EvaluateOptions& options) {
+  command.add_option("--truth", options.truth, "The folder of true masks")->required()->type_name("DIR");
+  command.add_option("--prediction", options.prediction, "The folder of masks to score")->required()->type_name("DIR");
+  auto* run = command.add_option("--run", options.run, "Read the true masks as this run does, and score its classes")
+                  ->type_name("DIR");
+  command.add_option("--dataset", options.dataset, "Which of the run's datasets they are from")
+      ->needs(run)
+      ->type_name("NAME");
+  command.add_option("--tolerance", options.tolerance, "Of the surface Dice, in millimetres")
+      ->check(number_within(0, 1000))
+      ->capture_default_str();
+  command.add_flag("--json", options.json, "Print JSON, with each case");
 }
 
 // `train` may be left out.
@@ -56,22 +98,21 @@ void run(Process& process, std::vector<std::string> arguments) {
   add_config_options(*check, config);
   check->callback([&] { check_command(process, config); });
 
+  InspectOptions inspection;
+  auto* inspect = app.add_subcommand("inspect", "Show how a scan or picture is read");
+  inspect->add_option("FILE", inspection.path, "A file, or a folder of DICOM slices")->required()->type_name("");
+  inspect->add_flag("--label", inspection.label, "Read it as a mask");
+  inspect->add_flag("--json", inspection.json, "Print JSON");
+  inspect->callback([&] { inspect_command(process, inspection); });
+
   PredictOptions prediction;
   auto* predict = app.add_subcommand("predict", "Segment scans with a trained model");
-  predict->add_option("--run", prediction.run, "A run's output folder, or a model file")->required()->type_name("DIR");
-  predict->add_option("--input", prediction.input, "A scan, or a folder of them")->required()->type_name("FILE|DIR");
-  predict->add_option("--output", prediction.output, "The folder for the masks")->required()->type_name("DIR");
-  predict->add_option("--device", prediction.device, "auto, cpu, cuda or cuda:N");
-  predict->add_flag("--best", prediction.best, "Use the run's best validated model instead of its last");
+  add_predict_options(*predict, prediction);
   predict->callback([&] { predict_command(process, prediction); });
 
   EvaluateOptions evaluation;
   auto* evaluate = app.add_subcommand("evaluate", "Score masks against the true ones of the same name");
-  evaluate->add_option("--truth", evaluation.truth, "The folder of true masks")->required()->type_name("DIR");
-  evaluate->add_option("--prediction", evaluation.prediction, "The folder of masks to score")
-      ->required()
-      ->type_name("DIR");
-  evaluate->add_flag("--json", evaluation.json, "Print JSON, with each case");
+  add_evaluate_options(*evaluate, evaluation);
   evaluate->callback([&] { evaluate_command(process, evaluation); });
 
   fs::path demo_folder;

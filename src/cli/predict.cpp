@@ -2,13 +2,15 @@
 #include "base/retry.h"
 #include "cache/case_store.h"
 #include "cli/commands.h"
-#include "cli/scan_folder.h"
+#include "cli/mask_folder.h"
 #include "cli/set_up.h"
 #include "config/load.h"
 #include "config/schema.h"
 #include "dataset/decoders.h"
+#include "dataset/scan_folder.h"
 #include "device/device.h"
 #include "formats/scan.h"
+#include "predict/ensemble.h"
 #include "predict/patch_model.h"
 #include "system/posix.h"
 #include "system/text.h"
@@ -18,17 +20,16 @@
 namespace trainer {
 namespace {
 
-fs::path find_model(const PredictOptions& options) {
-  if (!is_present(options.run))
-    throw BadFile(options.run, "does not exist. Check the path after --run.{}", mount_advice(options.run));
-  if (!fs::is_directory(options.run)) {
-    if (options.best) throw Error(ExitCode::usage, "--best chooses within a run's folder, but --run names a file.");
-    return options.run;
+fs::path find_model(const fs::path& run, bool best) {
+  if (!is_present(run)) throw BadFile(run, "does not exist. Check the path after --run.{}", mount_advice(run));
+  if (!fs::is_directory(run)) {
+    if (best) throw Error(ExitCode::usage, "--best chooses within a run's folder, but --run names a file.");
+    return run;
   }
-  const RunFolder folder{options.run};
-  const fs::path path = options.best ? folder.best_model() : folder.model();
+  const RunFolder folder{run};
+  const fs::path path = best ? folder.best_model() : folder.model();
   if (!is_present(path)) {
-    throw BadFile(options.run, "has no {}. Name the output folder of a finished run{}.", path.filename(),
+    throw BadFile(run, "has no {}. Name the output folder of a finished run{}.", path.filename(),
                   is_present(folder.best_model()) ? ", or pass --best for the best model so far" : "");
   }
   return path;
@@ -45,73 +46,87 @@ Config config_for(const PredictOptions& options) {
   return config;
 }
 
-// Beside each mask is a note of the file that it came from, so that another scan of that name is not skipped.
-fs::path note_path(const fs::path& output, const std::string& id) { return output / ".inputs" / id; }
+// The models, and what is asked of them.
+struct Recipe {
+  std::vector<fs::path> paths;
+  std::vector<ModelFile> files;
+  Plan plan;
+  std::vector<int> mirror_axes;
+  SegmentOptions options;
+};
 
-std::string note_for(const fs::path& scan) {
-  try {
-    const FileStamp stamp = stamp_of(scan);
-    return fmt::format("{} {}\n", stamp.size, stamp.modified_ns);
-  } catch (const IoError&) {
-    return "";  // its decoder says what is wrong
+Recipe read_recipe(const PredictOptions& options) {
+  Recipe recipe;
+  for (const fs::path& run : options.runs) {
+    const fs::path& path = recipe.paths.emplace_back(find_model(run, options.best));
+    const Plan& plan = recipe.files.emplace_back(read_model(path)).plan;
+    recipe.plan = recipe.files.size() == 1 ? plan : common_plan(recipe.plan, recipe.paths[0], plan, path);
   }
+  if (options.mirror) recipe.mirror_axes = recipe.plan.mirror_axes;
+  if (options.mirror && recipe.mirror_axes.empty()) log::warn("--mirror does nothing: training did not mirror");
+  recipe.options.overlap = options.overlap;
+  recipe.options.largest_component =
+      find_targets(recipe.plan.labeling, options.largest_component, "--largest-component", ExitCode::usage);
+  return recipe;
 }
 
-// A mask that is there counts as finished, so the folder must hold this model's masks and no other scans.
-void claim_output(const fs::path& folder, const ModelFile& model) {
-  const fs::path marker = folder / ".model";
-  const std::string identity = checksum(encode_model(model).pieces()) + "\n";
-  if (read_small_file(marker) == identity) return;
-  for (const fs::path& entry : list_folder(folder)) {
-    if (!scan_id(entry)) continue;
-    throw Error(ExitCode::bad_output, "{}: holds {}, which this model did not write. Choose an empty --output folder.",
-                folder, entry.filename());
+// Equal for recipes that give equal masks.
+std::string identity_of(const Recipe& recipe) {
+  Json identity{{"mirror_axes", recipe.mirror_axes},
+                {"overlap", recipe.options.overlap},
+                {"largest_component", recipe.options.largest_component}};
+  for (const ModelFile& file : recipe.files) identity["models"].push_back(checksum(encode_model(file).pieces()));
+  return to_line(identity) + "\n";
+}
+
+PatchModel load_models(const Recipe& recipe, const Config& config) {
+  std::vector<PatchModel> members;
+  members.reserve(recipe.files.size());
+  for (std::size_t i = 0; i < recipe.files.size(); ++i) {
+    members.push_back(
+        load_patch_model(recipe.files[i], recipe.paths[i], config.device, config.train.precision.value()));
   }
-  write_durably(real_file_system(), marker, identity);
+  return as_ensemble(std::move(members), recipe.mirror_axes, recipe.options.tick);
 }
 
 }  // namespace
 
 void predict_command(Process& process, const PredictOptions& options) {
   const Config config = config_for(options);
-  const fs::path model_path = find_model(options);
-  const ModelFile file = read_model(model_path);
-  const auto scans = list_scans(options.input, "--input");
-  process.hold(options.output);
-  claim_output(options.output, file);
-  set_up_compute(config);
-
   Heartbeat& heartbeat = process.heartbeat();
-  const PatchModel network = load_patch_model(file, model_path, config.device, config.train.precision.value());
-  const PatchModel model = [&](const Image& patch) {
+  Recipe recipe = read_recipe(options);
+  recipe.options.tick = [&] {
     heartbeat.beat();
     throw_if_stop_requested();
-    return network(patch);
   };
+  const Plan& plan = recipe.plan;
+  const auto scans = list_scans(options.input, "--input", std::ssize(plan.preprocessing.channels));
+  process.hold(options.output);
+  const MaskFolder output(options.output, identity_of(recipe));
+  set_up_compute(config);
+
+  const PatchModel model = load_models(recipe, config);
   Decoders decoders(heartbeat, config.guards.decode_deadline);
-  const fs::path scratch = options.output / ".prepared.safetensors";
-  const auto predict = [&](const std::string& id, const fs::path& scan, const fs::path& mask_path) {
-    const std::string note = note_for(scan);
-    const PrepareJob job{.image = scan, .preprocessing = file.plan.preprocessing, .destination = scratch};
+  const auto predict = [&](const std::string& id, const std::vector<std::string>& files) {
+    const std::string stamp = MaskFolder::stamp(files);
+    PrepareJob job;
+    job.images = files;
+    job.preprocessing = plan.preprocessing;
+    job.destination = options.output / ".prepared.safetensors";
     for (const auto& warning : decoders.prepare(id, job)) log::warn("{}", warning);
     const Activity activity("predicting " + id);
-    const PreparedCase prepared = read_prepared_case(MappedFile(scratch), scratch, Verify::always);
-    real_file_system().remove_all(scratch);
-    const Labels labels =
-        to_source_labels(segment(prepared, file.plan, model), prepared.source_grid, file.plan.preprocessing.classes);
-    write_durably(real_file_system(), mask_path, encode_labels(prepared.source_header, labels));
-    make_directories(real_file_system(), note_path(options.output, id).parent_path());
-    write_durably(real_file_system(), note_path(options.output, id), note);
+    const PreparedCase prepared = read_prepared_case(MappedFile(job.destination), job.destination, Verify::always);
+    real_file_system().remove_all(job.destination);
+    Segmentation result = segment(prepared, plan, model, recipe.options);
+    heartbeat.enter("writing a mask", config.guards.write_deadline);
+    const Labels labels = to_source_labels(std::move(result.mask), prepared.source_grid, plan.labeling);
+    output.write(id, stamp, encode_labels(prepared.source_header, labels), by_output(plan.head, result.probabilities));
     heartbeat.report_progress("predicted " + id);
   };
 
   std::vector<std::string> pending;
-  for (const auto& [id, scan] : scans) {
-    const auto note = read_small_file(note_path(options.output, id));
-    const bool has_mask = note && is_present(options.output / (id + ".nii.gz"));
-    if (has_mask && note == note_for(scan)) continue;
-    if (has_mask) log::warn("{}: is not the file that its mask came from, so the mask is replaced.", scan);
-    pending.push_back(id);
+  for (const auto& [id, files] : scans) {
+    if (!output.is_finished(id, files)) pending.push_back(id);
   }
   if (pending.size() < scans.size()) log::info("skipping {} cases that are finished", scans.size() - pending.size());
 
@@ -120,7 +135,7 @@ void predict_command(Process& process, const PredictOptions& options) {
   for (std::int64_t done = 0; const std::string& id : pending) {
     heartbeat.enter("predicting", config.guards.step_deadline);
     try {
-      predict(id, scans.at(id), options.output / (id + ".nii.gz"));
+      predict(id, scans.at(id));
     } catch (const BadCase& fault) {
       log::warn("{}", fault.what());
       failed.push_back(id);

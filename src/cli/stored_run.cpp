@@ -7,18 +7,15 @@
 #include "checkpoint/shelf.h"
 #include "cli/set_up.h"
 #include "config/resume.h"
+#include "dataset/label_map.h"
 #include "dataset/planning.h"
+#include "dataset/split.h"
 #include "device/device.h"
 #include "system/text.h"
 #include "train/training.h"
 
 namespace trainer {
 namespace {
-
-bool same_classes_and_channels(const Collection& collection, const Preprocessing& plan) {
-  return std::ranges::equal(collection.classes, plan.classes, {}, &ClassLabel::value, &ClassLabel::value) &&
-         std::ranges::equal(collection.channel_names, plan.channels, {}, {}, &ChannelPlan::name);
-}
 
 [[noreturn]] void refuse_data(const fs::path& output, std::vector<std::string> changes) {
   constexpr std::size_t most_shown = 20;
@@ -67,12 +64,14 @@ Config config_to_continue(const Config& requested, const Manifest& stored) {
 CheckedRun check_stored_run(Manifest stored, const Config& config, const Journal& journal, const fs::path& cache,
                             Heartbeat& heartbeat) {
   if (config.init_from != stored.config.init_from) require_first_weights(config.init_from.value(), stored);
-  const Collection collection = list_cases(config.data.datasets);
-  if (!same_classes_and_channels(collection, stored.plan.preprocessing)) {
-    refuse_data(config.output, {"the labels or modalities in dataset.json have changed"});
+  const Collection collection = list_cases(config);
+  if (checksum_of_declarations(collection) != stored.declarations) {
+    refuse_data(config.output, {"the datasets, or their labels or modalities, have changed"});
   }
   std::map<std::pair<int, std::string>, CheckedCase> present;
-  for (CheckedCase& checked : check_cases(collection, config, cache, heartbeat)) {
+  Config as_first = config;  // so that the surveys of the first start serve
+  as_first.data.normalization = stored.requested.data.normalization;
+  for (CheckedCase& checked : check_cases(collection, as_first, cache, heartbeat)) {
     present.emplace(std::pair(checked.files.dataset, checked.files.id), checked);
   }
 
@@ -85,9 +84,12 @@ CheckedRun check_stored_run(Manifest stored, const Config& config, const Journal
         found ? found.mapped()
               : CheckedCase{.files = {}, .survey = {}, .fault = record.name + " is no longer listed."});
     if (!found && !unused) changes.push_back(record.name + " is no longer listed");
+    if (found && !unused && checked.files.fault.empty() && listing_of(checked.files) != record.listing) {
+      changes.push_back(record.name + " has another fold, group or class");
+    }
     if (checked.fault || checked.survey.checksum == record.checksum) continue;
     if (!unused)
-      changes.push_back(fmt::format("{} has other contents, in {} or its label", record.name, checked.files.image));
+      changes.push_back(fmt::format("{} has other contents, in {} or its label", record.name, checked.files.images[0]));
     record.checksum = checked.survey.checksum;
   }
   for (const auto& [key, checked] : present) changes.push_back(checked.files.name + " is new");

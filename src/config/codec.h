@@ -97,6 +97,28 @@ Codec<std::vector<T>> list(const Codec<T>& item, std::size_t fewest, std::size_t
             }
             const bool whole = node.kind == Node::Kind::list && values.size() == node.children.size();
             return whole && values.size() >= fewest && values.size() <= most ? std::optional(values) : std::nullopt;
+          },
+          [=](const std::vector<T>& values) {
+            Json printed = Json::array();
+            for (const T& value : values) printed.push_back(item.print(value));
+            return printed;
+          }};
+}
+
+inline Codec<std::vector<std::string>> names() {
+  const auto many = list(text<std::string>(""), 0, 255);
+  return {"a name, or a list of names", [=](const Node& node) {
+            return node.text.empty() ? many.parse(node) : std::optional(std::vector{node.text});
+          }};
+}
+
+inline Codec<std::array<double, 2>> range(double low, double high) {
+  const auto two = list(real(low, high), 2, 2);
+  return {fmt::format("[low, high], within {} to {}", low, high),
+          [=](const Node& node) -> std::optional<std::array<double, 2>> {
+            const auto ends = two.parse(node);
+            return ends && ends->front() <= ends->back() ? std::optional(std::array{ends->front(), ends->back()})
+                                                         : std::nullopt;
           }};
 }
 
@@ -122,6 +144,16 @@ Codec<std::optional<T>> or_word(const std::string& word, const Codec<T>& inner) 
             return value ? std::optional<Maybe>(value) : std::nullopt;
           },
           [=](const Maybe& value) { return value ? inner.print(*value) : Json(word); }, words};
+}
+
+template <class T>
+Codec<std::optional<T>> or_auto(const Codec<T>& inner) {
+  return or_word("auto", inner);
+}
+
+template <class T>
+Codec<std::optional<T>> or_none(const Codec<T>& inner) {
+  return or_word("none", inner);
 }
 
 }  // namespace trainer::codec

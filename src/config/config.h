@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,29 +17,49 @@ namespace trainer {
 enum class Precision { fp32, bf16, fp16 };
 enum class OptimizerKind { sgd, adamw };
 enum class Decay { polynomial, cosine, constant };
-enum class Normalization { ct, zscore };
+enum class Normalization { ct, zscore, none };
+enum class Weighting { size, equal, sqrt };
+enum class Encoder { plain, residual };
+enum class HeadTarget { none, patch, whole_case };
 enum class OnBadCase { stop, leave_out };
 
 constexpr int fold_count = 5;
 constexpr std::int64_t most_steps = 99'999'999;  // a checkpoint's name has eight digits
 
+using Range = std::array<double, 2>;  // low, high
+
+// From a label's value or name to the name of a class, "background" or "ignore".
+using LabelMap = std::map<std::string, std::string>;
+
 struct DatasetConfig {
   fs::path path;
+  std::optional<fs::path> base;
+  std::optional<fs::path> table;
+  std::optional<std::vector<std::string>> modality;
+  std::optional<LabelMap> labels;
+  std::vector<std::string> absent;
+  std::optional<double> weight;
+  std::optional<std::string> group_by;
+  std::optional<std::string> group_pattern;
 };
 
 struct DataConfig {
   std::vector<DatasetConfig> datasets;
+  std::optional<Weighting> weighting;
   std::optional<int> fold = 0;  // empty is `all`
   std::optional<int> workers;
   std::optional<fs::path> cache;
   OnBadCase on_bad_case = OnBadCase::stop;
   std::optional<Real3> spacing;
   std::optional<Normalization> normalization;
+  std::optional<Range> window;
+  std::optional<double> mean;
+  std::optional<double> deviation;
   double foreground_share = 1.0 / 3;
 };
 
-// The probability of each change.
 struct AugmentConfig {
+  // The probability of each change:
   double rotate = 0.2;
   double zoom = 0.2;
   double mirror = 0.5;
@@ -49,13 +70,35 @@ struct AugmentConfig {
   double low_resolution = 0.25;
   double gamma = 0.3;
   double inverted_gamma = 0.1;
+
+  // How far each goes:
+  std::optional<double> rotate_degrees;
+  Range zoom_range{0.7, 1.4};
+  std::vector<int> mirror_axes{0, 1, 2};
+  Range noise_range{0, 0.1};
+  Range blur_range{0.5, 1};
+  Range brightness_range{0.75, 1.25};
+  Range contrast_range{0.75, 1.25};
+  Range low_resolution_range{0.5, 1};
+  Range gamma_range{0.7, 1.5};
 };
 
 struct ModelConfig {
   std::string name = "unet";
+  Encoder encoder = Encoder::plain;
   std::optional<std::vector<std::int64_t>> features;
+  std::optional<std::vector<std::int64_t>> blocks;
+  std::optional<std::vector<Int3>> kernels;
+  std::optional<std::vector<Int3>> strides;
   double dropout = 0;
   bool deep_supervision = true;
+};
+
+struct ClassificationConfig {
+  HeadTarget target = HeadTarget::none;
+  double weight = 0.5;
+  std::optional<std::string> field;
+  std::vector<std::string> within{"all"};
 };
 
 struct TrainConfig {
@@ -63,6 +106,7 @@ struct TrainConfig {
   std::optional<std::int64_t> epochs;
   std::optional<int> batch_size;
   std::optional<Int3> patch_size;
+  std::optional<std::int64_t> memory_budget;
   int accumulate = 1;
   std::optional<Precision> precision;
   std::optional<int> threads;
@@ -83,6 +127,9 @@ struct CheckpointConfig {
 
 struct ValidationConfig {
   std::optional<std::int64_t> every_steps;
+  bool mirror = false;
+  std::vector<std::string> largest_component;
+  double tolerance = 1;
 };
 
 struct LogConfig {
@@ -108,6 +155,7 @@ struct Config {
   DataConfig data;
   AugmentConfig augment;
   ModelConfig model;
+  ClassificationConfig classification;
   TrainConfig train;
   CheckpointConfig checkpoint;
   ValidationConfig validation;

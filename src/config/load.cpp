@@ -37,6 +37,57 @@ bool means_off(const std::string& word) {
   return std::ranges::count(std::array{"off", "no", "false", "none"}, lower_case(word)) > 0;
 }
 
+[[noreturn]] void refuse(const Node& root, std::string_view key, std::string_view cause) {
+  throw Error(ExitCode::bad_config, "{}: {} {}", origin_of(root, key), key, cause);
+}
+
+void check_data(const DataConfig& data, const Node& root) {
+  const auto weighted = std::ranges::count_if(data.datasets, [](const auto& each) { return each.weight.has_value(); });
+  if (weighted > 0 && weighted < std::ssize(data.datasets)) {
+    refuse(root, "data.datasets", "gives only some datasets a weight. Give one to each, or use data.weighting.");
+  }
+  if (weighted > 0 && data.weighting)
+    refuse(root, "data.weighting", "replaces the datasets' weights. Keep one of them.");
+  if (data.window && data.window->front() == data.window->back()) {
+    refuse(root, "data.window", "has no width. Give its low and high end, such as [-80, 300].");
+  }
+}
+
+void check_model(const Config& config, const Node& root) {
+  const ModelConfig& model = config.model;
+  if (model.blocks && model.encoder != Encoder::residual) {
+    refuse(root, "model.blocks", "is for a residual encoder. Set model.encoder to residual, or remove it.");
+  }
+  const auto has_even_side = [](const Int3& kernel) { return product(kernel) % 2 == 0; };
+  if (model.kernels && std::ranges::any_of(*model.kernels, has_even_side)) {
+    refuse(root, "model.kernels", "has an even size; expected 1, 3, 5 or 7.");
+  }
+  if (model.strides && product(model.strides->front()) != 1) {
+    refuse(root, "model.strides", "must start with [1, 1, 1], since the first stage has the patch's resolution.");
+  }
+  std::optional<std::size_t> stages;
+  const auto count = [&](std::string_view key, const auto& list) {
+    if (!list) return;
+    if (stages.value_or(list->size()) != list->size()) {
+      refuse(root, key,
+             fmt::format("has {} stages; expected {}, as in the model's other lists.", list->size(), *stages));
+    }
+    stages = list->size();
+  };
+  count("model.features", model.features);
+  count("model.blocks", model.blocks);
+  count("model.kernels", model.kernels);
+  count("model.strides", model.strides);
+
+  const ClassificationConfig& head = config.classification;
+  if (head.target == HeadTarget::whole_case && !head.field) {
+    refuse(root, "classification.target", "is case, so classification.field must name the label, such as malignant.");
+  }
+  if (head.target != HeadTarget::whole_case && head.field) {
+    refuse(root, "classification.field", "would not be used. Set classification.target to case, or remove it.");
+  }
+}
+
 void check_combinations(const Config& config, const Node& root, const fs::path& file) {
   if (config.output.empty()) {
     throw Error(ExitCode::bad_config, "{}: output is missing. Add a line such as: output: runs/first", file);
@@ -79,10 +130,16 @@ Config load_config(const fs::path& file, const std::vector<std::string>& assignm
   for (const auto& assignment : assignments) assign(root, assignment);
   Config config = read_config(root);
   check_combinations(config, root, file);
+  check_data(config.data, root);
+  check_model(config, root);
 
   const fs::path base = fs::absolute(file).parent_path();
   config.output = resolve(base, config.output);
-  for (auto& dataset : config.data.datasets) dataset.path = resolve(base, dataset.path);
+  for (DatasetConfig& dataset : config.data.datasets) {
+    dataset.path = resolve(base, dataset.path);
+    if (dataset.base) dataset.base = resolve(base, *dataset.base);
+    if (dataset.table) dataset.table = resolve(base, *dataset.table);
+  }
   if (config.data.cache) config.data.cache = resolve(base, *config.data.cache);
   if (config.init_from) config.init_from = resolve(base, *config.init_from);
   auto& staging = config.checkpoint.staging;

@@ -1,5 +1,6 @@
 #include "config/resume.h"
 
+#include "config/dataset_keys.h"
 #include "config/schema.h"
 
 namespace trainer {
@@ -22,7 +23,16 @@ Config continue_config(const Config& requested, const Config& first, const Confi
     const Json wanted = field.write(requested);
     const Json kept = field.write(stored);
     if (wanted != kept && wanted != field.write(first)) refuse(field.key, kept, wanted);
-    field.read(config, parse_tree(to_line(kept), field.key));
+    field.read(config, parse_tree(to_line(kept), field.key), field.key);
+  }
+  for (std::size_t i = 0; i < std::min(requested.data.datasets.size(), stored.data.datasets.size()); ++i) {
+    for (const auto& field : dataset_fields()) {
+      const Json wanted = field.write(requested.data.datasets[i]);
+      const Json kept = field.write(stored.data.datasets[i]);
+      if (field.on_change == OnChange::refuse && wanted != kept) {
+        refuse(fmt::format("data.datasets[{}].{}", i, field.key), kept, wanted);
+      }
+    }
   }
 
   if (requested.device == "auto" || requested.device == device_type(stored.device)) config.device = stored.device;

@@ -1,27 +1,14 @@
 #pragma once
 
-#include <functional>
-#include <string>
 #include <vector>
 
 #include "config/config.h"
-#include "config/tree.h"
+#include "config/field.h"
 
 // The one table of config keys. Reading, writing and comparing configs all follow it.
 namespace trainer {
 
-// What a run that has started makes of a new value.
-enum class OnChange {
-  refuse,
-  accept,  // it leaves the arithmetic alone, or goes through the journal
-};
-
-struct Field {
-  std::string key;  // "train.steps"
-  OnChange on_change;
-  std::function<void(Config&, const Node&)> read;  // throws Error
-  std::function<Json(const Config&)> write;
-};
+using Field = FieldOf<Config>;
 
 const std::vector<Field>& config_fields();
 

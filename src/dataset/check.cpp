@@ -1,104 +1,112 @@
 #include "dataset/check.h"
 
-#include <set>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
+#include <set>
 
-#include "base/checksum.h"
 #include "base/log.h"
 #include "base/requests.h"
 #include "cache/case_store.h"
-#include "cache/shared_write.h"
-#include "dataset/decoders.h"
+#include "dataset/channels.h"
 #include "dataset/parallel.h"
-#include "dataset/planning.h"
+#include "dataset/survey_cache.h"
 #include "system/text.h"
 
 namespace trainer {
 namespace {
 
-constexpr int survey_format = 1;
-
-// Changes whenever the survey could.
-std::string inputs_of(const SurveyJob& job) {
-  std::string text = fmt::format("{} {}", survey_format, to_line(job));
-  for (const auto& path : {job.image, job.label}) {
-    const FileStamp stamp = stamp_of(path);
-    text += fmt::format(" {} {} {}", stamp.size, stamp.modified_ns, stamp.changed_ns);
-  }
-  return checksum(text);
+void note_fault(CheckedCase& checked, const std::string& cause) {
+  if (!checked.fault) checked.fault = BadCase(checked.files.name, "checking", cause).what();
 }
 
-fs::path survey_path(const fs::path& cache, const SurveyJob& job) {
-  return cache / "surveys" / (checksum(job.image + "\n" + job.label) + ".json");
-}
-
-std::optional<Survey> recall(const fs::path& cache, const SurveyJob& job) {
-  try {
-    const Json stored = read_sealed(survey_path(cache, job));
-    return stored.at("inputs") == inputs_of(job) ? std::optional<Survey>(stored.at("survey")) : std::nullopt;
-  } catch (const Error&) {
-    return std::nullopt;  // missing or damaged, so it is made again
-  }
-}
-
-void remember(const fs::path& cache, const SurveyJob& job, const std::string& inputs, const Survey& survey) {
-  try {
-    const std::string text = to_sealed({{"inputs", inputs}, {"survey", survey}});
-    write_shared(survey_path(cache, job), std::array{bytes_of(text)});
-  } catch (const IoError& error) {
-    throw cache_error(error);
-  }
-}
-
-Survey survey_afresh(const std::string& name, const SurveyJob& job, const fs::path& cache, Decoders& decoders) {
-  std::string inputs;  // from before the reading, so that a file written meanwhile is read again next time
-  try {
-    for (const auto& path : {job.image, job.label}) {
-      if (is_present(path)) continue;
-      throw BadCase(name, "checking", path + ": is missing. Put it back, or take the case out of dataset.json.");
-    }
-    inputs = inputs_of(job);
-  } catch (const IoError&) {
-    inputs.clear();  // the decoder meets the same error, and has the tries
-  }
-  const Survey survey = decoders.survey(name, job);
-  if (!cache.empty()) remember(cache, job, inputs, survey);
-  return survey;
-}
-
-// Before a scan is opened, only its file's size hints at the memory that it takes.
-std::int64_t guess_memory(const fs::path& image) {
+// Before a scan is opened, only the size of its files hints at the memory that it takes.
+std::int64_t guess_memory(const CaseFiles& files) {
+  std::int64_t bytes = 0;
   std::error_code error;
-  const auto size = fs::file_size(image, error);
-  return error ? 0 : 16 * static_cast<std::int64_t>(size);
+  const auto add = [&](const fs::path& file, std::int64_t factor) {
+    if (const auto size = fs::file_size(file, error); !error) bytes += factor * static_cast<std::int64_t>(size);
+  };
+  for (const fs::path image : files.images) {
+    add(image, 16);
+    for (const char* data : {".img", ".img.gz", ".raw", ".raw.gz", ".zraw"})
+      add(fs::path(image).replace_extension(data), 16);
+    for (const auto& slice : fs::directory_iterator(image, error)) add(slice, 8);
+  }
+  return bytes;
+}
+
+SurveyJob survey_job(const CaseFiles& files, const Dataset& dataset, const DataConfig& data) {
+  SurveyJob job{.images = files.images,
+                .label = files.label,
+                .segment_values = dataset.segment_values,
+                .with_quantiles = may_need_window(dataset, data)};
+  for (const auto& [value, name] : dataset.labels) {
+    if (name == background_name || name == ignore_name) job.not_foreground.push_back(value);
+  }
+  return job;
+}
+
+void check_values(CheckedCase& checked, const Dataset& dataset) {
+  std::vector<std::string> strays;
+  for (const auto& [value, count] : checked.survey.values) {
+    if (!dataset.labels.contains(value)) strays.push_back(fmt::format("{} voxels have label {}", count, value));
+  }
+  if (strays.empty() || dataset.labels_are_open) return;
+  strays.resize(std::min<std::size_t>(strays.size(), 5));
+  note_fault(checked,
+             fmt::format("{}: {}, but {} lists {}. Mend the mask, or map the value with data.datasets[{}].labels.",
+                         checked.files.label, join(strays, ", "),
+                         dataset.description.empty() ? dataset.name : dataset.description.filename().string(),
+                         fmt::join(std::views::keys(dataset.labels), ", "), checked.files.dataset));
+}
+
+// Where a dataset declares nothing, its cases must agree with each other.
+void check_against_dataset(std::span<CheckedCase> cases, const Dataset& dataset) {
+  std::map<std::size_t, int> votes{{dataset.channels.size(), dataset.channels.empty() ? 0 : INT32_MAX / 2}};
+  for (const CheckedCase& checked : cases) votes[checked.survey.lowest.size()] += checked.fault ? 0 : 1;
+  const std::size_t channels = std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
+  std::map<int, std::string> segments;
+  for (CheckedCase& checked : cases) {
+    if (checked.fault) continue;
+    if (checked.survey.lowest.size() != channels) {
+      note_fault(checked,
+                 fmt::format("{}: has {} channels, but the dataset's scans have {}. Give it one for each modality.",
+                             join(checked.files.images, " with "), checked.survey.lowest.size(), channels));
+    }
+    check_values(checked, dataset);
+    for (const auto& [value, name] : checked.survey.segments) {
+      const std::string& usual = segments.try_emplace(value, name).first->second;
+      if (!dataset.labels_are_open || lower_case(usual) == lower_case(name)) continue;
+      note_fault(checked, fmt::format("{}: its segment {} is \"{}\", but in other masks \"{}\". Name the classes in "
+                                      "data.datasets[{}].labels, and segments will go by name.",
+                                      checked.files.label, value, name, usual, checked.files.dataset));
+    }
+  }
 }
 
 }  // namespace
 
 std::vector<CheckedCase> check_cases(const Collection& collection, const Config& config, const fs::path& cache,
                                      Heartbeat& heartbeat) {
-  const bool windowed =
-      std::ranges::any_of(collection.channel_names, [&](const auto& name) { return is_windowed(name, config.data); });
   const auto job_for = [&](const CaseFiles& files) {
-    return SurveyJob{.image = files.image,
-                     .label = files.label,
-                     .channels = std::ssize(collection.channel_names),
-                     .classes = collection.classes,
-                     .with_quantiles = windowed};
+    return survey_job(files, collection.datasets[files.dataset], config.data);
   };
-
   heartbeat.enter("checking", config.guards.load_deadline);
   std::vector<CheckedCase> cases;
   std::vector<std::size_t> unknown;
   std::int64_t memory = 0;
   for (const CaseFiles& files : collection.cases) {
-    const auto known = cache.empty() ? std::nullopt : recall(cache, job_for(files));
-    if (!known) {
-      unknown.push_back(cases.size());
-      memory = std::max(memory, guess_memory(files.image));
+    CheckedCase& checked = cases.emplace_back(files);
+    if (!files.fault.empty()) {
+      note_fault(checked, files.fault);
+    } else if (auto known = recall_survey(cache, job_for(files))) {
+      checked.survey = std::move(*known);
+    } else {
+      unknown.push_back(cases.size() - 1);
+      memory = std::max(memory, guess_memory(files));
     }
-    cases.push_back({.files = files, .survey = known.value_or(Survey()), .fault = {}});
     heartbeat.beat();
     throw_if_stop_requested();
   }
@@ -114,6 +122,11 @@ std::vector<CheckedCase> check_cases(const Collection& collection, const Config&
       checked.fault = error.what();
     }
   });
+  for (int index = 0; const Dataset& dataset : collection.datasets) {
+    check_against_dataset(
+        std::ranges::equal_range(cases, index++, {}, [](const CheckedCase& each) { return each.files.dataset; }),
+        dataset);
+  }
   return cases;
 }
 
@@ -121,9 +134,9 @@ void check_against_plan(std::vector<CheckedCase>& cases, const Preprocessing& pl
   for (CheckedCase& checked : cases) {
     try {
       if (!checked.fault)
-        require_plausible_spacing(checked.files.image, checked.survey.shape, checked.survey.spacing, plan);
+        require_plausible_spacing(checked.files.images[0], checked.survey.shape, checked.survey.spacing, plan);
     } catch (const BadFile& error) {
-      checked.fault = BadCase(checked.files.name, "checking", error.what()).what();
+      note_fault(checked, error.what());
     }
   }
 }
@@ -131,17 +144,19 @@ void check_against_plan(std::vector<CheckedCase>& cases, const Preprocessing& pl
 void check_classes(const std::vector<CheckedCase>& cases, const Manifest& manifest) {
   std::set<int> seen;
   for (std::size_t i = 0; i < cases.size(); ++i) {
-    if (manifest.cases[i].role == Role::training)
-      seen.insert(cases[i].survey.classes.begin(), cases[i].survey.classes.end());
+    if (manifest.cases[i].role != Role::training) continue;
+    const LabelCoding& coding = manifest.datasets[manifest.cases[i].dataset].coding;
+    for (const auto& [value, count] : cases[i].survey.values) seen.insert(coding.classes.at(value));
   }
+  seen.erase(0);
+  seen.erase(ignored_class);
   if (seen.empty()) {
     throw Error(ExitCode::bad_data, "the masks of all training cases are empty, such as {}. Check how they were saved.",
                 cases.front().files.label);
   }
-  const auto& classes = manifest.plan.preprocessing.classes;
-  for (int index = 1; index < std::ssize(classes); ++index) {
-    if (!seen.contains(index))
-      log::warn("no training case has the class {}, so it cannot be learnt", classes[index].name);
+  for (const Target& target : manifest.plan.labeling.targets) {
+    if (std::ranges::any_of(target.classes, [&](int index) { return seen.contains(index); })) continue;
+    log::warn("no training case has the class {}, so it cannot be learnt", target.name);
   }
 }
 

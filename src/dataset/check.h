@@ -12,9 +12,12 @@
 namespace trainer {
 
 struct CheckedCase {
+  // A leak is a fault in one fold only, and the folds must share one plan.
+  bool informs_plan() const { return !fault || leaks; }
   CaseFiles files;
   Survey survey;
   std::optional<std::string> fault;  // with the case's name, the file, the cause and the fix
+  bool leaks = false;
 };
 
 // Decodes every case, and goes on past bad ones. A case whose files are as they were when `cache` last saw them is

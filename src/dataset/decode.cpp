@@ -8,7 +8,7 @@
 #include "base/random.h"
 #include "cache/prepared_case.h"
 #include "cache/shared_write.h"
-#include "formats/scan.h"
+#include "dataset/case_files.h"
 #include "image/geometry.h"
 #include "image/intensity.h"
 #include "image/resample.h"
@@ -19,80 +19,19 @@ namespace {
 constexpr std::size_t quantile_count = 1000;
 constexpr std::int64_t most_foreground_points = 10'000;  // for each class
 
-// In the canonical orientation.
-struct Decoded {
-  Grid source_grid;
-  Grid grid;
-  std::string header;
-  Image image;
-  Mask mask;
-  std::vector<std::string> warnings;
-};
+constexpr std::int64_t most_intensities = 1'000'000;  // that are sorted for the quantiles
 
-LabelScan read_canonical_labels(const fs::path& path) {
-  LabelScan scan = read_labels(path);
-  const Orientation orientation = to_canonical(scan.grid);
-  scan.labels = reorient(std::move(scan.labels), orientation);
-  scan.grid = reorient(scan.grid, orientation);
-  return scan;
+std::string checksum_of(const DecodedCase& decoded) {
+  return checksum(
+      std::array{bytes_of(decoded.header), bytes_of(decoded.image.voxels), bytes_of(decoded.mask.labels.voxels)});
 }
 
-void require_same_grid(const fs::path& path, const Grid& grid, const fs::path& other_path, const Grid& other) {
-  if (same_grid(grid, other)) return;
-  throw BadFile(path, "lies on another grid than {}: {}, against {}. Resample it to that grid, or mend its header.",
-                other_path, describe(grid), describe(other));
-}
-
-Mask to_classes(const Labels& labels, const std::vector<ClassLabel>& classes, const fs::path& path) {
-  std::vector<int> class_of(largest_label + 1, -1);
-  std::vector<int> values;
-  for (const ClassLabel& label : classes) {
-    class_of[label.value] = static_cast<int>(values.size());
-    values.push_back(label.value);
-  }
-  Mask mask(labels.shape, 1);
-  std::ranges::transform(labels.voxels, mask.voxels.begin(), [&](std::uint16_t value) {
-    if (class_of[value] < 0) {
-      throw BadFile(path, "{} voxels have label {}, but dataset.json lists {}. Add the label there, or mend the mask.",
-                    std::ranges::count(labels.voxels, value), value, fmt::join(values, ", "));
-    }
-    return static_cast<std::uint8_t>(class_of[value]);
-  });
-  return mask;
-}
-
-Decoded decode(const fs::path& image, const fs::path& label, std::int64_t channels,
-               const std::vector<ClassLabel>& classes) {
-  Scan scan = read_scan(image);
-  if (scan.image.channels != channels) {
-    throw BadFile(image,
-                  "has {} channels, but the dataset's scans have {}. Store one for each modality, along the "
-                  "fourth axis.",
-                  scan.image.channels, channels);
-  }
-  const Orientation orientation = to_canonical(scan.grid);
-  Decoded decoded{.source_grid = scan.grid,
-                  .grid = reorient(scan.grid, orientation),
-                  .header = scan.header,
-                  .image = reorient(std::move(scan.image), orientation),
-                  .mask = {},
-                  .warnings = scan.warnings};
-  if (label.empty()) return decoded;
-  const LabelScan labels = read_canonical_labels(label);
-  require_same_grid(label, labels.grid, image, decoded.grid);
-  decoded.mask = to_classes(labels.labels, classes, label);
-  decoded.warnings.insert(decoded.warnings.end(), labels.warnings.begin(), labels.warnings.end());
-  return decoded;
-}
-
-std::string checksum_of(const Decoded& decoded) {
-  return checksum(std::array{bytes_of(decoded.header), bytes_of(decoded.image.voxels), bytes_of(decoded.mask.voxels)});
-}
-
-std::vector<float> foreground_quantiles(std::span<const float> values, const Mask& mask) {
+// Of every `stride`th voxel whose label `counts`.
+std::vector<float> foreground_quantiles(std::span<const float> values, const Labels& labels,
+                                        const std::vector<bool>& counts, std::int64_t stride) {
   std::vector<float> foreground;
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    if (mask.voxels[i] != 0) foreground.push_back(values[i]);
+  for (std::int64_t i = 0, seen = 0; i < std::ssize(values); ++i) {
+    if (counts[labels.voxels[i]] && seen++ % stride == 0) foreground.push_back(values[i]);
   }
   std::ranges::sort(foreground);
   std::vector<float> quantiles(foreground.empty() ? 0 : quantile_count);
@@ -102,41 +41,64 @@ std::vector<float> foreground_quantiles(std::span<const float> values, const Mas
   return quantiles;
 }
 
-// An even draw from each class that the mask has (reservoir sampling).
-std::vector<std::vector<std::int64_t>> pick_foreground(const Mask& mask) {
-  std::vector<std::vector<std::int64_t>> points(most_classes);
-  std::array<std::int64_t, most_classes> seen{};
+// An even draw of voxels from a stream of them (reservoir sampling).
+class Reservoir {
+ public:
+  void offer(std::int64_t offset, Random& random) {
+    if (++seen_ <= most_foreground_points) {
+      kept_.push_back(offset);
+    } else if (const auto place = random.below(seen_); place < most_foreground_points) {
+      kept_[place] = offset;
+    }
+  }
+
+  std::span<const std::int64_t> kept() const { return kept_; }
+
+ private:
+  std::vector<std::int64_t> kept_;
+  std::int64_t seen_ = 0;
+};
+
+// One for each class; that of the background holds any annotated voxels, if some are ignored.
+std::vector<Reservoir> pick_points(const Mask& mask) {
+  std::vector<Reservoir> points(most_classes);
+  const bool with_ignored = std::ranges::count(mask.voxels, ignored_class) > 0;
   Random random(Key(0).with("foreground"));
   for (std::int64_t offset = 0; offset < std::ssize(mask.voxels); ++offset) {
     const std::uint8_t label = mask.voxels[offset];
-    if (label == 0) continue;
-    if (++seen[label] <= most_foreground_points) {
-      points[label].push_back(offset);
-    } else if (const auto place = random.below(seen[label]); place < most_foreground_points) {
-      points[label][place] = offset;
-    }
+    if (label == ignored_class) continue;
+    if (label != 0) points[label].offer(offset, random);
+    if (with_ignored) points[0].offer(offset, random);
   }
-  std::erase_if(points, [](const auto& offsets) { return offsets.empty(); });
   return points;
 }
 
 }  // namespace
 
 Survey survey_case(const SurveyJob& job) {
-  const Decoded decoded = decode(job.image, job.label, job.channels, job.classes);
+  const DecodedCase decoded = decode_case(job.images, job.label, job.segment_values);
   Survey survey{.checksum = checksum_of(decoded),
+                .image_checksum = checksum(std::array{bytes_of(decoded.image.voxels)}),
                 .shape = decoded.grid.shape,
                 .spacing = spacing_of(decoded.grid),
-                .quantiles = {},
-                .classes = {},
+                .values = count_values(decoded.mask.labels),
+                .segments = decoded.mask.segments,
+                .parts = decoded.parts,
                 .warnings = decoded.warnings};
-  std::array<bool, most_classes> present{};
-  for (const std::uint8_t label : decoded.mask.voxels) present[label] = true;
-  for (int label = 1; label < std::ssize(present); ++label) {
-    if (present[label]) survey.classes.push_back(label);
+  if (survey.values.size() > most_classes) {
+    throw BadFile(job.label, "has {} different values, but a mask has at most {}. Is it an image?",
+                  survey.values.size(), most_classes);
   }
-  for (std::int64_t c = 0; job.with_quantiles && c < job.channels; ++c) {
-    survey.quantiles.push_back(foreground_quantiles(decoded.image.channel(c), decoded.mask));
+  std::vector<bool> counts(largest_label + 1, true);
+  for (const int value : job.not_foreground) counts[value] = false;
+  std::int64_t foreground = 0;
+  for (const auto& [value, count] : survey.values) foreground += counts[value] ? count : 0;
+  for (std::int64_t c = 0; c < decoded.image.channels; ++c) {
+    const auto values = decoded.image.channel(c);
+    survey.lowest.push_back(std::ranges::min(values));
+    if (!job.with_quantiles) continue;
+    survey.quantiles.push_back(
+        foreground_quantiles(values, decoded.mask.labels, counts, 1 + (foreground / most_intensities)));
   }
   return survey;
 }
@@ -157,37 +119,44 @@ void require_plausible_spacing(const fs::path& image, const Int3& shape, const R
 
 std::vector<std::string> prepare_case(const PrepareJob& job) {
   const Preprocessing& plan = job.preprocessing;
-  Decoded decoded = decode(job.image, job.label, std::ssize(plan.channels), plan.classes);
+  const std::string& path = job.images.at(0);
+  DecodedCase decoded = decode_case(job.images, job.label, job.coding.names);
   if (!job.checksum.empty() && checksum_of(decoded) != job.checksum) {
-    throw BadFile(job.image, "it or its label has changed since the run started. Put the original back.");
+    throw BadFile(path, "it or its label has changed since the run started. Put the original back.");
   }
+  if (decoded.image.channels != std::ssize(plan.channels)) {
+    throw BadFile(path,
+                  "has {} channels, but the model takes {}. Store one for each modality, along the fourth axis or in "
+                  "files that end in _0000, _0001 and so on.",
+                  decoded.image.channels, plan.channels.size());
+  }
+  const Mask truth =
+      job.label.empty() ? Mask() : to_classes(std::exchange(decoded.mask.labels, {}), job.coding.classes, job.label);
   const Real3 spacing = spacing_of(decoded.grid);
   const Int3 shape = shape_at_spacing(decoded.grid.shape, spacing, plan.spacing);
-  require_plausible_spacing(job.image, decoded.grid.shape, spacing, plan);
+  require_plausible_spacing(path, decoded.grid.shape, spacing, plan);
   for (std::int64_t c = 0; c < decoded.image.channels; ++c) normalize(decoded.image.channel(c), plan.channels[c]);
   const Interpolations methods = sparing_coarse_axis(Interpolation::cubic, spacing, plan.spacing);
   const Image image = resample(std::move(decoded.image), shape, methods);
-  const Mask label = job.label.empty() ? Mask() : resample(decoded.mask, shape, methods);
-  const auto foreground = pick_foreground(label);
+  const Mask label = job.label.empty() ? Mask() : resample(truth, shape, methods);
+  const std::vector<Reservoir> points = pick_points(label);
+  std::vector<std::span<const std::int64_t>> foreground;
+  for (const Reservoir& each : std::span(points).subspan(1)) {
+    if (!each.kept().empty()) foreground.push_back(each.kept());
+  }
   try {
     write_prepared_case(job.destination, {.image = image,
                                           .source_grid = decoded.source_grid,
                                           .source_header = bytes_of(decoded.header),
                                           .label = label,
-                                          .truth = decoded.mask,
-                                          .foreground = {foreground.begin(), foreground.end()},
+                                          .truth = truth,
+                                          .foreground = foreground,
+                                          .annotated = points[0].kept(),
                                           .owner = {}});
   } catch (const IoError& error) {
     throw cache_error(error);
   }
   return decoded.warnings;
-}
-
-Overlaps compare_masks(const CompareJob& job) {
-  const LabelScan truth = read_canonical_labels(job.truth);
-  const LabelScan prediction = read_canonical_labels(job.prediction);
-  require_same_grid(job.prediction, prediction.grid, job.truth, truth.grid);
-  return count_overlaps<std::uint16_t>(truth.labels.voxels, prediction.labels.voxels);
 }
 
 }  // namespace trainer

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "config/plan.h"
-#include "image/overlap.h"
 
 // The work that opens users' scans. It runs in decoder processes, so its arguments and results travel as JSON.
 // Faults of the scans are BadFile and IoError; any other Error is not theirs.
@@ -14,22 +13,26 @@ namespace trainer {
 // What planning needs to know about a case.
 struct Survey {
   std::string checksum;
-  Int3 shape{};  // in the canonical orientation, like the spacing
+  std::string image_checksum;  // of its voxels alone, in whichever format and orientation
+  Int3 shape{};                // in the canonical orientation, like the spacing
   Real3 spacing{};
+  std::vector<float> lowest;                  // of each channel
   std::vector<std::vector<float>> quantiles;  // for each channel, evenly spread over the foreground's values
-  std::vector<int> classes;                   // that the mask has, bar the background
+  std::map<int, std::int64_t> values;         // in the mask, with their voxel counts
+  std::map<int, std::string> segments;        // their names, if the mask has any
+  std::vector<std::string> parts;             // the other files that were read
   std::vector<std::string> warnings;
 };
-TRAINER_JSON(Survey, checksum, shape, spacing, quantiles, classes, warnings)
+TRAINER_JSON(Survey, checksum, image_checksum, shape, spacing, lowest, quantiles, values, segments, parts, warnings)
 
 struct SurveyJob {
-  std::string image;
+  std::vector<std::string> images;
   std::string label;
-  std::int64_t channels = 0;
-  std::vector<ClassLabel> classes;
+  std::map<std::string, int> segment_values;
+  std::vector<int> not_foreground;  // values
   bool with_quantiles = false;
 };
-TRAINER_JSON(SurveyJob, image, label, channels, classes, with_quantiles)
+TRAINER_JSON(SurveyJob, images, label, segment_values, not_foreground, with_quantiles)
 
 Survey survey_case(const SurveyJob& job);
 
@@ -38,23 +41,16 @@ void require_plausible_spacing(const fs::path& image, const Int3& shape, const R
                                const Preprocessing& plan);
 
 struct PrepareJob {
-  std::string image;
+  std::vector<std::string> images;
   std::string label;     // empty for a scan to predict, like the checksum
   std::string checksum;  // that the case must still have
   Preprocessing preprocessing;
+  LabelCoding coding;
   std::string destination;
 };
-TRAINER_JSON(PrepareJob, image, label, checksum, preprocessing, destination)
+TRAINER_JSON(PrepareJob, images, label, checksum, preprocessing, coding, destination)
 
 // Writes a prepared case, and returns the warnings.
 std::vector<std::string> prepare_case(const PrepareJob& job);
-
-struct CompareJob {
-  std::string truth;
-  std::string prediction;
-};
-TRAINER_JSON(CompareJob, truth, prediction)
-
-Overlaps compare_masks(const CompareJob& job);
 
 }  // namespace trainer

@@ -4,6 +4,7 @@
 
 #include "base/retry.h"
 #include "cache/case_store.h"
+#include "system/text.h"
 #include "telemetry/activity.h"
 
 namespace trainer {
@@ -28,6 +29,7 @@ Json answer(const Json& request) {
   try {
     if (stage == "checking") return {{"result", survey_case(job)}};
     if (stage == "preparing") return {{"result", prepare_case(job)}};
+    if (stage == "inspecting") return {{"result", inspect_scan(job)}};
     return {{"result", compare_masks(job)}};
   } catch (const IoError& error) {
     return {{"error", error.what()}, {"errno", error.error_number()}};
@@ -39,22 +41,27 @@ Json answer(const Json& request) {
   }
 }
 
-std::string both(const std::string& first, const std::string& second) {
-  return second.empty() ? first : fmt::format("{} or {}", first, second);
+std::string any_of(std::vector<std::string> files, const std::string& last) {
+  if (!last.empty()) files.push_back(last);
+  return join(files, " or ");
 }
 
 }  // namespace
 
 Survey Decoders::survey(const std::string& name, const SurveyJob& job) {
-  return run(name, "checking", both(job.image, job.label), job);
+  return run(name, "checking", any_of(job.images, job.label), job);
 }
 
 std::vector<std::string> Decoders::prepare(const std::string& name, const PrepareJob& job) {
-  return run(name, "preparing", both(job.image, job.label), job);
+  return run(name, "preparing", any_of(job.images, job.label), job);
 }
 
-Overlaps Decoders::compare(const std::string& name, const CompareJob& job) {
-  return run(name, "comparing", both(job.truth, job.prediction), job);
+Json Decoders::compare(const std::string& name, const CompareJob& job) {
+  return run(name, "comparing", any_of({job.truth}, job.prediction), job);
+}
+
+Json Decoders::inspect(const std::string& name, const InspectJob& job) {
+  return run(name, "inspecting", job.path, job);
 }
 
 Json Decoders::run(const std::string& name, const std::string& stage, const std::string& files, const Json& job) {

@@ -4,13 +4,15 @@
 #include <mutex>
 #include <vector>
 
+#include "dataset/compare.h"
 #include "dataset/decode.h"
 #include "dataset/decoder_process.h"
+#include "dataset/inspect.h"
 #include "telemetry/heartbeat.h"
 
 namespace trainer {
 
-// Runs the functions of decode.h in child processes, each job with a deadline, so that a file which crashes or hangs
+// Opens users' scans in child processes, each job with a deadline, so that a file which crashes or hangs
 // its decoder costs one case. Read errors are tried five times. Whatever the files are to blame for is thrown as
 // BadCase, under `name`. Any thread may call it; each gets a process of its own.
 class Decoders {
@@ -19,7 +21,8 @@ class Decoders {
 
   Survey survey(const std::string& name, const SurveyJob& job);
   std::vector<std::string> prepare(const std::string& name, const PrepareJob& job);
-  Overlaps compare(const std::string& name, const CompareJob& job);
+  Json compare(const std::string& name, const CompareJob& job);
+  Json inspect(const std::string& name, const InspectJob& job);
 
  private:
   Json run(const std::string& name, const std::string& stage, const std::string& files, const Json& job);

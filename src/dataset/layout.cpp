@@ -1,104 +1,106 @@
 #include "dataset/layout.h"
 
 #include <algorithm>
-#include <map>
 
-#include "base/file_system.h"
+#include "base/read_file.h"
 #include "base/retry.h"
 #include "config/load.h"
-#include "formats/scan.h"
+#include "dataset/case_fields.h"
+#include "dataset/label_map.h"
+#include "dataset/layout_readers.h"
 #include "system/text.h"
 
 namespace trainer {
 namespace {
 
-// Decathlon tables go from a number, as text, to a name.
-std::map<int, std::string> numbered_names(const Json& json, const std::string& key, std::string_view example,
-                                          const fs::path& file) {
-  const auto refuse = [&] { return BadFile(file, "\"{}\" must go from numbers to names, such as {}.", key, example); };
-  if (!json.contains(key) || !json[key].is_object() || json[key].empty()) throw refuse();
-  std::map<int, std::string> names;
-  for (const auto& [text, name] : json[key].items()) {
-    const int number = parse_number<int>(text).value_or(-1);
-    if (number < 0 || number > largest_label || !name.is_string() || !names.emplace(number, name).second)
-      throw refuse();
+std::optional<fs::path> find_description(const fs::path& folder) {
+  if (const fs::path usual = find_in_any_case(folder / "dataset.json"); is_present(usual)) return usual;
+  std::vector<std::string> lists;
+  for (const fs::path& entry : list_folder(folder)) {
+    const std::string name = lower_case(entry.filename().string());
+    const bool is_list = name.find("datalist") != std::string::npos || name.starts_with("dataset");
+    if (is_list && name.ends_with(".json")) lists.push_back(entry.filename());
   }
-  return names;
+  if (lists.size() > 1) throw BadFile(folder, "has several datalists: {}. Name one as the path.", join(lists, ", "));
+  return lists.empty() ? std::nullopt : std::optional(folder / lists[0]);
 }
 
-CaseFiles read_entry(const Json& entry, const fs::path& file) {
-  const auto path_at = [&](const char* key) {
-    if (!entry.contains(key) || !entry[key].is_string()) {
-      throw BadFile(file, "the training entry {} needs a path under \"{}\".", to_line(entry).substr(0, 200), key);
-    }
-    return (file.parent_path() / entry[key].get<std::string>()).lexically_normal();
-  };
-  CaseFiles files;
-  files.image = path_at("image");
-  files.label = path_at("label");
-  files.id = scan_id(files.image).value_or(files.image.filename());
-  return files;
+Listing read_layout(const DatasetConfig& source, const Config& config) {
+  const fs::path& path = source.path;
+  for (const fs::path& given : {path, source.base.value_or(path), source.table.value_or(path)}) {
+    if (is_present(given)) continue;
+    throw BadFile(given, "does not exist. Paths in a config are relative to the config file.{}", mount_advice(given));
+  }
+  const auto file = fs::is_directory(path) ? find_description(path) : path;
+  const Json json = file ? read_json(*file) : Json();
+  if (file && !json.contains("file_ending") && !json.contains("channel_names")) {
+    return read_datalist(json, *file, source.base.value_or(file->parent_path()), config.data.fold);
+  }
+  if (source.base) throw Error(ExitCode::bad_config, "{}: is no datalist, so it has no use for base. Remove it.", path);
+  if (file) return read_nnunet(json, *file, config.data.fold);
+  if (auto listing = read_kits(path, config.classification.field || source.group_by)) return std::move(*listing);
+  if (auto listing = read_plain_folders(path)) return std::move(*listing);
+  throw BadFile(path,
+                "has no dataset.json, no KiTS case folders, and no pair of folders such as images and labels. Name the "
+                "folder that holds them, or a datalist's JSON file.");
 }
 
-Collection read_decathlon(const fs::path& folder) {
-  const fs::path file = folder / "dataset.json";
-  if (!is_present(folder)) {
-    throw Error(ExitCode::bad_data, "{}: does not exist. Paths in a config are relative to the config file.{}", folder,
-                mount_advice(folder));
-  }
-  if (!is_present(file)) {
-    throw BadFile(folder, "has no dataset.json. Name the folder that holds dataset.json, imagesTr and labelsTr.");
-  }
-  const Json json = retry_read([&] { return read_json(file); });
-  if (!json.contains("training") || !json["training"].is_array() || json["training"].empty()) {
-    throw BadFile(file,
-                  "lists no cases. The Decathlon layout needs \"training\": [{{\"image\": ..., \"label\": ...}}].");
-  }
+std::string name_of(const fs::path& path) {
+  if (fs::is_directory(path)) return path.filename();
+  return lower_case(path.stem().string()) == "dataset" ? path.parent_path().filename() : path.stem();
+}
 
-  Collection dataset;
-  for (const auto& [index, name] : numbered_names(json, "modality", R"({"0": "CT"})", file)) {
-    dataset.channel_names.emplace_back(trim(name));
-  }
-  auto labels = numbered_names(json, "labels", R"({"0": "background", "1": "liver"})", file);
-  labels.try_emplace(0, "background");
-  if (labels.size() < 2 || labels.size() > most_classes) {
-    throw BadFile(file, "lists {} labels besides the background; there must be from 1 to {}.", labels.size() - 1,
-                  most_classes - 1);
-  }
-  for (const auto& [value, name] : labels) dataset.classes.push_back({.value = value, .name = name});
-
-  for (const Json& entry : json["training"]) dataset.cases.push_back(read_entry(entry, file));
-  std::ranges::stable_sort(dataset.cases, {}, &CaseFiles::id);
-  if (const auto twin = std::ranges::adjacent_find(dataset.cases, {}, &CaseFiles::id); twin != dataset.cases.end()) {
-    throw BadFile(file, "lists two images named {}. Remove or rename one.", twin->id);
-  }
-  return dataset;
+void require_cache_outside(const Dataset& dataset, const fs::path& cache) {
+  const fs::path root = fs::weakly_canonical(dataset.root);
+  if (std::ranges::mismatch(root, cache).in1 != root.end()) return;
+  throw Error(ExitCode::bad_config,
+              "{}: the cache would lie inside the dataset {}, which is only ever read. Put output or data.cache "
+              "elsewhere.",
+              cache, root);
 }
 
 }  // namespace
 
-Collection list_cases(const std::vector<DatasetConfig>& datasets) {
+std::vector<std::string> read_channel_names(const Json& names, std::string_view key, const fs::path& file) {
+  const Json table = names.is_string() ? Json::array({names}) : names;
+  std::vector<std::string> channels(table.size());
+  for (const auto& [text, name] : table.items()) {
+    const std::size_t index = parse_number<std::size_t>(text).value_or(channels.size());
+    if (index < channels.size() && name.is_string()) channels[index] = trim(name.get_ref<const std::string&>());
+  }
+  if (channels.empty() || std::ranges::count(channels, "") > 0) {
+    throw BadFile(file, R"("{}" must go from numbers to names, from 0 up, such as {{"0": "CT"}}.)", key);
+  }
+  return channels;
+}
+
+fs::path resolve_listed(const fs::path& base, std::string path) {
+  std::ranges::replace(path, '\\', '/');
+  return find_in_any_case((base / path).lexically_normal());
+}
+
+Collection list_cases(const Config& config) {
   Collection all;
-  std::map<std::string, int> uses;
-  for (int index = 0; index < std::ssize(datasets); ++index) {
-    const fs::path& folder = datasets[index].path;
-    Collection dataset = read_decathlon(folder);
-    if (index == 0) {
-      all.channel_names = dataset.channel_names;
-      all.classes = dataset.classes;
-    } else if (dataset.classes != all.classes || dataset.channel_names != all.channel_names) {
-      throw BadFile(folder / "dataset.json",
-                    "its labels or modalities differ from those of {}. Datasets that train "
-                    "together must list the same.",
-                    datasets[0].path);
+  for (const DatasetConfig& source : config.data.datasets) {
+    const auto index = static_cast<int>(all.datasets.size());
+    Listing listing = retry_read([&] { return read_layout(source, config); });
+    Dataset& dataset = listing.dataset;
+    dataset.name = name_of(source.path);
+    for (int use = 2; std::ranges::count(all.datasets, dataset.name, &Dataset::name) > 0; ++use) {
+      dataset.name = fmt::format("{}-{}", name_of(source.path), use);
     }
-    std::string name = folder.filename();
-    if (const int use = ++uses[name]; use > 1) name += fmt::format("-{}", use);
-    for (CaseFiles& files : dataset.cases) {
+    if (config.data.cache) require_cache_outside(dataset, *config.data.cache);
+    dataset.channels = source.modality.value_or(dataset.channels);
+    apply_label_map(dataset, source.labels.value_or(LabelMap()), index);
+    apply_fields(listing, source, config.classification.field, index);
+
+    std::ranges::sort(listing.cases, {}, &CaseFiles::id);
+    for (CaseFiles& files : listing.cases) {
       files.dataset = index;
-      files.name = name + "/" + files.id;
+      files.name = dataset.name + "/" + files.id;
       all.cases.push_back(std::move(files));
     }
+    all.datasets.push_back(std::move(dataset));
   }
   return all;
 }

@@ -1,29 +1,59 @@
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "config/config.h"
-#include "config/plan.h"
+#include "checkpoint/manifest.h"
 
+// What the datasets say of themselves, in whichever layout. No scan is opened here.
 namespace trainer {
 
 struct CaseFiles {
   int dataset = 0;
-  std::string id;    // "hippocampus_001"
-  std::string name;  // "Task04_Hippocampus/hippocampus_001"
-  fs::path image;
-  fs::path label;
+  std::string id;                   // "hippocampus_001"
+  std::string name;                 // "Task04_Hippocampus/hippocampus_001"
+  std::vector<std::string> images;  // their channels follow one another
+  std::string label;
+  std::optional<Role> role;  // if the dataset has its own split
+  std::string group;         // empty if it has none, like the next two
+  std::string case_class;
+  std::string fault;  // in how it is listed: the file, the cause and the fix
 };
 
-// The cases of all of a run's datasets, by dataset and then by id.
+// One of nnU-Net's regions, in label values.
+struct Region {
+  std::string name;
+  int painted = 0;
+  std::vector<int> values;
+
+  bool operator==(const Region&) const = default;
+};
+
+// Two names that are no class's.
+constexpr std::string_view background_name = "background";
+constexpr std::string_view ignore_name = "ignore";
+
+struct Dataset {
+  std::string name;
+  fs::path root;                      // the folder that holds its scans
+  fs::path description;               // the file that declares its labels, if any
+  std::vector<std::string> channels;  // empty if it does not say
+  std::map<int, std::string> labels;  // the name of each value's class
+  std::vector<Region> regions;
+  std::map<std::string, int> segment_values;  // as LabelCoding::names
+  bool labels_are_open = false;               // nothing declares them, so any value in a mask is a class
+  std::vector<int> optional_labels;           // classes only if a mask has them
+};
+
+// The cases are ordered by dataset, and then by id.
 struct Collection {
-  std::vector<std::string> channel_names;
-  std::vector<ClassLabel> classes;
+  std::vector<Dataset> datasets;
   std::vector<CaseFiles> cases;
 };
 
-// Reads each dataset.json, in the Decathlon's layout; it opens no scan. Throws Error with ExitCode::bad_data.
-Collection list_cases(const std::vector<DatasetConfig>& datasets);
+// Throws Error for a fault of a whole dataset. A fault of one case is noted on it.
+Collection list_cases(const Config& config);
 
 }  // namespace trainer

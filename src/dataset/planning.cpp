@@ -4,9 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
+#include "base/statistics.h"
 #include "dataset/topology_rules.h"
-#include "image/intensity.h"
 #include "image/resample.h"
 #include "system/text.h"
 
@@ -15,23 +16,17 @@ namespace {
 
 struct Recipe {
   std::int64_t base_features;
-  std::int64_t feature_map_budget;  // for one sample of a batch of two
+  std::int64_t memory;
   std::int64_t steps;
+
+  // For one sample of a batch of two. nnU-Net takes 560 million values to fill 8 GB.
+  double feature_map_budget() const { return 560e6 * static_cast<double>(memory) / 0x1p33; }
 };
 
-constexpr Recipe gpu_recipe{
-    .base_features = 32, .feature_map_budget = 560'000'000, .steps = 250'000};  // nnU-Net's, for 8 GB
-constexpr Recipe cpu_recipe{.base_features = 16, .feature_map_budget = 30'000'000, .steps = 1000};
+constexpr Recipe gpu_recipe{.base_features = 32, .memory = std::int64_t{8} << 30, .steps = 250'000};
+constexpr Recipe cpu_recipe{.base_features = 16, .memory = std::int64_t{448} << 20, .steps = 1000};
 
 using Surveys = std::vector<const Survey*>;
-
-template <class T>
-double percentile(std::vector<T> values, double share) {
-  std::ranges::sort(values);
-  const double place = share * static_cast<double>(values.size() - 1);
-  const auto below = static_cast<std::size_t>(place);
-  return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)], place - std::floor(place));
-}
 
 template <class Of>
 Real3 percentile_by_axis(const Surveys& surveys, double share, Of of) {
@@ -59,26 +54,32 @@ Real3 plan_spacing(const Surveys& surveys) {
   return spacing;
 }
 
-ChannelPlan plan_channel(const std::string& name, std::size_t index, const Surveys& surveys, const DataConfig& data) {
-  if (!is_windowed(name, data)) return {.name = name};
-  std::vector<float> pooled;
-  for (const Survey* survey : surveys)
-    pooled.insert(pooled.end(), survey->quantiles[index].begin(), survey->quantiles[index].end());
-  const double low = pooled.empty() ? 0 : percentile(pooled, 0.005);
-  const double high = pooled.empty() ? 0 : percentile(pooled, 0.995);
-  if (low == high) {
-    throw Error(ExitCode::bad_data,
-                "the labelled voxels of channel {} {}, so they give no CT window. Check the labels, "
-                "or set data.normalization to zscore.",
-                name, pooled.empty() ? "are none" : "all have one value");
+// So that the resolved config shows the plan.
+void show_in_config(const Plan& plan, Config& config) {
+  const auto& channels = plan.preprocessing.channels;
+  config.data.spacing = plan.preprocessing.spacing;
+  if (std::ranges::count(channels, channels[0].normalization, &ChannelPlan::normalization) == std::ssize(channels)) {
+    config.data.normalization = channels[0].normalization;
   }
-  const auto [mean, deviation] = moments_of(pooled);
-  return {.name = name, .windowed = true, .low = low, .high = high, .mean = mean, .deviation = deviation};
+  if (channels.size() == 1 && channels[0].normalization == Normalization::ct) {
+    config.data.window = {channels[0].low, channels[0].high};
+    config.data.mean = channels[0].mean;
+    config.data.deviation = channels[0].deviation;
+  }
+  config.train.patch_size = plan.patch;
+  const auto by_stage = [&](auto member) {
+    const auto values = std::views::transform(plan.stages, member);
+    return std::vector(values.begin(), values.end());
+  };
+  config.model.features = by_stage(&StagePlan::features);
+  config.model.kernels = by_stage(&StagePlan::kernel);
+  config.model.strides = by_stage(&StagePlan::stride);
+  if (config.model.encoder == Encoder::residual) config.model.blocks = by_stage(&StagePlan::blocks);
 }
 
 // Gives the plan its stages, and the least patch from `wanted` up that they can halve.
 void fit_network(Plan& plan, const Int3& wanted, const ModelConfig& model, const Recipe& recipe) {
-  plan.stages = plan_stages(wanted, plan.preprocessing.spacing, model.features, recipe.base_features);
+  plan.stages = plan_stages(wanted, plan.preprocessing.spacing, model, recipe.base_features);
   const Int3 stride = total_stride(plan.stages);
   for (int axis = 0; axis < 3; ++axis)
     plan.patch[axis] = (wanted[axis] + stride[axis] - 1) / stride[axis] * stride[axis];
@@ -93,7 +94,7 @@ void plan_patch(Plan& plan, const Real3& median_shape, const ModelConfig& model,
     wanted[axis] = std::llround(std::clamp(std::min(side / spacing[axis], median_shape[axis]), 1.0, 2048.0));
   }
   fit_network(plan, wanted, model, recipe);
-  while (feature_map_size(plan) > recipe.feature_map_budget && std::ranges::max(wanted) > 8) {
+  while (static_cast<double>(feature_map_size(plan)) > recipe.feature_map_budget() && std::ranges::max(wanted) > 8) {
     const int axis = std::ranges::max(
         {0, 1, 2}, {}, [&](int a) { return wanted[a] > 8 ? static_cast<double>(wanted[a]) / median_shape[a] : 0; });
     --wanted[axis];
@@ -103,8 +104,7 @@ void plan_patch(Plan& plan, const Real3& median_shape, const ModelConfig& model,
 
 // As many samples as the budget holds, but no more than a twentieth of the dataset.
 int plan_batch(const Plan& plan, const Real3& median_shape, std::size_t cases, const Recipe& recipe) {
-  const double fitting =
-      2 * static_cast<double>(recipe.feature_map_budget) / static_cast<double>(feature_map_size(plan));
+  const double fitting = 2 * recipe.feature_map_budget() / static_cast<double>(feature_map_size(plan));
   const double voxels = static_cast<double>(cases) * median_shape[0] * median_shape[1] * median_shape[2];
   return static_cast<int>(
       std::lround(std::clamp(std::min(fitting, voxels / 20 / static_cast<double>(product(plan.patch))), 2.0, 1024.0)));
@@ -123,10 +123,6 @@ void resolve_optimizer(TrainConfig& train) {
 
 }  // namespace
 
-bool is_windowed(const std::string& channel_name, const DataConfig& data) {
-  return data.normalization ? data.normalization == Normalization::ct : lower_case(channel_name) == "ct";
-}
-
 void resolve_epochs(TrainConfig& train, std::int64_t training_cases) {
   const auto epochs = std::exchange(train.epochs, std::nullopt);
   if (!epochs) return;
@@ -137,28 +133,19 @@ void resolve_epochs(TrainConfig& train, std::int64_t training_cases) {
   }
 }
 
-Plan plan_run(const Collection& collection, const std::vector<CheckedCase>& cases, std::int64_t training_cases,
-              Config& config) {
+Plan plan_run(Plan plan, const std::vector<CheckedCase>& cases, std::int64_t training_cases, Config& config) {
   const bool on_cpu = config.device == "cpu";
-  const Recipe& recipe = on_cpu ? cpu_recipe : gpu_recipe;
+  TrainConfig& train = config.train;
+  Recipe recipe = on_cpu ? cpu_recipe : gpu_recipe;
+  recipe.memory = train.memory_budget.value_or(std::min(recipe.memory, config.device_memory_limit.value_or(INT64_MAX)));
+  train.memory_budget = recipe.memory;
   Surveys surveys;
   for (const CheckedCase& checked : cases) {
-    if (!checked.fault) surveys.push_back(&checked.survey);
+    if (checked.informs_plan()) surveys.push_back(&checked.survey);
   }
 
-  Plan plan;
   Preprocessing& preprocessing = plan.preprocessing;
-  preprocessing.classes = collection.classes;
   preprocessing.spacing = config.data.spacing.value_or(plan_spacing(surveys));
-  config.data.spacing = preprocessing.spacing;
-  for (const std::string& name : collection.channel_names) {
-    preprocessing.channels.push_back(plan_channel(name, preprocessing.channels.size(), surveys, config.data));
-  }
-  const auto windowed = std::ranges::count(preprocessing.channels, true, &ChannelPlan::windowed);
-  if (windowed == 0) config.data.normalization = Normalization::zscore;
-  if (windowed == std::ssize(preprocessing.channels)) config.data.normalization = Normalization::ct;
-
-  TrainConfig& train = config.train;
   const Real3 median_shape = percentile_by_axis(surveys, 0.5, [&](const Survey& survey) {
     return shape_at_spacing(survey.shape, survey.spacing, preprocessing.spacing);
   });
@@ -171,9 +158,10 @@ Plan plan_run(const Collection& collection, const std::vector<CheckedCase>& case
   } else {
     plan_patch(plan, median_shape, config.model, recipe);
   }
-  train.patch_size = plan.patch;
-  config.model.features.emplace();
-  for (const StagePlan& stage : plan.stages) config.model.features->push_back(stage.features);
+  for (int axis = 0; axis < 3 && config.augment.mirror > 0; ++axis) {
+    if (std::ranges::count(config.augment.mirror_axes, axis) > 0) plan.mirror_axes.push_back(axis);
+  }
+  show_in_config(plan, config);
 
   const int batch = on_cpu ? 2 : plan_batch(plan, median_shape, surveys.size(), recipe);
   train.batch_size = train.batch_size.value_or(std::max(batch, train.accumulate));

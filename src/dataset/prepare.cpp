@@ -14,11 +14,14 @@ namespace {
 // An entry is named after all that decides its contents, so runs and folds can share a cache, and none goes stale.
 PrepareJob job_for(const Manifest& manifest, const CheckedCase& checked, const CaseRecord& record) {
   const Preprocessing& preprocessing = manifest.plan.preprocessing;
-  const auto key = checksum(fmt::format("{} {} {}", prepared_case_format, record.checksum, to_line(preprocessing)));
-  return {.image = checked.files.image,
+  const LabelCoding& coding = manifest.datasets[record.dataset].coding;
+  const auto key = checksum(fmt::format("{} {} {} {}", prepared_case_format, record.checksum, to_line(preprocessing),
+                                        to_line(coding.classes)));
+  return {.images = checked.files.images,
           .label = checked.files.label,
           .checksum = record.checksum,
           .preprocessing = preprocessing,
+          .coding = coding,
           .destination = manifest.config.data.cache.value() / "cases" / (key + ".safetensors")};
 }
 
@@ -70,18 +73,22 @@ void prepare_cases(const Manifest& manifest, std::vector<CheckedCase>& cases, He
 std::shared_ptr<CaseStore> open_case_store(const Manifest& manifest, const std::vector<CheckedCase>& cases,
                                            Heartbeat& heartbeat, Events& events) {
   std::vector<CaseStore::Entry> entries;
-  std::vector<PrepareJob> jobs;
   for (std::size_t i = 0; i < cases.size(); ++i) {
-    jobs.push_back(job_for(manifest, cases[i], manifest.cases[i]));
-    entries.push_back({.name = manifest.cases[i].name, .path = jobs.back().destination});
+    entries.push_back(
+        {.name = manifest.cases[i].name, .path = job_for(manifest, cases[i], manifest.cases[i]).destination});
   }
-  const auto rebuild = [&heartbeat, &events, entries, jobs, deadline = manifest.config.guards.decode_deadline](
-                           std::size_t index, const std::string& cause) {
-    log::warn("{} Preparing {} again.", cause, entries[index].name);
-    Decoders(heartbeat, deadline).prepare(entries[index].name, jobs[index]);
-    events.record("cache_rebuilt", {{"case", entries[index].name}, {"cause", cause}});
+  // Copies, since a loader that is stuck may outlive the caller.
+  const auto rebuild = [manifest, cases, &heartbeat, &events](std::size_t index, const std::string& cause) {
+    const CaseRecord& record = manifest.cases[index];
+    log::warn("{} Preparing {} again.", cause, record.name);
+    if (const CheckedCase& checked = cases[index]; !checked.files.fault.empty()) {
+      throw BadCase(record.name, "preparing", checked.files.fault);
+    }
+    Decoders(heartbeat, manifest.config.guards.decode_deadline)
+        .prepare(record.name, job_for(manifest, cases[index], record));
+    events.record("cache_rebuilt", {{"case", record.name}, {"cause", cause}});
   };
-  return std::make_shared<CaseStore>(entries, rebuild);
+  return std::make_shared<CaseStore>(std::move(entries), rebuild);
 }
 
 }  // namespace trainer

@@ -1,31 +1,97 @@
 #include "dataset/split.h"
 
 #include <algorithm>
-#include <numeric>
+#include <cmath>
 
 #include "base/random.h"
+#include "cache/case_store.h"
 
 namespace trainer {
+namespace {
+
+// The fold of each case that has no role of its own. A group that several datasets have is one group.
+std::map<std::size_t, int> deal_folds(const std::vector<CheckedCase>& cases) {
+  std::map<int, std::map<std::uint64_t, std::vector<std::size_t>>> hands;
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    const CaseFiles& files = cases[i].files;
+    if (files.role) continue;
+    hands[files.dataset][Key(0).with("fold").with(files.group.empty() ? files.id : files.group).bits()].push_back(i);
+  }
+  std::map<std::size_t, int> folds;
+  std::map<std::string, int> group_folds;
+  for (const auto& [dataset, groups] : hands) {
+    std::array<std::size_t, fold_count> sizes{};
+    for (const auto& [key, members] : groups) {
+      auto fold = static_cast<int>(std::ranges::min_element(sizes) - sizes.begin());
+      if (const std::string& group = cases[members[0]].files.group; !group.empty()) {
+        fold = group_folds.try_emplace(group, fold).first->second;
+      }
+      sizes[fold] += members.size();
+      for (const std::size_t member : members) folds[member] = fold;
+    }
+  }
+  return folds;
+}
+
+}  // namespace
+
+std::vector<Role> deal_roles(const std::vector<CheckedCase>& cases, std::optional<int> fold) {
+  const auto folds = deal_folds(cases);
+  if (!folds.empty() && fold >= fold_count) {
+    throw Error(ExitCode::bad_config,
+                "data.fold is {}; expected all or 0 to {}, since a dataset has no folds of its own.", fold.value(),
+                fold_count - 1);
+  }
+  std::vector<Role> roles;
+  roles.reserve(cases.size());
+  for (const CheckedCase& checked : cases) roles.push_back(checked.files.role.value_or(Role::training));
+  for (const auto& [index, dealt] : folds) {
+    if (dealt == fold) roles[index] = Role::validation;
+  }
+  return roles;
+}
+
+void check_leaks(std::vector<CheckedCase>& cases, const std::vector<Role>& roles) {
+  std::map<std::string, const CaseFiles*> scans;
+  std::map<std::string, const CaseFiles*> groups;
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    if (roles[i] != Role::validation || cases[i].fault) continue;
+    scans.emplace(cases[i].survey.image_checksum, &cases[i].files);
+    if (!cases[i].files.group.empty()) groups.emplace(cases[i].files.group, &cases[i].files);
+  }
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    CheckedCase& checked = cases[i];
+    if (roles[i] != Role::training || checked.fault) continue;
+    std::string cause;
+    if (const auto twin = scans.find(checked.survey.image_checksum); twin != scans.end()) {
+      cause = fmt::format(
+          "is the same scan as {}, so it is in both training and validation. Remove one, or give both "
+          "one group.",
+          twin->second->images[0]);
+    } else if (const auto mate = groups.find(checked.files.group); mate != groups.end()) {
+      cause = fmt::format(
+          "is in the group {} with {}, which is so in both training and validation. Mend the dataset's "
+          "split.",
+          mate->first, mate->second->name);
+    } else {
+      continue;
+    }
+    checked.fault = BadCase(checked.files.name, "checking", checked.files.images[0] + ": " + cause).what();
+    checked.leaks = true;
+  }
+}
 
 std::vector<CaseRecord> split_cases(const std::vector<CheckedCase>& cases, std::optional<int> fold) {
-  std::vector<std::size_t> order(cases.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](std::size_t i) {
-    return std::pair(cases[i].files.dataset, Key(0).with("fold").with(cases[i].files.id).bits());
-  });
-
-  std::vector<CaseRecord> records(cases.size());
-  int dataset = -1;
-  int rank = 0;
-  for (const std::size_t i : order) {
-    const CaseFiles& files = cases[i].files;
-    rank = std::exchange(dataset, files.dataset) == files.dataset ? rank + 1 : 0;
-    const Role role = rank % fold_count == fold ? Role::validation : Role::training;
-    records[i] = {.dataset = files.dataset,
-                  .id = files.id,
-                  .name = files.name,
-                  .checksum = cases[i].survey.checksum,
-                  .role = cases[i].fault ? Role::left_out : role};
+  const std::vector<Role> roles = deal_roles(cases, fold);
+  std::vector<CaseRecord> records;
+  records.reserve(cases.size());
+  for (const CheckedCase& checked : cases) {
+    records.push_back({.dataset = checked.files.dataset,
+                       .id = checked.files.id,
+                       .name = checked.files.name,
+                       .checksum = checked.survey.checksum,
+                       .listing = listing_of(checked.files),
+                       .role = checked.fault ? Role::left_out : roles[records.size()]});
   }
   for (const Role role : {Role::training, Role::validation}) {
     if (fold && std::ranges::count(records, role, &CaseRecord::role) == 0) {
@@ -35,6 +101,28 @@ std::vector<CaseRecord> split_cases(const std::vector<CheckedCase>& cases, std::
     }
   }
   return records;
+}
+
+std::string listing_of(const CaseFiles& files) {
+  const std::array roles{"training", "validation", "unused"};
+  return fmt::format("{}|{}|{}", files.role ? roles[static_cast<std::size_t>(*files.role)] : "", files.group,
+                     files.case_class);
+}
+
+void weigh_datasets(std::vector<DatasetRecord>& datasets, const std::vector<CaseRecord>& cases,
+                    const DataConfig& data) {
+  std::vector<double> sizes(datasets.size());
+  for (const CaseRecord& record : cases) sizes[record.dataset] += record.role == Role::training ? 1 : 0;
+  for (std::size_t i = 0; i < datasets.size(); ++i) {
+    if (sizes[i] == 0) {
+      throw Error(ExitCode::bad_data, "{}: has no case to train on. Add cases, or take it out of data.datasets.",
+                  data.datasets[i].path);
+    }
+    double share = data.datasets[i].weight.value_or(sizes[i]);
+    if (data.weighting == Weighting::equal) share = 1;
+    if (data.weighting == Weighting::sqrt) share = std::sqrt(sizes[i]);
+    datasets[i].case_weight = share / sizes[i];
+  }
 }
 
 }  // namespace trainer

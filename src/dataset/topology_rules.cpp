@@ -5,17 +5,29 @@
 
 namespace trainer {
 
-std::vector<StagePlan> plan_stages(const Int3& patch, const Real3& spacing,
-                                   const std::optional<std::vector<std::int64_t>>& features,
+namespace {
+
+std::optional<std::size_t> listed_stages(const ModelConfig& model) {
+  if (model.features) return model.features->size();
+  if (model.blocks) return model.blocks->size();
+  if (model.kernels) return model.kernels->size();
+  return model.strides ? std::optional(model.strides->size()) : std::nullopt;
+}
+
+}  // namespace
+
+std::vector<StagePlan> plan_stages(const Int3& patch, const Real3& spacing, const ModelConfig& model,
                                    std::int64_t base_features) {
   constexpr std::int64_t most_features = 320;
-  constexpr std::size_t most_stages = 8;
+  constexpr std::array<std::int64_t, 8> usual_blocks{1, 3, 4, 6, 6, 6, 6, 6};
+  const auto count = listed_stages(model);
   Int3 size = patch;
   Real3 step = spacing;
   StagePlan stage{.features = 0, .kernel = {1, 1, 1}, .stride = {1, 1, 1}};
   std::vector<StagePlan> stages;
-  while (stages.size() < (features ? features->size() : most_stages)) {
-    stage.features = features ? (*features)[stages.size()] : std::min(base_features << stages.size(), most_features);
+  for (std::size_t level = 0; level < count.value_or(usual_blocks.size()); ++level) {
+    stage.features = model.features ? (*model.features)[level] : std::min(base_features << level, most_features);
+    if (model.encoder == Encoder::residual) stage.blocks = model.blocks ? (*model.blocks)[level] : usual_blocks[level];
     double finest_halvable = std::numeric_limits<double>::infinity();
     for (int axis = 0; axis < 3; ++axis) {
       if (step[axis] < 2 * std::ranges::min(step)) stage.kernel[axis] = 3;
@@ -25,12 +37,15 @@ std::vector<StagePlan> plan_stages(const Int3& patch, const Real3& spacing,
 
     for (int axis = 0; axis < 3; ++axis) {
       stage.stride[axis] = size[axis] >= 8 && step[axis] < 2 * finest_halvable ? 2 : 1;
+      if (model.strides && level + 1 < count) stage.stride[axis] = (*model.strides)[level + 1][axis];
       size[axis] = (size[axis] + stage.stride[axis] - 1) / stage.stride[axis];
       step[axis] *= static_cast<double>(stage.stride[axis]);
     }
-    if (!features && stages.size() >= 2 && product(stage.stride) == 1) break;
+    if (!count && stages.size() >= 2 && product(stage.stride) == 1) break;
   }
   stages.back().kernel = {3, 3, 3};
+  for (std::size_t level = 0; model.kernels && level < stages.size(); ++level)
+    stages[level].kernel = (*model.kernels)[level];
   return stages;
 }
 
@@ -47,9 +62,11 @@ std::int64_t feature_map_size(const Plan& plan) {
   std::int64_t total = 0;
   for (const StagePlan& stage : plan.stages) {
     voxels /= product(stage.stride);
-    // Two maps on the way down; on the way up, the upsampled one, two more and the class scores.
-    const bool bottom = &stage == &plan.stages.back();
-    total += voxels * (bottom ? 2 * stage.features : (5 * stage.features) + std::ssize(plan.preprocessing.classes));
+    // On the way up there are the upsampled map, those of the convolutions, and the class scores.
+    const std::int64_t down = stage.blocks > 0 ? (2 * stage.blocks) + 1 : 2;
+    const std::int64_t up = stage.blocks > 0 ? 2 : 3;
+    total += voxels * down * stage.features;
+    if (&stage != &plan.stages.back()) total += voxels * ((up * stage.features) + plan.labeling.outputs());
   }
   return total;
 }

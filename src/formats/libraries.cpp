@@ -5,11 +5,13 @@
 #include <cstdlib>
 #include <opencv2/core/ocl.hpp>
 #include <opencv2/core/utility.hpp>
+#include <opencv2/core/utils/logger.hpp>
 
 namespace trainer {
 
 void quiet_image_libraries() {
   ::setenv("OPENCV_OPENCL_RUNTIME", "disabled", 0);
+  cv::utils::logging::setLogLevel(cv::utils::logging::LOG_LEVEL_SILENT);
   cv::setNumThreads(0);
   cv::ocl::setUseOpenCL(false);
 }

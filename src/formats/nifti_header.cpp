@@ -7,7 +7,9 @@
 #include <cmath>
 #include <cstring>
 
+#include "formats/readers.h"
 #include "image/geometry.h"
+#include "system/text.h"
 
 namespace trainer {
 namespace {
@@ -99,24 +101,22 @@ template <class Header>
 void read_shape(const Header& h, const fs::path& source, NiftiHeader& result) {
   const std::int64_t rank = h.dim[0];
   if (rank < 1 || rank > 7) throw BadFile(source, "is damaged: its header claims {} dimensions.", rank);
-  std::vector<std::int64_t> sizes(7, 1);
-  double voxels = 1;
-  for (int axis = 0; axis < rank; ++axis) voxels *= static_cast<double>(sizes[axis] = h.dim[axis + 1]);
-  const auto claim = fmt::format("{}", fmt::join(std::span(sizes).first(rank), "x"));
-  if (std::ranges::min(sizes) < 1 || voxels > static_cast<double>(most_voxels)) {
-    throw BadFile(source, "its header claims {} voxels, and a scan may have from 1 to {}. Is it damaged?", claim,
-                  most_voxels);
+  Storage& storage = result.storage;
+  for (int axis = 0; axis < rank; ++axis) {
+    const std::int64_t size = result.scan.stored_shape.emplace_back(h.dim[axis + 1]);
+    result.scan.stored_spacing.push_back(h.pixdim[axis + 1]);
+    if (axis < 3) {
+      storage.shape[axis] = size;
+    } else {
+      storage.channels *= std::clamp<std::int64_t>(size, 0, longest_axis);
+    }
   }
-  result.grid.shape = {sizes[0], sizes[1], sizes[2]};
-  result.channels = sizes[3] * sizes[4] * sizes[5] * sizes[6];
-  if (result.channels > most_channels) {
-    throw BadFile(source, "has {} voxels, which makes {} channels; the limit is {}. Keep the ones to train on.", claim,
-                  result.channels, most_channels);
-  }
+  size_in_bytes(storage, source);
+  result.scan.grid.shape = storage.shape;
 }
 
 template <class Header>
-void read_affine(const Header& h, const fs::path& source, NiftiHeader& result) {
+void read_affine(const Header& h, const fs::path& source, Scan& result) {
   Affine& affine = result.grid.affine;
   affine = qform_of(h);
   if (h.sform_code > 0) {
@@ -143,6 +143,8 @@ void read_affine(const Header& h, const fs::path& source, NiftiHeader& result) {
     throw BadFile(source, "its {} is singular or not finite, so its voxels have no place. Mend the header.",
                   h.sform_code > 0 ? "sform" : "qform");
   }
+  const Real3 spacing = spacing_of(result.grid);
+  std::copy_n(spacing.begin(), std::min<std::size_t>(result.stored_spacing.size(), 3), result.stored_spacing.begin());
 }
 
 template <class Header>
@@ -150,24 +152,30 @@ NiftiHeader parse(Bytes file, bool swapped, const fs::path& source) {
   if (file.size() < sizeof(Header)) throw BadFile(source, "is truncated inside its header. Copy or download it again.");
   auto h = from_bytes<Header>(file);
   if (swapped) swap_header(h);
-  if (std::string_view(&h.magic[0], 4) != magic_of<Header>.substr(0, 4)) {
-    throw BadFile(source, "is not a single-file NIfTI. Save it as .nii or .nii.gz.");
-  }
+  const std::string_view magic(&h.magic[0], 4);
   NiftiHeader result;
-  result.swapped = swapped;
+  result.is_pair = magic != magic_of<Header>.substr(0, 4);
+  if (result.is_pair && lower_case(source.filename().native()).find(".hdr") == std::string::npos) {
+    throw BadFile(source, "is damaged, or is the .hdr of a pair under another name. Copy it again.");
+  }
+  // Analyze has other fields where NIfTI has its orientation and units.
+  if (result.is_pair && !magic.starts_with("ni")) h.qform_code = h.sform_code = h.xyzt_units = 0;
+  result.storage.big_endian = swapped;
   result.datatype = h.datatype;
   read_shape(h, source, result);
-  read_affine(h, source, result);
+  read_affine(h, source, result.scan);
   if (h.scl_slope != 0 && std::isfinite(h.scl_slope)) {
-    result.slope = h.scl_slope;
-    result.intercept = std::isfinite(h.scl_inter) ? h.scl_inter : 0;
+    result.storage.slope = h.scl_slope;
+    result.storage.intercept = std::isfinite(h.scl_inter) ? h.scl_inter : 0;
   }
   const auto offset = static_cast<double>(h.vox_offset);
-  if (std::isnan(offset) || offset > static_cast<double>(file.size()) || (offset != 0 && offset < sizeof h)) {
+  const std::size_t usual = result.is_pair ? 0 : sizeof h + extension_flag_size;
+  if (std::isnan(offset) || offset > 0x1p40 ||
+      (offset != 0 && offset + extension_flag_size < static_cast<double>(usual)) || offset < 0) {
     throw BadFile(source, "is truncated or damaged: its voxels cannot start at byte {}.", offset);
   }
-  result.data_offset = offset == 0 ? sizeof h + extension_flag_size : static_cast<std::size_t>(offset);
-  result.geometry = to_text(geometry_only(h));
+  result.data_offset = offset == 0 ? usual : static_cast<std::size_t>(offset);
+  result.scan.header = to_text(geometry_only(h));
   return result;
 }
 
@@ -185,21 +193,20 @@ std::string with_datatype(Bytes geometry, int datatype) {
 
 }  // namespace
 
-NiftiHeader parse_nifti_header(Bytes file, const fs::path& source) {
+bool is_nifti(Bytes file) {
   const std::uint32_t size = file.size() < sizeof size ? 0 : from_bytes<std::uint32_t>(file);
-  for (const bool swapped : {false, true}) {
-    const std::uint32_t stated = swapped ? __builtin_bswap32(size) : size;
-    if (stated == sizeof(Nifti1)) return parse<Nifti1>(file, swapped, source);
-    if (stated == sizeof(Nifti2)) return parse<Nifti2>(file, swapped, source);
-  }
-  if (text_of(file).starts_with("version https://git-lfs")) {
-    throw BadFile(source, "is a Git LFS pointer, not the scan. Run git lfs pull.");
-  }
-  throw BadFile(source, "{}. Copy or download it again.",
-                file.empty() ? "is empty" : "is not a NIfTI file, or is damaged");
+  const std::uint32_t stated = std::min(size, __builtin_bswap32(size));
+  return stated == sizeof(Nifti1) || stated == sizeof(Nifti2);
 }
 
-std::string nifti_geometry_of(const Grid& grid) {
+NiftiHeader parse_nifti_header(Bytes file, const fs::path& source) {
+  const auto size = from_bytes<std::uint32_t>(file);
+  const std::uint32_t stated = std::min(size, __builtin_bswap32(size));
+  return stated == sizeof(Nifti1) ? parse<Nifti1>(file, stated != size, source)
+                                  : parse<Nifti2>(file, stated != size, source);
+}
+
+std::string header_for(const Grid& grid) {
   Nifti1 header{};
   header.dim[0] = 3;
   header.pixdim[0] = 1;

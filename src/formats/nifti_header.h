@@ -1,34 +1,23 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "base/bytes.h"
-#include "base/error.h"
-#include "image/volume.h"
+#include "formats/scan.h"
+#include "formats/voxels.h"
 
 namespace trainer {
 
-// What a NIfTI-1 or NIfTI-2 header says, checked against our limits.
+// What a NIfTI-1, NIfTI-2 or Analyze header says, checked against our limits.
 struct NiftiHeader {
-  Grid grid;
-  std::int64_t channels = 1;
+  Scan scan;        // all but its image. Its header is in this machine's byte order, and has only the geometry.
+  Storage storage;  // all but its type
   int datatype = 0;
-  bool swapped = false;
-  double slope = 1;
-  double intercept = 0;
+  bool is_pair = false;  // the voxels are in an .img file
   std::size_t data_offset = 0;
-  std::string geometry;  // a header in this machine's byte order, with the file's geometry and nothing else
-  std::vector<std::string> warnings;
 };
 
-// Throws BadFile, naming `source`.
+// Throws BadFile, naming `source`. `file` must pass is_nifti.
 NiftiHeader parse_nifti_header(Bytes file, const fs::path& source);
 
-// A `geometry` for a grid that no file gave.
-std::string nifti_geometry_of(const Grid& grid);
-
-// All that comes before the voxels, for one channel of `datatype` on that geometry.
+// All that comes before the voxels, for one channel of `datatype` on the geometry of a scan's header.
 std::string make_nifti_header(Bytes geometry, int datatype);
 
 }  // namespace trainer

@@ -1,127 +1,113 @@
 #include "formats/scan.h"
 
-#include <nifti1_io.h>
+#include <unistd.h>
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <cstring>
 
+#include "base/file_system.h"
 #include "base/read_file.h"
-#include "formats/gzip.h"
-#include "formats/nifti_header.h"
+#include "formats/compression.h"
+#include "formats/readers.h"
+#include "image/geometry.h"
 #include "system/text.h"
-#include "system/units.h"
 
-// ITK's image reader fills a truncated file with zeros, ignores a failed gzip check, and opens x.nii when asked for
-// x.nii.gz. So we read and verify the bytes, and use ITK's NIfTI library for the header.
 namespace trainer {
 namespace {
 
-template <class Stored>
-Image convert(const NiftiHeader& header, Bytes file, const fs::path& source) {
-  const auto needed = header.data_offset + (product(header.grid.shape) * header.channels * sizeof(Stored));
-  if (file.size() < needed) {
-    throw BadFile(source,
-                  "is truncated: it holds {} of the {} bytes that its header calls for. Copy or download it again.",
-                  file.size(), needed);
-  }
-  Image image(header.grid.shape, header.channels);
-  const std::byte* next = file.data() + header.data_offset;
-  for (float& voxel : image.voxels) {
-    std::array<std::byte, sizeof(Stored)> bytes{};
-    std::memcpy(bytes.data(), next, sizeof bytes);
-    next += sizeof bytes;
-    if (header.swapped) std::ranges::reverse(bytes);
-    voxel = static_cast<float>((static_cast<double>(std::bit_cast<Stored>(bytes)) * header.slope) + header.intercept);
-  }
-  return image;
+std::string without_gz(std::string name) {
+  if (lower_case(name).ends_with(".gz")) name.resize(name.size() - 3);
+  return name;
 }
 
-Image read_voxels(const NiftiHeader& header, Bytes file, const fs::path& source) {
-  switch (header.datatype) {
-    case DT_UINT8: return convert<std::uint8_t>(header, file, source);
-    case DT_INT8: return convert<std::int8_t>(header, file, source);
-    case DT_UINT16: return convert<std::uint16_t>(header, file, source);
-    case DT_INT16: return convert<std::int16_t>(header, file, source);
-    case DT_UINT32: return convert<std::uint32_t>(header, file, source);
-    case DT_INT32: return convert<std::int32_t>(header, file, source);
-    case DT_UINT64: return convert<std::uint64_t>(header, file, source);
-    case DT_INT64: return convert<std::int64_t>(header, file, source);
-    case DT_FLOAT32: return convert<float>(header, file, source);
-    case DT_FLOAT64: return convert<double>(header, file, source);
-    default:
-      throw BadFile(source, "has voxels of type {} ({}). Save it with integer or float voxels.", header.datatype,
-                    nifti_datatype_string(header.datatype));
+Scan read_by_contents(const fs::path& path, Reading reading) {
+  if (std::error_code ignored; fs::is_directory(path, ignored)) return read_dicom_series(path);
+  if (lower_case(without_gz(path.filename())).ends_with(".img")) {
+    const fs::path header = path.parent_path() / other_half(path, ".hdr");
+    Scan scan = read_by_contents(header, reading);
+    scan.parts.push_back(header);
+    return scan;
   }
-}
 
-template <class T>
-std::string encode(Bytes geometry, int datatype, const std::vector<T>& voxels) {
-  return gzip(bytes_of(make_nifti_header(geometry, datatype).append(text_of(bytes_of(voxels)))));
+  const Inflated contents = gunzip_if_needed(read_file(path), path);
+  const Bytes file = contents.bytes;
+  if (is_dicom(file, path)) return read_dicom_slice(file, path);  // first, since its preamble may be another format's
+  if (is_nifti(file)) return read_nifti(file, path);
+  if (text_of(file).starts_with("NRRD000")) return read_nrrd(file, path);
+  if (is_picture(file)) return read_picture(file, path, reading);
+  if (is_metaimage(file)) return read_metaimage(file, path);
+  if (text_of(file).starts_with("version https://git-lfs")) {
+    throw BadFile(path, "is a Git LFS pointer, not the scan. Run git lfs pull.");
+  }
+  if (file.empty()) throw BadFile(path, "is empty. Copy or download it again.");
+  throw BadFile(path,
+                "is damaged, or is none of NIfTI, Analyze, NRRD, MetaImage, DICOM, PNG, JPEG and TIFF. Copy it again; "
+                "for a raw data file, name its header instead.");
 }
 
 }  // namespace
 
 std::optional<std::string> scan_id(const fs::path& path) {
   const std::string name = path.filename();
-  for (const std::string_view ending : {".nii.gz", ".nii"}) {
+  for (const std::string_view ending :
+       {".nii.gz", ".nii", ".hdr.gz", ".hdr", ".seg.nrrd", ".nrrd", ".seg.nhdr", ".nhdr", ".mha", ".mhd"}) {
     if (lower_case(name).ends_with(ending)) return name.substr(0, name.size() - ending.size());
   }
   return std::nullopt;
 }
 
-Scan read_scan(const fs::path& path) {
-  std::string stored = read_file(path);
-  Inflated contents{.memory = {}, .bytes = bytes_of(stored)};
-  if (is_gzip(contents.bytes)) {
-    contents = gunzip(contents.bytes, path);
-    std::string().swap(stored);
+bool is_dicom_folder(const fs::path& path) {
+  constexpr int most_files_tried = 20;
+  std::error_code ignored;
+  if (!fs::is_directory(path, ignored)) return false;
+  for (int tried = 0; const fs::path& entry : list_folder(path)) {
+    if (lower_case(entry.extension().string()) == ".dcm") return true;
+    if (!fs::is_regular_file(entry, ignored) || scan_id(entry) || ++tried > most_files_tried) continue;
+    std::string start(132, '\0');
+    if (::read(open_to_read(entry).get(), start.data(), start.size()) > 0 && is_dicom(bytes_of(start), entry))
+      return true;
   }
-  const NiftiHeader header = parse_nifti_header(contents.bytes, path);
-  Scan scan{.grid = header.grid,
-            .image = read_voxels(header, contents.bytes, path),
-            .header = header.geometry,
-            .warnings = header.warnings};
+  return false;
+}
 
+std::string read_part(const fs::path& path, const fs::path& name, Scan& scan) {
+  const fs::path part = find_in_any_case(path.parent_path() / name);
+  if (!is_present(part)) throw BadFile(path, "its voxels are in {}, which is missing. Copy both files.", name);
+  scan.parts.push_back(part);
+  return read_file(part);
+}
+
+fs::path other_half(const fs::path& path, std::string_view ending) {
+  const std::string plain = fs::path(without_gz(path.filename())).replace_extension(ending);
+  const bool zipped = without_gz(path) != path;
+  for (const std::string& name : {zipped ? plain + ".gz" : plain, zipped ? plain : plain + ".gz"}) {
+    if (const fs::path found = find_in_any_case(path.parent_path() / name); is_present(found)) return found.filename();
+  }
+  throw BadFile(path, "is half of a pair, and {} is missing. Copy both files.", plain);
+}
+
+Scan read_as_stored(const fs::path& path, Reading reading) {
+  Scan scan = read_by_contents(path, reading);
+  if (!is_usable(scan.grid.affine)) {
+    throw BadFile(path,
+                  "its spacing or directions are zero or not finite, so its voxels have no place. Mend the header.");
+  }
+  if (scan.header.empty()) scan.header = header_for(scan.grid);
+  return scan;
+}
+
+Scan read_scan(const fs::path& path, Reading reading) {
+  Scan scan = read_as_stored(path, reading);
   std::int64_t not_finite = 0;
   for (float& voxel : scan.image.voxels) {
     if (std::isfinite(voxel)) continue;
     voxel = 0;
     ++not_finite;
   }
-  if (not_finite > 0)
+  if (not_finite > 0) {
     scan.warnings.push_back(fmt::format("{}: {} voxels are NaN or infinite, and count as 0.", path, not_finite));
+  }
   return scan;
 }
-
-LabelScan read_labels(const fs::path& path) {
-  const Scan scan = read_scan(path);
-  if (scan.image.channels != 1) {
-    throw BadFile(path, "has {} channels, but a label file has one. Store one label number in each voxel.",
-                  scan.image.channels);
-  }
-  LabelScan result{.grid = scan.grid, .labels = Labels(scan.grid.shape, 1), .warnings = scan.warnings};
-  std::ranges::transform(scan.image.voxels, result.labels.voxels.begin(), [&](float value) {
-    const float whole = std::rint(value);
-    if (whole < 0 || whole > largest_label || std::abs(value - whole) > 0.1F) {
-      throw BadFile(path,
-                    "has the value {}, but labels are whole numbers from 0 to {}. Is it a mask, and was it "
-                    "resampled with nearest neighbours?",
-                    value, largest_label);
-    }
-    return static_cast<std::uint16_t>(whole);
-  });
-  return result;
-}
-
-std::string encode_labels(Bytes header, const Labels& labels) {
-  if (std::ranges::max(labels.voxels) > UINT8_MAX) return encode(header, DT_UINT16, labels.voxels);
-  return encode(header, DT_UINT8, std::vector<std::uint8_t>(labels.voxels.begin(), labels.voxels.end()));
-}
-
-std::string encode_scan(Bytes header, const Image& image) { return encode(header, DT_FLOAT32, image.voxels); }
-
-std::string header_for(const Grid& grid) { return nifti_geometry_of(grid); }
 
 }  // namespace trainer

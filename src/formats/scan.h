@@ -1,8 +1,7 @@
 #pragma once
 
-#include <cstdint>
+#include <map>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -10,40 +9,46 @@
 #include "base/error.h"
 #include "image/volume.h"
 
-// Scans in files. NIfTI-1 and NIfTI-2 are read, gzipped or not, whatever the name says.
+// Scans in files: NIfTI-1 and -2, Analyze, NRRD, MetaImage, DICOM, PNG, JPEG and TIFF. A format is recognised by a
+// file's contents, whatever its name says; a folder is a DICOM series.
 namespace trainer {
 
-// As stored: in the file's own axis order.
+// In the file's own axis order.
 struct Scan {
   Grid grid;
   Image image;
   std::string header;  // opaque; it lets a mask be written on exactly this grid
   std::vector<std::string> warnings;
+  std::vector<std::string> parts;  // the other files that were read: a header's data file, a folder's slices
+
+  // How the file itself counts its axes, for showing it.
+  std::vector<std::int64_t> stored_shape;
+  std::vector<double> stored_spacing;  // empty for a picture
+  bool channels_vary_fastest = false;
+
+  // Of a Slicer segmentation, whose channels are layers: the name of each (layer, value).
+  std::map<std::pair<int, int>, std::string> segments;
 };
 
-constexpr int largest_label = 65535;
-using Labels = Volume<std::uint16_t>;
+// What a picture's numbers mean: brightness, or palette indices and bits.
+enum class Reading { intensities, labels };
 
-struct LabelScan {
-  Grid grid;
-  Labels labels;
-  std::vector<std::string> warnings;
-};
-
-// "case_1" for "case_1.nii.gz", in any letter case. None if that is no scan's name.
+// "case_1" for "case_1.nii.gz", in any letter case. None if that is no volume's name, or only a data file's.
 std::optional<std::string> scan_id(const fs::path& path);
 
-// Both throw BadFile for contents, and IoError. Voxels that are NaN or infinite become 0, with a warning.
-Scan read_scan(const fs::path& path);
+// Whether `path` is a folder with DICOM slices in it. It reads only the start of a few files.
+bool is_dicom_folder(const fs::path& path);
 
-// One channel of whole numbers; floats within 0.1 of one are rounded.
-LabelScan read_labels(const fs::path& path);
+// Both throw BadFile for contents, and IoError.
+Scan read_as_stored(const fs::path& path, Reading reading);
+// Voxels that are NaN or infinite become 0, with a warning.
+Scan read_scan(const fs::path& path, Reading reading = Reading::intensities);
 
 // The contents of a .nii.gz.
 std::string encode_labels(Bytes header, const Labels& labels);
 std::string encode_scan(Bytes header, const Image& image);
 
-// A header for a grid that no file gave.
+// A header for a grid that no NIfTI file gave.
 std::string header_for(const Grid& grid);
 
 }  // namespace trainer

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "image/volume.h"
@@ -11,8 +12,14 @@ Real3 spacing_of(const Grid& grid);
 // Finite, and with three independent axes.
 bool is_usable(const Affine& affine);
 
+// Makes the third axis the unit normal of the first two.
+void set_normal(Affine& affine);
+
 // The same voxels in the same places, give or take the rounding of file headers.
 bool same_grid(const Grid& a, const Grid& b);
+
+// The voxel of `whole` at which `part` starts, if `part` is a box of its voxels.
+std::optional<Int3> place_within(const Grid& part, const Grid& whole);
 
 // "35x51x35 voxels of 1x1x1 mm, from (1, 1, 1) to (35, 51, 35)"
 std::string describe(const Grid& grid);

@@ -16,10 +16,12 @@ Moments moments_of(std::span<const float> values) {
 }
 
 void normalize(std::span<float> values, const ChannelPlan& plan) {
-  if (plan.windowed) {
+  if (plan.normalization == Normalization::none) return;
+  const bool windowed = plan.normalization == Normalization::ct;
+  if (windowed) {
     for (float& value : values) value = static_cast<float>(std::clamp<double>(value, plan.low, plan.high));
   }
-  const auto [mean, deviation] = plan.windowed ? Moments{plan.mean, plan.deviation} : moments_of(values);
+  const auto [mean, deviation] = windowed ? Moments{plan.mean, plan.deviation} : moments_of(values);
   const double scale = 1 / std::max(deviation, 1e-8);
   for (float& value : values) value = static_cast<float>((value - mean) * scale);
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 namespace trainer {
@@ -159,7 +158,7 @@ Image resample(Image image, const Int3& shape, const Interpolations& methods) {
 
 Mask resample(Mask mask, const Int3& shape, const Interpolations& methods) {
   if (mask.shape == shape) return mask;
-  std::array<float, most_classes> votes{};
+  std::array<float, ignored_class + 1> votes{};
   return choose_from_neighbours(mask.shape, shape, methods, [&](std::span<const Neighbour> neighbours) {
     std::uint8_t winner = mask.voxels[neighbours[0].offset];
     for (const auto& neighbour : neighbours) {
@@ -172,21 +171,20 @@ Mask resample(Mask mask, const Int3& shape, const Interpolations& methods) {
   });
 }
 
-Mask resample_and_choose(const Image& scores, const Int3& shape, const Interpolations& methods) {
-  return choose_from_neighbours(scores.shape, shape, methods, [&](std::span<const Neighbour> neighbours) {
-    std::uint8_t winner = 0;
-    float best = -std::numeric_limits<float>::infinity();
-    for (std::int64_t c = 0; c < scores.channels; ++c) {
-      const float* channel = scores.channel(c).data();
-      float score = 0;
-      for (const auto& neighbour : neighbours) score += neighbour.weight * channel[neighbour.offset];
-      if (score > best) {
-        best = score;
-        winner = static_cast<std::uint8_t>(c);
+void resample_by_slices(const Int3& old_shape, const Int3& shape, const Interpolations& methods,
+                        const std::function<const Image&(std::int64_t z)>& old_slice,
+                        const std::function<void(std::int64_t z, const Image& slice)>& take) {
+  for (std::int64_t z = 0; const Taps& taps : taps_along(old_shape[2], shape[2], methods[2])) {
+    Image slice = old_slice(taps.index[0]);
+    if (taps.count == 2) {
+      const Image& next = old_slice(taps.index[1]);
+      for (std::size_t i = 0; i < next.voxels.size(); ++i) {
+        slice.voxels[i] += taps.weight[1] * (next.voxels[i] - slice.voxels[i]);
       }
     }
-    return winner;
-  });
+    for (const int axis : {0, 1}) slice = resample_axis(std::move(slice), axis, shape[axis], methods[axis]);
+    take(z++, slice);
+  }
 }
 
 }  // namespace trainer

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "image/volume.h"
 
 // Resampling to another shape over the same extent: the outer faces of the outer voxels stay where they are.
@@ -20,7 +22,10 @@ Image resample(Image image, const Int3& shape, const Interpolations& methods);
 // Each voxel takes the class with the most weight among its neighbours. Nearest or linear.
 Mask resample(Mask mask, const Int3& shape, const Interpolations& methods);
 
-// The channel with the highest score at each voxel of `shape`. Nearest or linear.
-Mask resample_and_choose(const Image& scores, const Int3& shape, const Interpolations& methods);
+// For an image that is too large to hold. Gives `take` each new slice along z, and asks `old_slice` for old ones in
+// rising order, going back by one at most. Nearest or linear.
+void resample_by_slices(const Int3& old_shape, const Int3& shape, const Interpolations& methods,
+                        const std::function<const Image&(std::int64_t z)>& old_slice,
+                        const std::function<void(std::int64_t z, const Image& slice)>& take);
 
 }  // namespace trainer

@@ -55,9 +55,15 @@ struct VolumeView {
 using Image = Volume<float>;
 using Mask = Volume<std::uint8_t>;  // class numbers, from 0 without gaps
 
+using Labels = Volume<std::uint16_t>;  // as a label file has them
+
+constexpr std::uint8_t ignored_class = 255;  // in a Mask: a voxel that nobody annotated
+
 // Limits on a scan, far above real ones. They turn a damaged header into a refusal instead of an allocation.
 constexpr std::int64_t most_voxels = std::int64_t{1} << 32;
 constexpr std::int64_t most_channels = 64;
-constexpr std::size_t most_classes = 256;
+constexpr std::int64_t longest_axis = 32767;  // all that a NIfTI-1 mask can have
+constexpr std::size_t most_classes = ignored_class;
+constexpr int largest_label = 65535;
 
 }  // namespace trainer

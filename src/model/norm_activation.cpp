@@ -91,19 +91,21 @@ struct Statistic {
 
 class Activations {
  public:
-  Activations(const Chunks& chunks, const Statistic* statistics)
+  Activations(const Chunks& chunks, const Statistic* statistics, double slope)
       : width_(chunks.width),
+        slope_(static_cast<float>(slope)),
         scale_(chunks.spread([&](std::int64_t i) { return statistics[i].scale; })),
         shift_(chunks.spread([&](std::int64_t i) { return statistics[i].shift; })) {}
 
   norm_kernels::Activation of(std::int64_t sample) const {
     return {.scale = std::span(scale_).subspan(sample * width_, width_),
             .shift = &shift_[sample * width_],
-            .negative_slope = negative_slope};
+            .negative_slope = slope_};
   }
 
  private:
   std::int64_t width_;
+  float slope_;
   std::vector<float> scale_;
   std::vector<float> shift_;
 };
@@ -118,7 +120,7 @@ struct NormActivation : torch::autograd::Function<NormActivation<T>> {
   using Loops = norm_kernels::Loops<T>;
 
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
-                            const at::Tensor& bias) {
+                            const at::Tensor& bias, double slope) {
     const Chunks chunks(x);
     const T* in = values_of<T>(x);
     const auto moments =
@@ -141,13 +143,14 @@ struct NormActivation : torch::autograd::Function<NormActivation<T>> {
                        .shift = values_of<float>(bias)[i % chunks.channels] - (mean * scale)};
     }
 
-    const Activations activations(chunks, statistics);
+    const Activations activations(chunks, statistics, slope);
     at::Tensor y = at::empty_like(x, channels_last);
     T* out = values_of<T>(y);
     chunks.each([&](std::int64_t, std::int64_t sample, std::int64_t offset, std::int64_t count) {
       Loops::activate(in + offset, count, activations.of(sample), out + offset);
     });
     context->save_for_backward({x, saved});
+    context->saved_data["slope"] = slope;
     return y;
   }
 
@@ -158,7 +161,7 @@ struct NormActivation : torch::autograd::Function<NormActivation<T>> {
     const T* in = values_of<T>(saved[0]);
     const T* from_above = values_of<T>(dy);
     const auto* statistics = values_of<Statistic>(saved[1]);
-    const Activations activations(chunks, statistics);
+    const Activations activations(chunks, statistics, context->saved_data.at("slope").toDouble());
     const auto sums =
         chunks.sum([&](std::int64_t sample, std::int64_t offset, std::int64_t count, float* first, float* second) {
           Loops::add_gradients(in + offset, from_above + offset, count, activations.of(sample), first, second);
@@ -188,22 +191,25 @@ struct NormActivation : torch::autograd::Function<NormActivation<T>> {
       Loops::input_gradient(in + offset, from_above + offset, count, activations.of(sample),
                             &slopes[sample * chunks.width], &offsets[sample * chunks.width], out + offset);
     });
-    return {dx, dweight, dbias};
+    return {dx, dweight, dbias, at::Tensor()};
   }
 };
 
 }  // namespace
 
-at::Tensor norm_and_activate(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
-  if (!x.is_cpu()) return norm_and_activate_generic(x, weight, bias);
+at::Tensor norm_and_activate(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, double slope) {
+  if (!x.is_cpu()) return norm_and_activate_generic(x, weight, bias, slope);
   const at::Tensor packed = x.contiguous(channels_last);
-  if (x.scalar_type() == at::kBFloat16) return NormActivation<norm_kernels::BFloat16>::apply(packed, weight, bias);
-  return NormActivation<float>::apply(packed.to(at::kFloat), weight, bias).to(x.scalar_type());
+  if (x.scalar_type() == at::kBFloat16) {
+    return NormActivation<norm_kernels::BFloat16>::apply(packed, weight, bias, slope);
+  }
+  return NormActivation<float>::apply(packed.to(at::kFloat), weight, bias, slope).to(x.scalar_type());
 }
 
-at::Tensor norm_and_activate_generic(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+at::Tensor norm_and_activate_generic(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                                     double slope) {
   at::Tensor y = at::group_norm(x, x.size(1), weight, bias, epsilon);
-  return at::leaky_relu_(y, negative_slope);
+  return at::leaky_relu_(y, slope);
 }
 
 }  // namespace trainer

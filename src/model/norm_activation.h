@@ -8,9 +8,10 @@ constexpr double negative_slope = 0.01;
 
 // Affine instance norm, then leaky ReLU, of (sample, channel, z, y, x). On the CPU it is one operator of our own, since
 // LibTorch's channels-last backward pass for the norm costs more than all of a U-Net's convolutions.
-at::Tensor norm_and_activate(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
+at::Tensor norm_and_activate(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, double slope);
 
 // The same from LibTorch's operators, which is what other devices use.
-at::Tensor norm_and_activate_generic(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
+at::Tensor norm_and_activate_generic(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                                     double slope);
 
 }  // namespace trainer

@@ -3,6 +3,8 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/conv3d.h>
 #include <ATen/ops/conv_transpose3d.h>
+#include <ATen/ops/leaky_relu.h>
+#include <ATen/ops/linear.h>
 #include <ATen/ops/zeros.h>
 
 #include <cmath>
@@ -12,13 +14,29 @@
 namespace trainer {
 namespace {
 
-std::string encoder_stage(std::size_t level) { return fmt::format("encoder.stages.{}.0", level); }
+constexpr Int3 ones{1, 1, 1};
+constexpr double no_activation = 1;  // as a slope
+
+// Most voxels hold no target. A sigmoid that starts at one half spends its first hundreds of steps learning that.
+constexpr float sigmoid_bias = -3;
+
+std::string plain_stage(std::size_t level) { return fmt::format("encoder.stages.{}.0", level); }
+
+std::string residual_block(std::size_t level, std::int64_t block) {
+  return fmt::format("encoder.stages.{}.blocks.{}", level, block);
+}
+
+// Where there is a stride, pooling is the shortcut's first module.
+std::string projection(const std::string& block, const Int3& stride) {
+  return fmt::format("{}.skip.{}", block, stride == ones ? 0 : 1);
+}
 
 std::vector<std::int64_t> kernel_shape(std::int64_t first, std::int64_t second, const Int3& kernel) {
   return {first, second, kernel[2], kernel[1], kernel[0]};
 }
 
 at::Tensor drop_channels(const at::Tensor& x, const Dropout& dropout, const std::string& layer) {
+  if (dropout.probability == 0) return x;
   std::vector<float> factors;
   for (const Key key : dropout.keys) {
     Random random(key.with("dropout").with(layer));
@@ -29,29 +47,32 @@ at::Tensor drop_channels(const at::Tensor& x, const Dropout& dropout, const std:
   return x * borrow(factors.data(), {x.size(0), x.size(1), 1, 1, 1}, at::kFloat).to(x.options(), false, /*copy=*/true);
 }
 
+// LibTorch's avg_pool3d has no deterministic gradient on CUDA, and no bf16 on the CPU.
+at::Tensor average_pool(at::Tensor x, const Int3& stride) {
+  for (std::int64_t axis = 2; const std::int64_t length : tensor_order(stride)) {
+    if (length > 1) x = x.unflatten(axis, {-1, length}).mean(axis + 1);
+    ++axis;
+  }
+  return x.contiguous(at::MemoryFormat::ChannelsLast3d);
+}
+
 }  // namespace
 
-UNet::UNet(const Plan& plan, at::Device device) : stages_(plan.stages), device_(device) {
-  const auto add_stage = [&](const std::string& name, std::int64_t inputs, const StagePlan& stage) {
-    for (int i = 0; i < 2; ++i) {
-      add(fmt::format("{}.convs.{}.conv", name, i),
-          kernel_shape(stage.features, i == 0 ? inputs : stage.features, stage.kernel), stage.features);
-      add(fmt::format("{}.convs.{}.norm", name, i), {stage.features}, stage.features);
-    }
-  };
-  for (std::size_t level = 0; level < stages_.size(); ++level) {
-    const auto inputs = level == 0 ? std::ssize(plan.preprocessing.channels) : stages_[level - 1].features;
-    add_stage(encoder_stage(level), inputs, stages_[level]);
-  }
+UNet::UNet(const Plan& plan, at::Device device)
+    : stages_(plan.stages), activation_(plan.labeling.activation), device_(device) {
+  add_encoder(std::ssize(plan.preprocessing.channels));
   // The decoder's stages count from the bottom.
-  const std::int64_t classes = std::ssize(plan.preprocessing.classes);
+  const std::int64_t outputs = plan.labeling.outputs();
   for (std::size_t up = 0; up + 1 < stages_.size(); ++up) {
     const StagePlan& below = stages_[stages_.size() - 1 - up];
     const StagePlan& here = stages_[stages_.size() - 2 - up];
     add(fmt::format("decoder.transpconvs.{}", up), kernel_shape(below.features, here.features, below.stride),
         here.features);
-    add_stage(fmt::format("decoder.stages.{}", up), 2 * here.features, here);
-    add(fmt::format("decoder.seg_layers.{}", up), kernel_shape(classes, here.features, {1, 1, 1}), classes);
+    add_stack(fmt::format("decoder.stages.{}", up), decoder_layers(), 2 * here.features, here);
+    add(fmt::format("decoder.seg_layers.{}", up), kernel_shape(outputs, here.features, ones), outputs);
+  }
+  if (const auto answers = std::ssize(plan.head.names); answers > 0) {
+    add("classifier", {answers, 2 * stages_.back().features}, answers);
   }
 }
 
@@ -60,39 +81,102 @@ void UNet::add(const std::string& name, const std::vector<std::int64_t>& shape, 
   parameters_[name + ".bias"] = at::zeros({outputs}, device_).requires_grad_();
 }
 
+void UNet::add_layer(const std::string& name, std::int64_t inputs, std::int64_t outputs, const Int3& kernel) {
+  add(name + ".conv", kernel_shape(outputs, inputs, kernel), outputs);
+  add(name + ".norm", {outputs}, outputs);
+}
+
+void UNet::add_stack(const std::string& name, int layers, std::int64_t inputs, const StagePlan& stage) {
+  for (int i = 0; i < layers; ++i) {
+    add_layer(fmt::format("{}.convs.{}", name, i), i == 0 ? inputs : stage.features, stage.features, stage.kernel);
+  }
+}
+
+void UNet::add_encoder(std::int64_t channels) {
+  if (is_residual()) add_stack("encoder.stem", 1, std::exchange(channels, stages_[0].features), stages_[0]);
+  for (std::size_t level = 0; level < stages_.size(); ++level) {
+    const StagePlan& stage = stages_[level];
+    if (!is_residual()) add_stack(plain_stage(level), 2, channels, stage);
+    for (std::int64_t i = 0; i < stage.blocks; ++i) {
+      const std::string name = residual_block(level, i);
+      add_layer(name + ".conv1", i == 0 ? channels : stage.features, stage.features, stage.kernel);
+      add_layer(name + ".conv2", stage.features, stage.features, stage.kernel);
+      if (i > 0 || channels == stage.features) continue;
+      add_layer(projection(name, stage.stride), channels, stage.features, ones);
+      parameters_.erase(projection(name, stage.stride) + ".conv.bias");
+    }
+    channels = stage.features;
+  }
+}
+
 void UNet::initialize(Key key) {
   for (const auto& [name, parameter] : parameters_) {
-    std::vector<float> values(static_cast<std::size_t>(parameter.numel()), name.ends_with("norm.weight") ? 1 : 0);
-    if (parameter.dim() > 1) {  // He's initialisation
+    std::vector<float> values(static_cast<std::size_t>(parameter.numel()));
+    if (parameter.dim() == 5) {  // He's initialisation
       const double fan_in = static_cast<double>(parameter.numel()) / static_cast<double>(parameter.size(0));
       Random(key.with(name)).fill_normal(values, std::sqrt(2 / (1 + (negative_slope * negative_slope)) / fan_in));
+    } else if (name.ends_with("norm.weight") && !name.ends_with("conv2.norm.weight")) {
+      std::ranges::fill(values, 1.0F);  // a residual block starts as its shortcut
+    } else if (name.starts_with("decoder.seg_layers") && activation_ != Activation::softmax) {
+      std::ranges::fill(values, sigmoid_bias);
     }
     parameter.detach().copy_(borrow(values.data(), parameter.sizes(), at::kFloat));
   }
 }
 
-at::Tensor UNet::stage(const std::string& name, at::Tensor x, const Int3& stride, const Dropout& dropout) const {
-  for (int i = 0; i < 2; ++i) {
-    const std::string layer = fmt::format("{}.convs.{}", name, i);
-    const at::Tensor& weight = parameters_.at(layer + ".conv.weight");
-    const Int3 padding{weight.size(2) / 2, weight.size(3) / 2, weight.size(4) / 2};
-    // The norm would subtract the convolution's bias again, so it is not added.
-    x = at::conv3d(x, weight, {}, i == 0 ? tensor_order(stride) : Int3{1, 1, 1}, padding);
-    x = norm_and_activate(x, parameters_.at(layer + ".norm.weight"), parameters_.at(layer + ".norm.bias"));
-    if (dropout.probability > 0) x = drop_channels(x, dropout, layer);
+at::Tensor UNet::layer(const std::string& name, const at::Tensor& x, const Int3& stride, double slope) const {
+  const at::Tensor& weight = parameters_.at(name + ".conv.weight");
+  const Int3 padding{weight.size(2) / 2, weight.size(3) / 2, weight.size(4) / 2};
+  // The norm would subtract the convolution's bias again, so it is not added.
+  return norm_and_activate(at::conv3d(x, weight, {}, tensor_order(stride), padding),
+                           parameters_.at(name + ".norm.weight"), parameters_.at(name + ".norm.bias"), slope);
+}
+
+at::Tensor UNet::stack(const std::string& name, int layers, at::Tensor x, const Int3& stride,
+                       const Dropout& dropout) const {
+  for (int i = 0; i < layers; ++i) {
+    const std::string part = fmt::format("{}.convs.{}", name, i);
+    x = drop_channels(layer(part, x, i == 0 ? stride : ones, negative_slope), dropout, part);
   }
   return x;
 }
 
-std::vector<at::Tensor> UNet::forward(const at::Tensor& images, std::size_t outputs, const Dropout& dropout) const {
-  at::Tensor x = images.to(at::MemoryFormat::ChannelsLast3d);
-  std::vector<at::Tensor> skips;
+at::Tensor UNet::block(const std::string& name, at::Tensor x, const Int3& stride, const Dropout& dropout) const {
+  at::Tensor y = drop_channels(layer(name + ".conv1", x, stride, negative_slope), dropout, name);
+  y = layer(name + ".conv2", y, ones, no_activation);
+  x = average_pool(std::move(x), stride);
+  if (x.size(1) != y.size(1)) x = layer(projection(name, stride), x, ones, no_activation);
+  return at::leaky_relu(x + y, negative_slope);
+}
+
+std::vector<at::Tensor> UNet::encode(at::Tensor x, const Dropout& dropout) const {
+  if (is_residual()) x = stack("encoder.stem", 1, std::move(x), ones, dropout);
+  std::vector<at::Tensor> levels;
   for (std::size_t level = 0; level < stages_.size(); ++level) {
-    x = skips.emplace_back(stage(encoder_stage(level), x, stages_[level].stride, dropout));
+    const StagePlan& stage = stages_[level];
+    if (!is_residual()) x = stack(plain_stage(level), 2, std::move(x), stage.stride, dropout);
+    for (std::int64_t i = 0; i < stage.blocks; ++i) {
+      x = block(residual_block(level, i), std::move(x), i == 0 ? stage.stride : ones, dropout);
+    }
+    levels.push_back(x);
   }
+  return levels;
+}
+
+// The maximum sees a small lesion, which the mean would drown.
+at::Tensor UNet::classify(const at::Tensor& features) const {
+  if (!parameters_.contains("classifier.weight")) return {};
+  const at::Tensor voxels = features.to(at::kFloat).flatten(2);
+  return at::linear(at::cat({voxels.mean(2), voxels.amax(2)}, 1), parameters_.at("classifier.weight"),
+                    parameters_.at("classifier.bias"));
+}
+
+NetworkOutput UNet::forward(const at::Tensor& images, std::size_t resolutions, const Dropout& dropout) const {
+  std::vector<at::Tensor> skips = encode(images.to(at::MemoryFormat::ChannelsLast3d), dropout);
+  at::Tensor x = std::move(skips.back());
   skips.pop_back();
 
-  std::vector<at::Tensor> scores(outputs);
+  NetworkOutput output{.scores = std::vector<at::Tensor>(resolutions), .classes = classify(x)};
   for (std::size_t up = 0; !skips.empty(); ++up) {
     const std::size_t level = skips.size() - 1;
     const auto parameter = [&](const char* part, const char* kind) {
@@ -102,11 +186,12 @@ std::vector<at::Tensor> UNet::forward(const at::Tensor& images, std::size_t outp
                              tensor_order(stages_[level + 1].stride));
     x = at::cat({x, skips.back()}, 1);
     skips.pop_back();
-    x = stage(fmt::format("decoder.stages.{}", up), std::move(x), {1, 1, 1}, dropout);
-    if (level < outputs)
-      scores[level] = at::conv3d(x, parameter("seg_layers", "weight"), parameter("seg_layers", "bias"));
+    x = stack(fmt::format("decoder.stages.{}", up), decoder_layers(), std::move(x), ones, dropout);
+    if (level < resolutions) {
+      output.scores[level] = at::conv3d(x, parameter("seg_layers", "weight"), parameter("seg_layers", "bias"));
+    }
   }
-  return scores;
+  return output;
 }
 
 }  // namespace trainer

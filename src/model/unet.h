@@ -15,7 +15,12 @@ struct Dropout {
   std::span<const Key> keys;
 };
 
-// nnU-Net's plain U-Net, with its parameter names. Tensors are (sample, channel, z, y, x).
+struct NetworkOutput {
+  std::vector<at::Tensor> scores;  // for each voxel, at the finest resolution first
+  at::Tensor classes;              // the head's (sample, output); undefined without a head
+};
+
+// nnU-Net's U-Net, plain or with a residual encoder, under its parameter names. Tensors are (sample, channel, z, y, x).
 class UNet {
  public:
   // The weights are zero until they are initialised or loaded.
@@ -25,14 +30,26 @@ class UNet {
 
   const NamedTensors& parameters() const { return parameters_; }
 
-  // Class scores at the `outputs` finest resolutions, the finest first. There are at most stages - 1.
-  std::vector<at::Tensor> forward(const at::Tensor& images, std::size_t outputs = 1, const Dropout& dropout = {}) const;
+  // Gives scores at `resolutions` resolutions, which are at most stages - 1.
+  NetworkOutput forward(const at::Tensor& images, std::size_t resolutions = 1, const Dropout& dropout = {}) const;
 
  private:
+  bool is_residual() const { return stages_[0].blocks > 0; }
+  int decoder_layers() const { return is_residual() ? 1 : 2; }
+
   void add(const std::string& name, const std::vector<std::int64_t>& shape, std::int64_t outputs);
-  at::Tensor stage(const std::string& name, at::Tensor x, const Int3& stride, const Dropout& dropout) const;
+  void add_layer(const std::string& name, std::int64_t inputs, std::int64_t outputs, const Int3& kernel);
+  void add_stack(const std::string& name, int layers, std::int64_t inputs, const StagePlan& stage);
+  void add_encoder(std::int64_t channels);
+
+  at::Tensor layer(const std::string& name, const at::Tensor& x, const Int3& stride, double slope) const;
+  at::Tensor stack(const std::string& name, int layers, at::Tensor x, const Int3& stride, const Dropout& dropout) const;
+  at::Tensor block(const std::string& name, at::Tensor x, const Int3& stride, const Dropout& dropout) const;
+  std::vector<at::Tensor> encode(at::Tensor x, const Dropout& dropout) const;
+  at::Tensor classify(const at::Tensor& features) const;
 
   std::vector<StagePlan> stages_;
+  Activation activation_;
   at::Device device_;
   NamedTensors parameters_;
 };

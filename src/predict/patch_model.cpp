@@ -14,9 +14,13 @@ PatchModel as_patch_model(std::shared_ptr<const UNet> network, const std::string
     const Autocast autocast(device, precision);
     const auto [x, y, z] = patch.shape;
     const at::Tensor input = borrow(patch.voxels.data(), {1, patch.channels, z, y, x}, at::kFloat).to(device);
-    const at::Tensor output = network->forward(input)[0];
-    Image scores(patch.shape, output.size(1));
-    at::from_blob(scores.voxels.data(), output.sizes(), at::kFloat).copy_(output);
+    const NetworkOutput output = network->forward(input);
+    PatchScores scores{.voxels = Image(patch.shape, output.scores[0].size(1)), .classes = {}};
+    at::from_blob(scores.voxels.voxels.data(), output.scores[0].sizes(), at::kFloat).copy_(output.scores[0]);
+    if (output.classes.defined()) {
+      scores.classes.resize(static_cast<std::size_t>(output.classes.numel()));
+      at::from_blob(scores.classes.data(), output.classes.sizes(), at::kFloat).copy_(output.classes);
+    }
     return scores;
   };
 }

@@ -1,13 +1,23 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
 #include "checkpoint/model_file.h"
 #include "config/config.h"
-#include "predict/sliding_window.h"
+#include "image/volume.h"
 
 namespace trainer {
+
+// Before any softmax or sigmoid.
+struct PatchScores {
+  Image voxels;
+  std::vector<float> classes;  // the head's
+};
+
+// Scores one patch of the plan's size.
+using PatchModel = std::function<PatchScores(const Image& patch)>;
 
 class UNet;
 

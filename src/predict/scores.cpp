@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "base/statistics.h"
+
 namespace trainer {
 namespace {
 
@@ -10,50 +12,111 @@ Json mean_of(const std::vector<double>& values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
-std::string format_dice(const Json& value) {
-  return value.is_null() ? "none" : fmt::format("{:.4f}", value.get<double>());
+Json mean_dice_of(const Json& classes) {
+  std::vector<double> values;
+  for (const Json& entry : classes) {
+    if (!entry.at("dice").is_null()) values.push_back(entry.at("dice"));
+  }
+  return mean_of(values);
+}
+
+Json average(const Scores& scores, const Labeling& labeling) {
+  std::map<int, std::string> names;
+  std::map<int, std::map<std::string, std::vector<double>>> figures;
+  for (const Target& target : labeling.targets) {
+    names[labeling.values[target.painted]] = target.name;
+    figures[labeling.values[target.painted]]["dice"] = {};
+  }
+  for (const auto& [name, scored] : scores) {
+    for (const auto& [value, entry] : scored.at("classes").items()) {
+      for (const auto& [metric, figure] : entry.items()) {
+        auto& values = figures[std::stoi(value)][metric];
+        if (!figure.is_null()) values.push_back(figure);
+      }
+    }
+  }
+  Json classes = Json::object();
+  for (const auto& [value, metrics] : figures) {
+    Json& entry = classes[std::to_string(value)];
+    if (names.contains(value)) entry["name"] = names[value];
+    for (const auto& [metric, values] : metrics) entry[metric] = mean_of(values);
+    entry["cases"] = metrics.at("dice").size();
+    if (metrics.contains("hd95")) entry["hd95_cases"] = metrics.at("hd95").size();
+  }
+  return {{"mean_dice", mean_dice_of(classes)}, {"classes", classes}};
+}
+
+Json classification_of(const Scores& scores) {
+  std::map<std::string, std::array<std::vector<double>, 2>> by_answer;
+  for (const auto& [name, scored] : scores) {
+    if (!scored.contains("answers")) continue;
+    for (const auto& [output, answer] : scored.at("answers").items()) {
+      auto& probabilities = by_answer[output];
+      if (!answer.is_null()) probabilities[answer.get<bool>() ? 1 : 0].push_back(scored.at("probabilities").at(output));
+    }
+  }
+  Json outputs = Json::object();
+  for (const auto& [output, probabilities] : by_answer) {
+    const auto& [no, yes] = probabilities;
+    outputs[output] = {{"auc", no.empty() || yes.empty() ? Json() : Json(area_under_roc(yes, no))},
+                       {"positives", yes.size()},
+                       {"negatives", no.size()}};
+  }
+  return outputs;
+}
+
+std::string format_figure(const Json& value, int decimals = 4) {
+  return value.is_null() ? "none" : fmt::format("{:.{}f}", value.get<double>(), decimals);
+}
+
+std::string format_classes(const std::string& title, const Json& averages, std::size_t cases, bool skip_empty) {
+  constexpr std::string_view row = "{:<28} {:>6} {:>6} {:>13} {:>8}\n";
+  std::string table = fmt::format(row, title, "Dice", "cases", "surface Dice", "HD95 mm");
+  for (const auto& [value, entry] : averages.at("classes").items()) {
+    if (skip_empty && entry.at("cases") == 0) continue;
+    table += fmt::format(row, fmt::format("{} {}", value, entry.value("name", "")), format_figure(entry.at("dice")),
+                         entry.at("cases").get<int>(), format_figure(entry.value("surface_dice", Json())),
+                         format_figure(entry.value("hd95", Json()), 2));
+  }
+  return table + fmt::format("{:<28} {:>6} {:>6}\n", "mean Dice", format_figure(averages.at("mean_dice")), cases);
 }
 
 }  // namespace
 
-Json summarize(const Scores& scores, const std::vector<ClassLabel>& classes) {
-  std::map<int, std::vector<double>> by_label;
-  std::map<int, std::string> names;
-  for (const ClassLabel& label : classes) {
-    if (label.value == 0) continue;
-    by_label[label.value] = {};
-    names[label.value] = label.name;
-  }
+Json summarize(const Scores& scores, const Labeling& labeling) {
+  Json summary = average(scores, labeling);
+  std::map<std::string, Scores> by_dataset;
   Json cases = Json::object();
-  for (const auto& [name, overlaps] : scores) {
-    std::vector<double> all;
-    Json each = Json::object();
-    for (const auto& [label, overlap] : overlaps) {
-      by_label[label].push_back(all.emplace_back(dice(overlap)));
-      each[std::to_string(label)] = {{"dice", all.back()}};
+  for (const auto& [name, scored] : scores) {
+    by_dataset[scored.value("dataset", "")][name] = scored;
+    cases[name] = {{"mean_dice", mean_dice_of(scored.at("classes"))}};
+    cases[name].update(scored);
+  }
+  if (by_dataset.size() > 1) {
+    for (const auto& [dataset, part] : by_dataset) {
+      summary["datasets"][dataset] = average(part, labeling);
+      summary["datasets"][dataset]["cases"] = part.size();
     }
-    cases[name] = {{"mean_dice", mean_of(all)}, {"classes", each}};
   }
-  std::vector<double> means;
-  Json per_class = Json::object();
-  for (const auto& [label, values] : by_label) {
-    Json& entry = per_class[std::to_string(label)];
-    if (names.contains(label)) entry["name"] = names[label];
-    entry["dice"] = mean_of(values);
-    entry["cases"] = values.size();
-    if (!values.empty()) means.push_back(entry["dice"]);
-  }
-  return {{"mean_dice", mean_of(means)}, {"classes", per_class}, {"cases", cases}};
+  if (const Json outputs = classification_of(scores); !outputs.empty()) summary["classification"] = outputs;
+  summary["cases"] = cases;
+  return summary;
 }
 
 std::string format_summary(const Json& summary) {
-  std::string table = fmt::format("{:<28} {:>6} {:>6}\n", "class", "Dice", "cases");
-  for (const auto& [label, entry] : summary.at("classes").items()) {
-    table += fmt::format("{:<28} {:>6} {:>6}\n", fmt::format("{} {}", label, entry.value("name", "")),
-                         format_dice(entry.at("dice")), entry.at("cases").get<int>());
+  std::string text;
+  const Json datasets = summary.value("datasets", Json::object());
+  for (const auto& [name, part] : datasets.items()) text += format_classes(name, part, part.at("cases"), true) + "\n";
+  if (summary.contains("classification")) {
+    constexpr std::string_view row = "{:<28} {:>6} {:>6} {:>6}\n";
+    text += fmt::format(row, "classification", "AUC", "yes", "no");
+    for (const auto& [name, entry] : summary.at("classification").items()) {
+      text += fmt::format(row, name, format_figure(entry.at("auc")), entry.at("positives").get<int>(),
+                          entry.at("negatives").get<int>());
+    }
+    text += "\n";
   }
-  return table + fmt::format("{:<28} {:>6} {:>6}\n", "mean Dice", format_dice(summary.at("mean_dice")),
-                             summary.at("cases").size());
+  return text + format_classes("class", summary, summary.at("cases").size(), false);
 }
 
 }  // namespace trainer

@@ -3,23 +3,27 @@
 #include <algorithm>
 #include <cmath>
 
-#include "image/geometry.h"
-#include "image/resample.h"
 #include "sampling/warp.h"
 
 namespace trainer {
-namespace {
 
-// One window along one axis. The Gaussian and the grid of windows both factor by axis, so weights that sum to one
-// along each axis sum to one at each voxel, and no volume of weights is needed.
-struct Window {
-  std::int64_t start;
-  std::int64_t begin;  // the part of the window that lies in the image
-  std::int64_t end;
-  std::vector<float> weights;
-};
+std::vector<std::int64_t> window_starts(std::int64_t size, std::int64_t window, double overlap) {
+  if (size <= window) return {(size - window) / 2};
+  const std::int64_t room = size - window;
+  const double longest_step = static_cast<double>(window) * (1 - overlap);
+  const auto gaps = std::min(room, static_cast<std::int64_t>(std::ceil(static_cast<double>(room) / longest_step)));
+  std::vector<std::int64_t> starts;
+  for (std::int64_t i = 0; i <= gaps; ++i) starts.push_back(((i * room) + (gaps / 2)) / gaps);
+  return starts;
+}
 
-std::vector<Window> windows_along(std::int64_t size, std::int64_t length) {
+SlidingWindow::SlidingWindow(const VolumeView<float>& image, const Int3& patch, double overlap, Score score)
+    : image_(image), patch_(patch), score_(std::move(score)) {
+  for (int axis = 0; axis < 3; ++axis) windows_[axis] = windows_along(image.shape[axis], patch[axis], overlap);
+}
+
+std::vector<SlidingWindow::Window> SlidingWindow::windows_along(std::int64_t size, std::int64_t length,
+                                                                double overlap) {
   const auto gaussian = [&](std::int64_t i) {
     const double deviations =
         (static_cast<double>(i) - (static_cast<double>(length - 1) / 2)) * 8 / static_cast<double>(length);
@@ -27,25 +31,33 @@ std::vector<Window> windows_along(std::int64_t size, std::int64_t length) {
   };
   std::vector<Window> windows;
   std::vector<double> totals(static_cast<std::size_t>(size));
-  for (const std::int64_t start : window_starts(size, length)) {
+  for (const std::int64_t start : window_starts(size, length, overlap)) {
     const Window& window =
         windows.emplace_back(start, std::max<std::int64_t>(0, -start), std::min(length, size - start),
                              std::vector<float>(static_cast<std::size_t>(length)));
     for (auto i = window.begin; i < window.end; ++i) totals[start + i] += gaussian(i);
   }
   for (Window& window : windows) {
-    for (auto i = window.begin; i < window.end; ++i)
+    for (auto i = window.begin; i < window.end; ++i) {
       window.weights[i] = static_cast<float>(gaussian(i) / totals[window.start + i]);
+    }
   }
   return windows;
 }
 
-void add_window(Image& total, const Image& scores, const Window& wx, const Window& wy, const Window& wz) {
-  for (std::int64_t c = 0; c < scores.channels; ++c) {
-    for (auto z = wz.begin; z < wz.end; ++z) {
+void SlidingWindow::add(const Window& wx, const Window& wy, const Window& wz) {
+  const Real3 origin{static_cast<double>(wx.start), static_cast<double>(wy.start), static_cast<double>(wz.start)};
+  const Image scores = score_(warp(image_, {.origin = origin}, patch_));
+  if (!std::ranges::all_of(scores.voxels, [](float score) { return std::isfinite(score); })) throw NotFinite();
+  while (first_slice_ + std::ssize(slices_) < wz.start + wz.end) {
+    slices_.emplace_back(Int3{image_.shape[0], image_.shape[1], 1}, scores.channels);
+  }
+  for (auto z = wz.begin; z < wz.end; ++z) {
+    Image& total = slices_[wz.start + z - first_slice_];
+    for (std::int64_t c = 0; c < scores.channels; ++c) {
       for (auto y = wy.begin; y < wy.end; ++y) {
         const float* from = &scores.channel(c)[offset_of(scores.shape, 0, y, z)];
-        float* to = &total.channel(c)[offset_of(total.shape, 0, wy.start + y, wz.start + z)];
+        float* to = &total.channel(c)[offset_of(total.shape, 0, wy.start + y, 0)];
         const float weight = wz.weights[z] * wy.weights[y];
         for (auto x = wx.begin; x < wx.end; ++x) to[wx.start + x] += weight * wx.weights[x] * from[x];
       }
@@ -53,47 +65,18 @@ void add_window(Image& total, const Image& scores, const Window& wx, const Windo
   }
 }
 
-}  // namespace
-
-std::vector<std::int64_t> window_starts(std::int64_t size, std::int64_t window) {
-  if (size <= window) return {(size - window) / 2};
-  const std::int64_t room = size - window;
-  const std::int64_t gaps = std::min(room, ((2 * room) + window - 1) / window);
-  std::vector<std::int64_t> starts;
-  for (std::int64_t i = 0; i <= gaps; ++i) starts.push_back(((i * room) + (gaps / 2)) / gaps);
-  return starts;
-}
-
-Image sliding_window(const VolumeView<float>& image, const Int3& patch, const PatchModel& model) {
-  const auto along_x = windows_along(image.shape[0], patch[0]);
-  const auto along_y = windows_along(image.shape[1], patch[1]);
-  Image total;
-  for (const Window& z : windows_along(image.shape[2], patch[2])) {
-    for (const Window& y : along_y) {
-      for (const Window& x : along_x) {
-        const Real3 origin{static_cast<double>(x.start), static_cast<double>(y.start), static_cast<double>(z.start)};
-        const Image scores = model(warp(image, {.origin = origin}, patch));
-        if (!std::ranges::all_of(scores.voxels, [](float score) { return std::isfinite(score); })) throw NotFinite();
-        if (total.voxels.empty()) total = Image(image.shape, scores.channels);
-        add_window(total, scores, x, y, z);
-      }
+const Image& SlidingWindow::slice(std::int64_t z) {
+  const auto drop_before = [&](std::int64_t limit) {
+    for (; first_slice_ < limit; ++first_slice_) slices_.pop_front();
+  };
+  for (; layers_done_ < windows_[2].size() && windows_[2][layers_done_].start <= z; ++layers_done_) {
+    const Window& wz = windows_[2][layers_done_];
+    drop_before(std::min(wz.start, z - 1));
+    for (const Window& wy : windows_[1]) {
+      for (const Window& wx : windows_[0]) add(wx, wy, wz);
     }
   }
-  return total;
-}
-
-Mask segment(const PreparedCase& prepared, const Plan& plan, const PatchModel& model) {
-  const Grid grid = reorient(prepared.source_grid, to_canonical(prepared.source_grid));
-  const auto methods = sparing_coarse_axis(Interpolation::linear, spacing_of(grid), plan.preprocessing.spacing);
-  return resample_and_choose(sliding_window(prepared.image, plan.patch, model), grid.shape, methods);
-}
-
-Volume<std::uint16_t> to_source_labels(Mask mask, const Grid& source_grid, const std::vector<ClassLabel>& classes) {
-  mask = reorient(std::move(mask), inverse(to_canonical(source_grid)));
-  Volume<std::uint16_t> labels(mask.shape, 1);
-  std::ranges::transform(mask.voxels, labels.voxels.begin(),
-                         [&](std::uint8_t index) { return static_cast<std::uint16_t>(classes[index].value); });
-  return labels;
+  return slices_.at(z - first_slice_);
 }
 
 }  // namespace trainer

@@ -9,14 +9,16 @@
 namespace trainer {
 namespace {
 
-// Below and above 1 equally often.
-float factor_between(double low, double high, Random& random) {
+// Below and above 1 equally often, if the range has both.
+float factor_within(const Range& range, Random& random) {
+  const auto [low, high] = range;
+  if (low >= 1 || high <= 1) return static_cast<float>(random.uniform(low, high));
   return static_cast<float>(random.chance(0.5) ? random.uniform(low, 1) : random.uniform(1, high));
 }
 
-void add_noise(std::span<float> values, const Int3& /*shape*/, Random& random) {
+void add_noise(std::span<float> values, const Int3& /*shape*/, const Range& range, Random& random) {
   std::vector<float> noise(values.size());
-  random.fill_normal(noise, random.uniform(0, 0.1));
+  random.fill_normal(noise, random.uniform(range[0], range[1]));
   for (std::size_t i = 0; i < values.size(); ++i) values[i] += noise[i];
 }
 
@@ -45,30 +47,30 @@ void blur_axis(std::span<float> values, std::int64_t size, std::int64_t width, d
   }
 }
 
-void blur(std::span<float> values, const Int3& shape, Random& random) {
+void blur(std::span<float> values, const Int3& shape, const Range& range, Random& random) {
   if (random.chance(0.5)) return;
   std::int64_t width = 1;
   for (const std::int64_t size : shape) {
-    blur_axis(values, size, width, random.uniform(0.5, 1));
+    blur_axis(values, size, width, random.uniform(range[0], range[1]));
     width *= size;
   }
 }
 
-void scale_brightness(std::span<float> values, const Int3& /*shape*/, Random& random) {
-  const float factor = factor_between(0.75, 1.25, random);
+void scale_brightness(std::span<float> values, const Int3& /*shape*/, const Range& range, Random& random) {
+  const float factor = factor_within(range, random);
   for (float& value : values) value *= factor;
 }
 
-void scale_contrast(std::span<float> values, const Int3& /*shape*/, Random& random) {
-  const float factor = factor_between(0.75, 1.25, random);
+void scale_contrast(std::span<float> values, const Int3& /*shape*/, const Range& range, Random& random) {
+  const float factor = factor_within(range, random);
   const auto mean = static_cast<float>(moments_of(values).mean);
   const auto [low, high] = std::ranges::minmax(values);
   for (float& value : values) value = std::clamp(mean + (factor * (value - mean)), low, high);
 }
 
-void lower_resolution(std::span<float> values, const Int3& shape, Random& random) {
+void lower_resolution(std::span<float> values, const Int3& shape, const Range& range, Random& random) {
   if (random.chance(0.5)) return;
-  const double coarser = 1 / random.uniform(0.5, 1);
+  const double coarser = 1 / random.uniform(range[0], range[1]);
   Int3 small = shape_at_spacing(shape, {1, 1, 1}, {coarser, coarser, coarser});
   for (int axis = 0; axis < 3; ++axis) {
     if (std::ranges::max(shape) > 3 * shape[axis]) small[axis] = shape[axis];  // thick slices are coarse already
@@ -81,8 +83,8 @@ void lower_resolution(std::span<float> values, const Int3& shape, Random& random
 }
 
 // Keeps the mean and the deviation.
-void apply_gamma(std::span<float> values, const Int3& /*shape*/, Random& random) {
-  const float gamma = factor_between(0.7, 1.5, random);
+void apply_gamma(std::span<float> values, const Int3& /*shape*/, const Range& range, Random& random) {
+  const float gamma = factor_within(range, random);
   const auto [low, high] = std::ranges::minmax(values);
   if (low == high) return;
   const Moments before = moments_of(values);
@@ -92,28 +94,28 @@ void apply_gamma(std::span<float> values, const Int3& /*shape*/, Random& random)
   for (float& value : values) value = static_cast<float>(((value - after.mean) * scale) + before.mean);
 }
 
-void apply_inverted_gamma(std::span<float> values, const Int3& shape, Random& random) {
+void apply_inverted_gamma(std::span<float> values, const Int3& shape, const Range& range, Random& random) {
   for (float& value : values) value = -value;
-  apply_gamma(values, shape, random);
+  apply_gamma(values, shape, range, random);
   for (float& value : values) value = -value;
 }
 
 }  // namespace
 
 void vary_appearance(Image& patch, const AugmentConfig& augment, Key key) {
-  const auto maybe = [&](std::string_view name, double probability, auto change) {
+  const auto maybe = [&](std::string_view name, double probability, const Range& range, auto change) {
     Random random(key.with(name));
     if (!random.chance(probability)) return;
     for (std::int64_t channel = 0; channel < patch.channels; ++channel)
-      change(patch.channel(channel), patch.shape, random);
+      change(patch.channel(channel), patch.shape, range, random);
   };
-  maybe("noise", augment.noise, add_noise);
-  maybe("blur", augment.blur, blur);
-  maybe("brightness", augment.brightness, scale_brightness);
-  maybe("contrast", augment.contrast, scale_contrast);
-  maybe("low_resolution", augment.low_resolution, lower_resolution);
-  maybe("inverted_gamma", augment.inverted_gamma, apply_inverted_gamma);
-  maybe("gamma", augment.gamma, apply_gamma);
+  maybe("noise", augment.noise, augment.noise_range, add_noise);
+  maybe("blur", augment.blur, augment.blur_range, blur);
+  maybe("brightness", augment.brightness, augment.brightness_range, scale_brightness);
+  maybe("contrast", augment.contrast, augment.contrast_range, scale_contrast);
+  maybe("low_resolution", augment.low_resolution, augment.low_resolution_range, lower_resolution);
+  maybe("inverted_gamma", augment.inverted_gamma, augment.gamma_range, apply_inverted_gamma);
+  maybe("gamma", augment.gamma, augment.gamma_range, apply_gamma);
 }
 
 }  // namespace trainer

@@ -9,12 +9,11 @@ namespace {
 
 Int3 draw_corner(const PreparedCase& prepared, const Int3& patch, bool on_foreground, Random random) {
   const Int3& shape = prepared.image.shape;
+  const auto offsets = on_foreground && !prepared.foreground.empty()
+                           ? prepared.foreground[random.below(std::ssize(prepared.foreground))]
+                           : prepared.annotated;
   std::optional<Int3> centre;
-  if (on_foreground && !prepared.foreground.empty()) {
-    const auto offsets = prepared.foreground[random.below(std::ssize(prepared.foreground))];
-    const std::int64_t offset = offsets[random.below(std::ssize(offsets))];
-    centre = {offset % shape[0], offset / shape[0] % shape[1], offset / (shape[0] * shape[1])};
-  }
+  if (!offsets.empty()) centre = place_of(shape, offsets[random.below(std::ssize(offsets))]);
   Int3 corner{};
   for (int axis = 0; axis < 3; ++axis) {
     // A scan smaller than the patch lies anywhere inside it.
@@ -46,16 +45,17 @@ Placement draw_placement(const PreparedCase& prepared, const Int3& patch, bool o
 
   Placement placement;
   if (Random random(key.with("rotate")); random.chance(augment.rotate)) {
-    const double limit = flat ? std::numbers::pi : std::numbers::pi / 6;
+    const double limit = augment.rotate_degrees.value_or(flat ? 180 : 30) * std::numbers::pi / 180;
     for (int axis = 0; axis < 3; ++axis) {
       if (!flat || axis == thinnest) rotate_about(axis, random.uniform(-limit, limit), placement);
     }
   }
   Random zooming(key.with("zoom"));
-  const double zoom = zooming.chance(augment.zoom) ? zooming.uniform(0.7, 1.4) : 1;
+  const double zoom = zooming.chance(augment.zoom) ? zooming.uniform(augment.zoom_range[0], augment.zoom_range[1]) : 1;
   Random mirroring(key.with("mirror"));
   for (int axis = 0; axis < 3; ++axis) {
-    const double factor = (flat && axis == thinnest ? 1 : zoom) * (mirroring.chance(augment.mirror) ? -1 : 1);
+    const bool mirrored = mirroring.chance(augment.mirror) && std::ranges::count(augment.mirror_axes, axis) > 0;
+    const double factor = (flat && axis == thinnest ? 1 : zoom) * (mirrored ? -1 : 1);
     for (double& value : placement.axes[axis]) value *= factor;
   }
 

@@ -7,8 +7,8 @@
 
 namespace trainer {
 
-std::vector<Draw> draw_batch(const Config& config, std::int64_t timeline, std::int64_t step,
-                             std::span<const std::size_t> cases, const std::function<bool(std::size_t)>& usable) {
+std::vector<Draw> draw_batch(const Config& config, std::int64_t timeline, std::int64_t step, const CasePool& cases,
+                             const std::function<bool(std::size_t)>& usable) {
   const Key batch_key = Key(static_cast<std::uint64_t>(config.seed)).with("sample").with(timeline).with(step);
   const int size = config.train.batch_size.value();
   // The last slots are the foreground's. A batch of one has no slots to share out, so it draws lots.
@@ -19,7 +19,7 @@ std::vector<Draw> draw_batch(const Config& config, std::int64_t timeline, std::i
   for (int slot = 0; slot < size; ++slot) {
     for (std::int64_t attempt = 0; std::ssize(draws) == slot; ++attempt) {
       const Key key = batch_key.with(slot).with(attempt);
-      const std::size_t index = cases[Random(key).below(std::ssize(cases))];
+      const std::size_t index = cases.draw(key);
       if (!usable(index)) continue;
       draws.push_back({.step = step,
                        .slot = slot,
@@ -31,11 +31,16 @@ std::vector<Draw> draw_batch(const Config& config, std::int64_t timeline, std::i
   return draws;
 }
 
-Sample make_sample(const PreparedCase& prepared, const Draw& draw, const Int3& patch, const AugmentConfig& augment) {
+Sample make_sample(const PreparedCase& prepared, const CaseFacts& facts, const Draw& draw, const Plan& plan,
+                   const AugmentConfig& augment) {
   const Key key(draw.seed);
-  const Placement placement = draw_placement(prepared, patch, draw.on_foreground, augment, key);
-  Sample sample{
-      .draw = draw, .image = warp(prepared.image, placement, patch), .label = warp(prepared.label, placement, patch)};
+  const Placement placement = draw_placement(prepared, plan.patch, draw.on_foreground, augment, key);
+  Sample sample{.draw = draw,
+                .image = warp(prepared.image, placement, plan.patch),
+                .label = warp(prepared.label, placement, plan.patch),
+                .annotated = {facts.annotated.begin(), facts.annotated.end()},
+                .answers = {}};
+  sample.answers = head_answers(sample.label.voxels, prepared, facts, plan);
   vary_appearance(sample.image, augment, key);
   return sample;
 }

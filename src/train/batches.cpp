@@ -6,14 +6,30 @@
 
 namespace trainer {
 
+namespace {
+
+CasePool pool_of(const Run& run) {
+  CasePool pool;
+  for (const std::size_t index : run.cases_for(Role::training)) {
+    pool.add(index, run.manifest.datasets[run.manifest.cases[index].dataset].case_weight);
+  }
+  return pool;
+}
+
+std::function<Sample(const Draw&)> sample_maker(const Run& run) {
+  std::vector<CaseFacts> facts;
+  facts.reserve(run.cases->size());
+  for (std::size_t index = 0; index < run.cases->size(); ++index) facts.push_back(run.facts_of(index));
+  return [cases = run.cases, facts, plan = run.manifest.plan, augment = run.config().augment](const Draw& draw) {
+    const Activity activity(fmt::format("loading {} for step {}", cases->name(draw.case_index), draw.step));
+    return make_sample(cases->open(draw.case_index), facts[draw.case_index], draw, plan, augment);
+  };
+}
+
+}  // namespace
+
 Batches::Batches(const Run& run)
-    : run_(run),
-      cases_(run.cases_for(Role::training)),
-      loader_(run.config().data.workers.value(),
-              [cases = run.cases, patch = run.manifest.plan.patch, augment = run.config().augment](const Draw& draw) {
-                const Activity activity(fmt::format("loading {} for step {}", cases->name(draw.case_index), draw.step));
-                return make_sample(cases->open(draw.case_index), draw, patch, augment);
-              }) {}
+    : run_(run), cases_(pool_of(run)), loader_(run.config().data.workers.value(), sample_maker(run)) {}
 
 std::vector<Sample> Batches::take(std::int64_t step) {
   const Config& config = run_.config();

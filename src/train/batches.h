@@ -19,7 +19,7 @@ class Batches {
   Sample wait_for(const Draw& draw);
 
   const Run& run_;
-  const std::vector<std::size_t> cases_;
+  const CasePool cases_;
   Loader loader_;
 };
 

@@ -16,6 +16,10 @@ namespace {
 
 Json skipped(std::string_view reason) { return {{"loss", nullptr}, {"skipped", reason}}; }
 
+double mean_of(const std::vector<float>& values) {
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
 std::string first_line(const std::exception& error) {
   const std::string_view message = error.what();
   return std::string(message.substr(0, message.find('\n')));
@@ -90,10 +94,13 @@ Json guarded_step(const Run& run, Learner& learner, Batches& batches, std::int64
     skip_step(run, step, not_finite, culprits.empty() ? names : culprits);
     return skipped(not_finite);
   }
-  Json line{
-      {"loss", std::accumulate(result->losses.begin(), result->losses.end(), 0.0) / static_cast<double>(batch.size())},
-      {"learning_rate", learning_rate},
-      {"gradient_norm", result->gradient_norm}};
+  Json line{{"loss", mean_of(result->losses)}};
+  if (run.manifest.plan.head.target != HeadTarget::none) {
+    line["segmentation_loss"] = mean_of(result->segmentation_losses);
+    line["classification_loss"] = mean_of(result->classification_losses);
+  }
+  line["learning_rate"] = learning_rate;
+  line["gradient_norm"] = result->gradient_norm;
   if (run.config().train.precision == Precision::fp16) line["loss_scale"] = result->loss_scale;
   return line;
 }

@@ -3,14 +3,14 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/stack.h>
+#include <ATen/ops/zeros_like.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "device/autocast.h"
 #include "model/unet.h"
-#include "predict/patch_model.h"
-#include "task/segmentation_loss.h"
+#include "task/losses.h"
 #include "train/optimizer.h"
 
 namespace trainer {
@@ -41,6 +41,14 @@ at::Tensor stack_volumes(std::span<const Sample> samples, Volume<T> Sample::* me
   return at::stack(tensors).to(device);
 }
 
+at::Tensor stack_rows(std::span<const Sample> samples, std::vector<float> Sample::* member, at::Device device) {
+  std::vector<at::Tensor> rows;
+  for (const Sample& sample : samples) {
+    rows.push_back(borrow((sample.*member).data(), {std::ssize(sample.*member)}, at::kFloat));
+  }
+  return at::stack(rows).to(device);
+}
+
 // Whichever way a step ends, no gradient outlives it.
 class GradientScope {
  public:
@@ -59,28 +67,35 @@ class GradientScope {
 
 class Learner::Parts {
  public:
-  Parts(Config run_config, const Plan& plan)
+  Parts(Config run_config, Plan run_plan)
       : config(std::move(run_config)),
+        plan(std::move(run_plan)),
         device(config.device),
         // As in nnU-Net, the coarsest of several outputs has no weight.
         outputs(config.model.deep_supervision ? std::max<std::size_t>(plan.stages.size(), 3) - 2 : 1),
         network(std::make_shared<UNet>(plan, device)),
         optimizer(config.train, network->parameters()) {}
 
-  // Adds these samples' gradients, times `factor`, and returns their losses.
+  // Adds these samples' gradients, times `factor`, and returns a row for each: its loss, and that loss's two parts.
   at::Tensor accumulate(std::span<const Sample> samples, double factor) const {
     std::vector<Key> keys;
     for (const Sample& sample : samples) keys.emplace_back(sample.draw.seed);
-    std::vector<at::Tensor> scores;
+    NetworkOutput output;
     {
       const Autocast autocast(device, config.train.precision.value());
-      scores = network->forward(stack_volumes(samples, &Sample::image, device), outputs,
+      output = network->forward(stack_volumes(samples, &Sample::image, device), outputs,
                                 {.probability = config.model.dropout, .keys = keys});
     }
-    const at::Tensor losses = segmentation_loss(scores, stack_volumes(samples, &Sample::label, device));
-    scores.clear();
+    const at::Tensor segmentation =
+        segmentation_loss(std::exchange(output.scores, {}), stack_volumes(samples, &Sample::label, device),
+                          stack_rows(samples, &Sample::annotated, device), plan.labeling);
+    const at::Tensor classification =
+        output.classes.defined()
+            ? classification_loss(output.classes, stack_rows(samples, &Sample::answers, device), plan.head.target)
+            : at::zeros_like(segmentation);
+    const at::Tensor losses = segmentation + (config.classification.weight * classification);
     (losses.sum() * factor).backward();
-    return losses.detach();
+    return at::stack({losses, segmentation, classification}, 1).detach().flatten();
   }
 
   // Leaves the batch's gradients, times `loss_scale`, on the parameters.
@@ -99,9 +114,15 @@ class Learner::Parts {
     figures.push_back(at::linalg_vector_norm(at::stack(norms)).view({1}));
     const at::Tensor fetched = at::cat(figures).cpu();  // the step's one wait for the device
     const auto* values = fetched.const_data_ptr<float>();
-    return {.losses = {values, values + batch.size()},
-            .gradient_norm = values[batch.size()] / loss_scale,
-            .loss_scale = loss_scale};
+    StepResult result;
+    for (std::size_t i = 0; i < batch.size(); ++i) {
+      result.losses.push_back(*values++);
+      result.segmentation_losses.push_back(*values++);
+      result.classification_losses.push_back(*values++);
+    }
+    result.gradient_norm = *values / loss_scale;
+    result.loss_scale = loss_scale;
+    return result;
   }
 
   void apply(const StepResult& result, double learning_rate) {
@@ -116,6 +137,7 @@ class Learner::Parts {
   }
 
   const Config config;
+  const Plan plan;
   const at::Device device;
   const std::size_t outputs;
   const std::shared_ptr<UNet> network;

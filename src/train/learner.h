@@ -6,14 +6,17 @@
 #include <vector>
 
 #include "base/safetensors.h"
-#include "predict/sliding_window.h"
+#include "predict/patch_model.h"
 #include "sampling/sample.h"
 
 namespace trainer {
 
 struct StepResult {
-  bool applied = false;       // false if the loss or a gradient was not finite
-  std::vector<float> losses;  // of each sample
+  bool applied = false;  // false if the loss or a gradient was not finite
+  // Of each sample:
+  std::vector<float> losses;
+  std::vector<float> segmentation_losses;
+  std::vector<float> classification_losses;  // before their weight
   double gradient_norm = 0;
   double loss_scale = 1;
 };

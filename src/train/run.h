@@ -9,6 +9,7 @@
 #include "checkpoint/journal.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/run_folder.h"
+#include "sampling/supervision.h"
 #include "telemetry/events.h"
 #include "telemetry/heartbeat.h"
 
@@ -29,6 +30,11 @@ struct Run {
       if (manifest.cases[i].role == wanted) indices.push_back(i);
     }
     return indices;
+  }
+
+  CaseFacts facts_of(std::size_t index) const {
+    const CaseRecord& record = manifest.cases[index];
+    return {.annotated = manifest.datasets[record.dataset].annotated, .case_class = record.case_class};
   }
 
   RunFolder folder;

@@ -3,7 +3,11 @@
 #include "base/checksum.h"
 #include "base/retry.h"
 #include "checkpoint/model_file.h"
+#include "image/agreement.h"
+#include "image/geometry.h"
+#include "predict/ensemble.h"
 #include "predict/scores.h"
+#include "predict/segment.h"
 #include "telemetry/activity.h"
 #include "telemetry/progress.h"
 #include "train/decisions.h"
@@ -22,6 +26,14 @@ Scores recall_scores(const fs::path& path, const std::string& subject) {
   }
 }
 
+Json answers_for(const PreparedCase& prepared, const CaseFacts& facts, const Plan& plan) {
+  Json named = Json::object();
+  for (std::size_t i = 0; const float answer : head_answers(prepared.label.voxels, prepared, facts, plan)) {
+    named[plan.head.names[i++]] = answer == unknown_answer ? Json() : Json(answer > 0);
+  }
+  return named;
+}
+
 }  // namespace
 
 Validator::Validator(const Run& run, Learner& learner, CheckpointStore& store)
@@ -33,8 +45,9 @@ Json Validator::validate(std::int64_t step) {
   const Config& config = run_.config();
   run_.heartbeat.enter("validating", config.guards.step_deadline);
   const fs::path progress_path = run_.folder.validation() / ".progress.json";
-  const auto subject = fmt::format("{} of {}: {}", step, config.train.steps.value(),
-                                   checksum(EncodedTensors(learner_.weights()).pieces()));
+  const auto subject = fmt::format("{} of {}: {} {} {} {}", step, config.train.steps.value(),
+                                   checksum(EncodedTensors(learner_.weights()).pieces()), config.validation.mirror,
+                                   to_line(config.validation.largest_component), config.validation.tolerance);
   Scores scores = recall_scores(progress_path, subject);
   if (!scores.empty()) run_.events.record("validation_resumed", {{"step", step}, {"cases", scores.size()}});
 
@@ -44,8 +57,8 @@ Json Validator::validate(std::int64_t step) {
   for (const std::size_t index : cases) {
     const std::string& name = run_.cases->name(index);
     if (scores.contains(name)) continue;
-    if (const auto overlaps = score_case(index, step)) {
-      scores[name] = *overlaps;
+    if (const auto scored = score_case(index, step)) {
+      scores[name] = *scored;
       store_.publish(progress_path, to_sealed({{"subject", subject}, {"scores", scores}}));
       run_.heartbeat.report_progress(fmt::format("validated {} at step {}", name, step));
     } else {
@@ -56,7 +69,8 @@ Json Validator::validate(std::int64_t step) {
 
   Json summary{
       {"version", summary_format}, {"step", step}, {"held_out", config.data.fold.has_value()}, {"left_out", left_out}};
-  summary.update(summarize(scores, run_.manifest.plan.preprocessing.classes));
+  if (step == config.train.steps) summary["tolerance"] = config.validation.tolerance;
+  summary.update(summarize(scores, run_.manifest.plan.labeling));
   run_.events.record("validated", {{"step", step}, {"mean_dice", summary["mean_dice"]}});
   if (!summary["mean_dice"].is_null()) keep_if_best(step, summary["mean_dice"]);
   return summary;
@@ -79,7 +93,7 @@ void Validator::restore(const TensorSet& state) {
   unsynced_best_ = store_.publish(run_.folder.best_model(), std::string(text_of(state.tensors.at("best").bytes)));
 }
 
-std::optional<Overlaps> Validator::score_case(std::size_t index, std::int64_t step) {
+std::optional<Json> Validator::score_case(std::size_t index, std::int64_t step) {
   const Config& config = run_.config();
   const std::string& name = run_.cases->name(index);
   if (run_.journal.is_quarantined(name, step + 1)) return std::nullopt;
@@ -94,26 +108,41 @@ std::optional<Overlaps> Validator::score_case(std::size_t index, std::int64_t st
   }
 
   const Plan& plan = run_.manifest.plan;
-  const Mask mask = segment(prepared, plan, [&, model = learner_.patch_model()](const Image& patch) {
+  const auto tick = [&] {
     run_.heartbeat.beat();
     throw_if_stop_requested();
-    return model(patch);
+  };
+  const auto model =
+      as_ensemble({learner_.patch_model()}, config.validation.mirror ? plan.mirror_axes : std::vector<int>(), tick);
+  const auto cleaned = find_targets(plan.labeling, config.validation.largest_component, "validation.largest_component");
+  Segmentation result = segment(prepared, plan, model, {.largest_component = cleaned, .tick = tick});
+
+  const bool is_last = step == config.train.steps;
+  std::optional<SurfaceOptions> surface;
+  if (is_last) {
+    const Grid grid = reorient(prepared.source_grid, to_canonical(prepared.source_grid));
+    surface = {.spacing = spacing_of(grid), .tolerance = config.validation.tolerance, .tick = tick};
+  }
+  const CaseFacts facts = run_.facts_of(index);
+  Json scored{{"dataset", run_.manifest.datasets[run_.manifest.cases[index].dataset].name},
+              {"classes", measure_agreement(prepared.truth, result.mask, plan.labeling, facts.annotated, surface)}};
+  if (plan.head.target != HeadTarget::none) {
+    scored["probabilities"] = by_output(plan.head, result.probabilities);
+    scored["answers"] = answers_for(prepared, facts, plan);
+  }
+  if (is_last) write_mask(name, prepared, std::move(result.mask));
+  return scored;
+}
+
+void Validator::write_mask(const std::string& name, const PreparedCase& prepared, Mask mask) {
+  run_.heartbeat.enter("writing a mask", run_.config().guards.write_deadline);
+  const fs::path path = run_.folder.validation() / (name + ".nii.gz");
+  const std::string file = run_.encode_labels(
+      prepared.source_header, to_source_labels(std::move(mask), prepared.source_grid, run_.manifest.plan.labeling));
+  retry_write([&] {
+    make_directories(real_file_system(), path.parent_path());
+    write_durably(real_file_system(), path, file);
   });
-  if (step == config.train.steps) {
-    run_.heartbeat.enter("writing a mask", config.guards.write_deadline);
-    const fs::path path = run_.folder.validation() / (name + ".nii.gz");
-    const std::string file = run_.encode_labels(
-        prepared.source_header, to_source_labels(mask, prepared.source_grid, plan.preprocessing.classes));
-    retry_write([&] {
-      make_directories(real_file_system(), path.parent_path());
-      write_durably(real_file_system(), path, file);
-    });
-  }
-  Overlaps by_value;
-  for (const auto& [class_index, overlap] : count_overlaps<std::uint8_t>(prepared.truth.voxels, mask.voxels)) {
-    by_value[plan.preprocessing.classes[class_index].value] = overlap;
-  }
-  return by_value;
 }
 
 void Validator::keep_if_best(std::int64_t step, double mean_dice) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "checkpoint/store.h"
-#include "image/overlap.h"
+#include "predict/sliding_window.h"
 #include "train/learner.h"
 #include "train/run.h"
 
@@ -13,7 +13,7 @@ class Validator {
   Validator(const Run& run, Learner& learner, CheckpointStore& store);
 
   // The summary for the learner's weights, which are those of `step`. Cases that were scored before a restart are not
-  // scored again. At the run's last step it writes the masks too. Throws Stopped and NotFinite.
+  // scored again. At the run's last step it measures surfaces and writes the masks too. Throws Stopped and NotFinite.
   Json validate(std::int64_t step);
 
   // A checkpoint carries a best model that is not durable yet, since no later start would validate its step again.
@@ -22,7 +22,8 @@ class Validator {
   void restore(const TensorSet& state);
 
  private:
-  std::optional<Overlaps> score_case(std::size_t index, std::int64_t step);
+  std::optional<Json> score_case(std::size_t index, std::int64_t step);
+  void write_mask(const std::string& name, const PreparedCase& prepared, Mask mask);
   void keep_if_best(std::int64_t step, double mean_dice);
 
   const Run& run_;

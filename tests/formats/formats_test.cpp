@@ -3,7 +3,7 @@
 #include <opencv2/core/utility.hpp>
 
 #include "base/read_file.h"
-#include "formats/gzip.h"
+#include "formats/compression.h"
 #include "formats/libraries.h"
 #include "formats/scan.h"
 #include "system/text.h"

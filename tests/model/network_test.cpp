@@ -2,7 +2,7 @@
 
 #include "model/norm_activation.h"
 #include "model/unet.h"
-#include "task/segmentation_loss.h"
+#include "task/losses.h"
 #include "tests/support.h"
 #include "train/optimizer.h"
 

@@ -1,4 +1,4 @@
-#include "formats/gzip.h"
+#include "formats/compression.h"
 
 #include <libdeflate.h>
 
@@ -11,6 +11,15 @@ namespace {
 
 constexpr std::size_t best_ratio = 1032;  // what deflate can reach at most
 
+[[noreturn]] void refuse_stream(const fs::path& source) {
+  throw BadFile(source, "is truncated or damaged: its compressed stream fails its check. Copy or download it again.");
+}
+
+auto make_decompressor() {
+  return std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)>(
+      libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+}
+
 // Untouched pages cost nothing, so a size from a damaged trailer does no harm.
 std::shared_ptr<std::byte> allocate(std::size_t size) {
   return {static_cast<std::byte*>(::operator new(size)), [](std::byte* memory) { ::operator delete(memory); }};
@@ -18,11 +27,27 @@ std::shared_ptr<std::byte> allocate(std::size_t size) {
 
 }  // namespace
 
+Inflated gunzip_if_needed(std::string file, const fs::path& source) {
+  if (is_gzip(bytes_of(file))) return gunzip(bytes_of(file), source);
+  const auto memory = std::make_shared<const std::string>(std::move(file));
+  return {.memory = memory, .bytes = bytes_of(*memory)};
+}
+
+Inflated inflate(Bytes stream, std::size_t size, const fs::path& source) {
+  if (is_gzip(stream)) return gunzip(stream, source);
+  if (size / best_ratio > stream.size()) refuse_stream(source);
+  const auto memory = allocate(size);
+  const auto result =
+      libdeflate_zlib_decompress(make_decompressor().get(), stream.data(), stream.size(), memory.get(), size, nullptr);
+  if (result != LIBDEFLATE_SUCCESS) refuse_stream(source);
+  return {.memory = memory, .bytes = {memory.get(), size}};
+}
+
 bool is_gzip(Bytes file) { return text_of(file).starts_with("\x1f\x8b"); }
 
 Inflated gunzip(Bytes file, const fs::path& source) {
-  const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> decompressor(
-      libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+  if (!is_gzip(file)) refuse_stream(source);
+  const auto decompressor = make_decompressor();
   // The trailer has the last member's size, modulo 2^32: usually right, and never too much.
   std::uint32_t stated = 0;
   if (file.size() >= sizeof stated) std::memcpy(&stated, file.last(sizeof stated).data(), sizeof stated);
@@ -42,9 +67,7 @@ Inflated gunzip(Bytes file, const fs::path& source) {
       filled += made;
     }
     if (result == LIBDEFLATE_SUCCESS) return {.memory = memory, .bytes = {memory.get(), filled}};
-    if (result != LIBDEFLATE_INSUFFICIENT_SPACE || room >= most) {
-      throw BadFile(source, "is truncated or damaged: its gzip stream fails its check. Copy or download it again.");
-    }
+    if (result != LIBDEFLATE_INSUFFICIENT_SPACE || room >= most) refuse_stream(source);
   }
 }
 

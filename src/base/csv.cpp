@@ -1,0 +1,57 @@
+#include "base/csv.h"
+
+#include <algorithm>
+
+#include "system/text.h"
+
+namespace trainer {
+namespace {
+
+// Takes one cell off the front of `text`, and leaves what ends it.
+std::string take_cell(std::string_view& text, char separator, const fs::path& source, std::int64_t line) {
+  const std::string endings{separator, '\r', '\n'};
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  std::string cell;
+  const bool quoted = text.starts_with('"');
+  while (text.starts_with('"')) {
+    const auto close = text.find('"', 1);
+    if (close == std::string_view::npos)
+      throw BadFile(source, "line {} opens a quote that never closes. Mend it.", line);
+    cell += text.substr(1, close - 1);
+    text.remove_prefix(close + 1);
+    if (text.starts_with('"')) cell += '"';
+  }
+  const std::string_view rest = text.substr(0, text.find_first_of(endings));
+  if (quoted && !trim(rest).empty()) throw BadFile(source, "line {} has text after a closing quote. Mend it.", line);
+  text.remove_prefix(rest.size());
+  return std::string(trim(quoted ? cell : rest));
+}
+
+}  // namespace
+
+std::vector<std::vector<std::string>> parse_csv(std::string_view text, const fs::path& source) {
+  if (text.find('\0') != std::string_view::npos) throw BadFile(source, "is not UTF-8 text. Save it as CSV in UTF-8.");
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  const std::string_view heading = trim(text).substr(0, trim(text).find_first_of("\r\n"));
+  const char separator = std::ranges::max({',', ';', '\t'}, {}, [&](char c) { return std::ranges::count(heading, c); });
+
+  std::vector<std::vector<std::string>> rows;
+  for (std::int64_t line = 1; !text.empty(); ++line) {
+    std::vector<std::string> row{take_cell(text, separator, source, line)};
+    while (text.starts_with(separator)) {
+      text.remove_prefix(1);
+      row.push_back(take_cell(text, separator, source, line));
+    }
+    text.remove_prefix(std::min<std::size_t>(text.starts_with("\r\n") ? 2 : 1, text.size()));
+    if (std::ranges::count(row, "") == std::ssize(row)) continue;
+    if (!rows.empty() && row.size() != rows[0].size()) {
+      throw BadFile(source, "line {} has {} cells, but the heading has {}. Put quotes round a cell that holds \"{}\".",
+                    line, row.size(), rows[0].size(), separator);
+    }
+    rows.push_back(std::move(row));
+  }
+  if (rows.empty()) throw BadFile(source, "is empty. It needs a heading, and a row for each case.");
+  return rows;
+}
+
+}  // namespace trainer

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+
+namespace trainer {
+
+// The rows of a table with a heading, all as wide as the first, without empty ones. The separator is a comma, semicolon
+// or tab, whichever the heading has most. Throws BadFile, naming `source` and the line.
+std::vector<std::vector<std::string>> parse_csv(std::string_view text, const fs::path& source);
+
+}  // namespace trainer

@@ -1,0 +1,117 @@
+#include "dataset/case_fields.h"
+
+#include <algorithm>
+#include <regex>
+#include <set>
+
+#include "base/csv.h"
+#include "base/log.h"
+#include "base/read_file.h"
+#include "base/retry.h"
+#include "formats/scan.h"
+#include "system/text.h"
+
+namespace trainer {
+namespace {
+
+// By the name of the field, in lower case.
+using Fields = std::map<std::string, std::string>;
+
+// One spelling for what spreadsheets and JSON write in several: TRUE and true, 1.0 and 1. Empty if it is missing.
+std::string plain_value(std::string_view given) {
+  std::string text = lower_case(trim(given));
+  if (std::ranges::count(std::array{"null", "na", "n/a", "#n/a", "nan"}, text) > 0) return "";
+  if (text.ends_with(".0") && parse_number<double>(text)) text.resize(text.size() - 2);
+  return text;
+}
+
+std::size_t id_column(const std::vector<std::string>& heading) {
+  for (const std::string_view name : {"case_id", "case", "id", "image"}) {
+    const auto found = std::ranges::find(heading, name, lower_case);
+    if (found != heading.end()) return static_cast<std::size_t>(found - heading.begin());
+  }
+  return 0;
+}
+
+void add_table(std::map<std::string, Fields>& fields, const fs::path& table, const std::string& dataset) {
+  const auto rows = parse_csv(retry_read([&] { return read_file(table, std::int64_t{1} << 28); }), table);
+  std::set<std::string> seen;
+  for (const std::string& name : rows[0]) {
+    if (!name.empty() && !seen.insert(lower_case(name)).second)
+      throw BadFile(table, "has two columns {}. Keep one.", name);
+  }
+  seen.clear();
+  const std::size_t key = id_column(rows[0]);
+  for (const auto& row : std::span(rows).subspan(1)) {
+    const std::string id = lower_case(scan_id(row[key]).value_or(row[key]));
+    if (!fields.contains(id)) continue;
+    if (!seen.insert(id).second) throw BadFile(table, "has two rows for {}. Keep one.", row[key]);
+    for (std::size_t i = 0; i < row.size(); ++i) fields[id][lower_case(rows[0][i])] = plain_value(row[i]);
+  }
+  if (seen.empty()) {
+    throw BadFile(table, "its column {} names no case of {}, such as {}. Put the ids in a column named case_id.",
+                  rows[0][key], dataset, fields.begin()->first);
+  }
+  if (seen.size() < fields.size()) log::warn("{}: has no row for {} cases.", table, fields.size() - seen.size());
+}
+
+// By id in lower case.
+std::map<std::string, Fields> gather(const Listing& listing, const DatasetConfig& source) {
+  std::map<std::string, Fields> fields;
+  for (const CaseFiles& files : listing.cases) {
+    Fields& own = fields[lower_case(files.id)];
+    if (!listing.fields.contains(files.id)) continue;
+    for (const auto& [name, value] : listing.fields.at(files.id).items()) {
+      own[lower_case(name)] = plain_value(value.is_string() ? value.get<std::string>() : to_line(value));
+    }
+  }
+  if (source.table) add_table(fields, *source.table, listing.dataset.name);
+  return fields;
+}
+
+std::regex compile(const std::string& pattern, int index) {
+  try {
+    return std::regex(pattern);
+  } catch (const std::regex_error& error) {
+    throw Error(ExitCode::bad_config, "data.datasets[{}].group_pattern is no regular expression: {}.", index,
+                error.what());
+  }
+}
+
+}  // namespace
+
+void apply_fields(Listing& listing, const DatasetConfig& source, const std::optional<std::string>& class_field,
+                  int index) {
+  auto fields = gather(listing, source);
+  std::set<std::string> names;
+  for (const auto& [id, own] : fields) {
+    for (const auto& [name, value] : own) names.insert(name);
+  }
+  if (source.group_by && !names.contains(lower_case(*source.group_by))) {
+    throw Error(ExitCode::bad_config, "data.datasets[{}].group_by is {}, but no case of {} has that field. {}", index,
+                *source.group_by, listing.dataset.name,
+                names.empty() ? "Name a CSV file under table, or use group_pattern."
+                              : fmt::format("The fields are {}.", join({names.begin(), names.end()}, ", ")));
+  }
+  const std::regex pattern = compile(source.group_pattern.value_or(""), index);
+  for (CaseFiles& files : listing.cases) {
+    Fields& own = fields[lower_case(files.id)];
+    if (class_field) files.case_class = own[lower_case(*class_field)];
+    if (!source.group_by && !source.group_pattern) continue;
+    const std::string text = source.group_by ? own[lower_case(*source.group_by)] : files.id;
+    std::smatch match;
+    if (!source.group_pattern) {
+      files.group = text;
+    } else if (text.size() < 1000 && std::regex_search(text, match, pattern)) {
+      files.group = lower_case(match[match.size() > 1 ? 1 : 0].str());
+    }
+    if (!files.group.empty() || !files.fault.empty()) continue;
+    files.fault =
+        text.empty()
+            ? fmt::format("{}: gives it no {}, so it has no group. Add one.", source.table.value_or(source.path),
+                          source.group_by.value_or(""))
+            : fmt::format("data.datasets[{}].group_pattern finds no group in \"{}\". Mend the pattern.", index, text);
+  }
+}
+
+}  // namespace trainer

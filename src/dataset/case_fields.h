@@ -1,0 +1,12 @@
+#pragma once
+
+#include "dataset/layout_readers.h"
+
+namespace trainer {
+
+// Gives each case its group and its class, from what the layout and the dataset's table say of it.
+// `index` is the dataset's place in the config. Throws Error.
+void apply_fields(Listing& listing, const DatasetConfig& source, const std::optional<std::string>& class_field,
+                  int index);
+
+}  // namespace trainer

@@ -1,0 +1,102 @@
+#include "dataset/case_files.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "image/geometry.h"
+
+namespace trainer {
+namespace {
+
+void require_same_grid(const fs::path& path, const Grid& grid, const fs::path& other_path, const Grid& other) {
+  if (same_grid(grid, other)) return;
+  throw BadFile(path, "lies on another grid than {}: {}, against {}. Resample it to that grid, or mend its header.",
+                other_path, describe(grid), describe(other));
+}
+
+template <class Source>
+void take_notes(DecodedCase& decoded, const Source& source) {
+  std::ranges::copy(source.warnings, std::back_inserter(decoded.warnings));
+  std::ranges::copy(source.parts, std::back_inserter(decoded.parts));
+}
+
+}  // namespace
+
+DecodedCase decode_case(const std::vector<std::string>& images, const std::string& label, const LabelNames& names) {
+  DecodedCase decoded;
+  for (const std::string& path : images) {
+    Scan scan = read_scan(path);
+    take_notes(decoded, scan);
+    const Orientation orientation = to_canonical(scan.grid);
+    Image image = reorient(std::move(scan.image), orientation);
+    if (decoded.image.channels == 0) {
+      decoded.source_grid = scan.grid;
+      decoded.header = scan.header;
+      decoded.grid = reorient(scan.grid, orientation);
+      decoded.image = std::move(image);
+      continue;
+    }
+    require_same_grid(path, reorient(scan.grid, orientation), images[0], decoded.grid);
+    decoded.image.channels += image.channels;
+    if (decoded.image.channels > most_channels || decoded.image.channels > most_voxels / product(image.shape)) {
+      throw BadFile(path, "takes its case past {} channels or {} voxels. Use fewer.", most_channels, most_voxels);
+    }
+    decoded.image.voxels.insert(decoded.image.voxels.end(), image.voxels.begin(), image.voxels.end());
+  }
+  if (label.empty()) return decoded;
+  decoded.mask = read_canonical_labels(label, names);
+  fit_to_grid(decoded.mask, label, decoded.grid, images[0]);
+  take_notes(decoded, decoded.mask);
+  return decoded;
+}
+
+LabelScan read_canonical_labels(const fs::path& path, const LabelNames& names) {
+  LabelScan scan = read_labels(path, names);
+  const Orientation orientation = to_canonical(scan.grid);
+  scan.labels = reorient(std::move(scan.labels), orientation);
+  scan.grid = reorient(scan.grid, orientation);
+  return scan;
+}
+
+void fit_to_grid(LabelScan& mask, const fs::path& path, const Grid& grid, const fs::path& other) {
+  const auto corner = mask.segments.empty() ? std::nullopt : place_within(mask.grid, grid);
+  if (!corner) return require_same_grid(path, mask.grid, other, grid);
+  const Int3& part = mask.labels.shape;
+  Labels whole(grid.shape, 1);
+  for (std::int64_t z = 0; z < part[2]; ++z) {
+    for (std::int64_t y = 0; y < part[1]; ++y) {
+      std::copy_n(&mask.labels.voxels[offset_of(part, 0, y, z)], part[0],
+                  &whole.voxels[offset_of(whole.shape, (*corner)[0], (*corner)[1] + y, (*corner)[2] + z)]);
+    }
+  }
+  mask.labels = std::move(whole);
+  mask.grid = grid;
+}
+
+Mask to_classes(const Labels& labels, const std::map<int, int>& codes, const fs::path& path) {
+  std::vector<int> class_of(largest_label + 1, -1);
+  for (const auto& [value, index] : codes) class_of[value] = index;
+  Mask mask(labels.shape, 1);
+  std::ranges::transform(labels.voxels, mask.voxels.begin(), [&](std::uint16_t value) {
+    if (class_of[value] < 0) {
+      throw BadFile(path, "{} voxels have label {}, but the run knows {}. Mend the mask.",
+                    std::ranges::count(labels.voxels, value), value, fmt::join(std::views::keys(codes), ", "));
+    }
+    return static_cast<std::uint8_t>(class_of[value]);
+  });
+  return mask;
+}
+
+std::map<int, std::int64_t> count_values(const Labels& labels) {
+  std::map<int, std::int64_t> counts;
+  for (auto start = labels.voxels.begin(); start != labels.voxels.end();) {
+    const auto end = std::find_if(start, labels.voxels.end(), [&](std::uint16_t value) { return value != *start; });
+    counts[*start] += end - start;
+    start = end;
+  }
+  return counts;
+}
+
+}  // namespace trainer

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/plan.h"
+#include "formats/labels.h"
+
+// A case's files as volumes in the canonical orientation. Throws BadFile and IoError.
+namespace trainer {
+
+struct DecodedCase {
+  Grid source_grid;  // of the first image, as it is stored
+  std::string header;
+  Grid grid;
+  Image image;
+  LabelScan mask;  // empty without a label
+  std::vector<std::string> warnings;
+  std::vector<std::string> parts;
+};
+
+DecodedCase decode_case(const std::vector<std::string>& images, const std::string& label, const LabelNames& names);
+
+LabelScan read_canonical_labels(const fs::path& path, const LabelNames& names);
+
+// Insists that the mask at `path` lies on `grid`, which is that of `other`. One that Slicer cropped is filled out.
+void fit_to_grid(LabelScan& mask, const fs::path& path, const Grid& grid, const fs::path& other);
+
+// `codes` go from values to classes.
+Mask to_classes(const Labels& labels, const std::map<int, int>& codes, const fs::path& path);
+
+// How many voxels have each value.
+std::map<int, std::int64_t> count_values(const Labels& labels);
+
+}  // namespace trainer

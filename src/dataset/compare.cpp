@@ -1,0 +1,44 @@
+#include "dataset/compare.h"
+
+#include "dataset/case_files.h"
+#include "image/agreement.h"
+#include "image/geometry.h"
+
+namespace trainer {
+namespace {
+
+CompareJob with_classes_of(CompareJob job, const Labels& truth, const Labels& prediction) {
+  auto counts = count_values(truth);
+  counts.merge(count_values(prediction));
+  counts.try_emplace(0);
+  if (counts.size() > most_classes) {
+    throw BadFile(job.truth, "it and {} have over {} label values. Are both masks?", job.prediction, most_classes - 1);
+  }
+  for (int index = 0; const auto& [value, count] : counts) {
+    job.labeling.values.push_back(value);
+    if (index > 0) job.labeling.targets.push_back({.name = "", .painted = index, .classes = {index}});
+    job.coding.classes[value] = index++;
+  }
+  job.annotated.assign(job.labeling.targets.size(), true);
+  return job;
+}
+
+}  // namespace
+
+Json compare_masks(const CompareJob& job) {
+  LabelScan truth = read_canonical_labels(job.truth, job.coding.names);
+  LabelScan prediction = read_canonical_labels(job.prediction, {});
+  if (!truth.segments.empty() && place_within(truth.grid, prediction.grid)) {
+    fit_to_grid(truth, job.truth, prediction.grid, job.prediction);
+  }
+  fit_to_grid(prediction, job.prediction, truth.grid, job.truth);
+
+  const CompareJob full = job.labeling.values.empty() ? with_classes_of(job, truth.labels, prediction.labels) : job;
+  std::map<int, int> written;
+  for (int index = 0; const int value : full.labeling.values) written[value] = index++;
+  return measure_agreement(to_classes(truth.labels, full.coding.classes, job.truth),
+                           to_classes(prediction.labels, written, job.prediction), full.labeling, full.annotated,
+                           SurfaceOptions{.spacing = spacing_of(truth.grid), .tolerance = job.tolerance});
+}
+
+}  // namespace trainer

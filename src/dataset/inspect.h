@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "base/json.h"
+
+namespace trainer {
+
+struct InspectJob {
+  std::string path;
+  bool as_label = false;
+};
+TRAINER_JSON(InspectJob, path, as_label)
+
+// What docs/commands.md lists for `inspect`, and "warnings". It runs in a decoder process.
+Json inspect_scan(const InspectJob& job);
+
+}  // namespace trainer

@@ -1,0 +1,197 @@
+#include "dataset/label_map.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/checksum.h"
+#include "image/volume.h"
+#include "system/text.h"
+
+namespace trainer {
+namespace {
+
+bool is_class(const std::string& name) { return name != background_name && name != ignore_name; }
+
+// Numbers the classes as they first appear.
+class ClassNames {
+ public:
+  int add(const std::string& name) {
+    if (name == ignore_name) return ignored_class;
+    const auto found = std::ranges::find(names_, lower_case(name), lower_case);
+    const auto index = static_cast<int>(found - names_.begin());
+    if (found == names_.end()) names_.push_back(name);
+    if (names_.size() > most_classes) {
+      throw Error(ExitCode::bad_data, "the datasets have over {} labels. Merge some with labels in data.datasets.",
+                  most_classes - 1);
+    }
+    return index;
+  }
+
+  const std::vector<std::string>& all() const { return names_; }
+
+ private:
+  std::vector<std::string> names_{std::string(background_name)};
+};
+
+std::vector<int> values_named(const std::string& key, const Dataset& dataset, int index) {
+  if (const auto value = parse_number<int>(key); value >= 0 && value <= largest_label) return {*value};
+  std::vector<int> values;
+  std::vector<std::string> known;
+  for (const auto& [value, name] : dataset.labels) {
+    if (lower_case(name) == lower_case(trim(key))) values.push_back(value);
+    known.push_back(fmt::format("{} {}", value, name));
+  }
+  if (!values.empty()) return values;
+  throw Error(ExitCode::bad_config,
+              "data.datasets[{}].labels names \"{}\", but {} has {}. Use such a name, or a value.", index, key,
+              dataset.name, join(known, ", "));
+}
+
+// What the masks add to the declared labels, or take from them.
+std::map<int, std::string> labels_in_use(const Dataset& dataset, int index, const std::vector<CheckedCase>& cases) {
+  std::map<int, std::string> seen;
+  for (const CheckedCase& checked : cases) {
+    if (checked.files.dataset != index || !checked.informs_plan()) continue;
+    for (const auto& [value, count] : checked.survey.values) seen.try_emplace(value, fmt::format("label {}", value));
+    for (const auto& [value, name] : checked.survey.segments) seen.insert_or_assign(value, name);
+  }
+  std::map<int, std::string> labels = dataset.labels;
+  for (const int value : dataset.optional_labels) {
+    if (!seen.contains(value)) labels.erase(value);
+  }
+  if (dataset.labels_are_open) labels.merge(seen);
+  return labels;
+}
+
+// The datasets' own values, unless they disagree.
+std::vector<int> choose_values(const std::vector<DatasetRecord>& datasets, std::size_t class_count) {
+  std::vector<int> values(class_count);
+  std::set<std::pair<int, int>> uses;
+  for (const DatasetRecord& dataset : datasets) {
+    for (const auto& [value, index] : dataset.coding.classes) {
+      if (index == 0 || index == ignored_class) continue;
+      values[index] = value;
+      uses.emplace(index, value);
+    }
+  }
+  if (uses.size() + 1 == class_count && std::set(values.begin(), values.end()).size() == class_count) return values;
+  for (int index = 0; index < std::ssize(values); ++index) values[index] = index;
+  return values;
+}
+
+std::vector<Target> region_targets(const Collection& collection, const LabelCoding& coding) {
+  std::vector<Target> targets;
+  for (const Region& region : collection.datasets[0].regions) {
+    Target& target = targets.emplace_back(region.name, coding.classes.at(region.painted));
+    for (const int value : region.values) target.classes.push_back(coding.classes.at(value));
+  }
+  return targets;
+}
+
+void require_mergeable(const Collection& collection) {
+  for (int index = 0; const Dataset& dataset : collection.datasets) {
+    if (dataset.labels_are_open && collection.datasets.size() > 1) {
+      throw Error(ExitCode::bad_config,
+                  "{}: does not name its labels, so they cannot be matched with another dataset's. Name them, as in "
+                  "data.datasets[{}].labels: {{1: liver, 2: tumour}}.",
+                  dataset.root, index);
+    }
+    if (dataset.regions != collection.datasets[0].regions) {
+      throw Error(ExitCode::bad_config,
+                  "{} and {} do not have the same regions. To train on plain classes instead, name each value under "
+                  "labels in data.datasets.",
+                  collection.datasets[0].name, dataset.name);
+    }
+    ++index;
+  }
+}
+
+std::vector<bool> annotated_by(const DatasetRecord& dataset, const Labeling& labeling, const DatasetConfig& source,
+                               std::size_t index) {
+  std::vector<bool> annotated;
+  for (const Target& target : labeling.targets) {
+    annotated.push_back(
+        std::ranges::any_of(dataset.coding.classes, [&](const auto& code) { return code.second == target.painted; }));
+  }
+  for (const int target : find_targets(labeling, source.absent, fmt::format("data.datasets[{}].absent", index))) {
+    annotated[target] = true;
+  }
+  if (std::ranges::count(annotated, true) == 0) {
+    throw Error(ExitCode::bad_config, "{}: marks no class, so it teaches nothing. Check data.datasets[{}].labels.",
+                source.path, index);
+  }
+  return annotated;
+}
+
+}  // namespace
+
+void apply_label_map(Dataset& dataset, const LabelMap& map, int index) {
+  dataset.labels_are_open = dataset.labels.empty();
+  dataset.labels[0] = background_name;
+  std::map<int, std::string> renamed;
+  for (const auto& [key, name] : map) {
+    for (const int value : values_named(key, dataset, index)) {
+      if (renamed.emplace(value, name).second) continue;
+      throw Error(ExitCode::bad_config, "data.datasets[{}].labels maps the value {} twice. Keep one.", index, value);
+    }
+  }
+  for (const auto& [value, name] : dataset.labels) dataset.segment_values.emplace(lower_case(name), value);
+  for (const auto& [value, name] : renamed) {
+    if (value != 0 && dataset.labels.contains(value)) dataset.regions.clear();
+    if (is_class(lower_case(name))) {
+      dataset.labels_are_open = false;
+      dataset.segment_values.emplace(lower_case(name), value);
+    }
+    dataset.labels[value] = name;
+  }
+  for (auto& [value, name] : dataset.labels) {
+    if (!is_class(lower_case(name))) name = lower_case(name);
+  }
+}
+
+std::string checksum_of_declarations(const Collection& collection) {
+  ClassNames classes;
+  Json all = Json::array();
+  for (const Dataset& dataset : collection.datasets) {
+    all.push_back(dataset.channels);
+    for (const auto& [value, name] : dataset.labels) all.push_back({value, classes.add(name)});
+    for (const Region& region : dataset.regions) all.push_back({region.painted, region.values});
+  }
+  return checksum(to_line(all));
+}
+
+RunLabels merge_labels(const Collection& collection, const std::vector<CheckedCase>& cases, const DataConfig& data) {
+  require_mergeable(collection);
+  RunLabels run;
+  Labeling& labeling = run.labeling;
+  ClassNames classes;
+  for (int index = 0; const Dataset& dataset : collection.datasets) {
+    DatasetRecord& record = run.datasets.emplace_back(dataset.name);
+    record.coding.names = dataset.segment_values;
+    for (const auto& [value, name] : labels_in_use(dataset, index++, cases)) {
+      record.coding.classes[value] = classes.add(name);
+      labeling.with_ignored = labeling.with_ignored || name == ignore_name;
+    }
+  }
+  if (classes.all().size() == 1) {
+    throw Error(ExitCode::bad_data, "{}: has no label besides the background. Check its masks and its labels.",
+                collection.datasets[0].root);
+  }
+  labeling.values = choose_values(run.datasets, classes.all().size());
+  labeling.targets = region_targets(collection, run.datasets[0].coding);
+  if (labeling.targets.empty()) {
+    for (int index = 1; index < std::ssize(classes.all()); ++index) {
+      labeling.targets.push_back({.name = classes.all()[index], .painted = index, .classes = {index}});
+    }
+  } else {
+    labeling.activation = Activation::regions;
+  }
+  for (std::size_t index = 0; index < run.datasets.size(); ++index) {
+    DatasetRecord& record = run.datasets[index];
+    record.annotated = annotated_by(record, labeling, data.datasets[index], index);
+    if (std::ranges::count(record.annotated, false) > 0) labeling.activation = Activation::sigmoid;
+  }
+  return run;
+}
+
+}  // namespace trainer

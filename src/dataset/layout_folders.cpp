@@ -1,0 +1,176 @@
+#include <algorithm>
+
+#include "base/file_system.h"
+#include "base/read_file.h"
+#include "dataset/layout_readers.h"
+#include "dataset/scan_folder.h"
+#include "system/text.h"
+
+namespace trainer {
+namespace {
+
+// What is left of a name without the word that tells an image from its mask: "7" for "img7", "label7" and "7_seg".
+std::string pairing_key(const std::string& id) {
+  std::string key = lower_case(id);
+  for (const std::string_view word : {"segmentation", "volume", "image", "label", "mask", "img", "seg", "gt"}) {
+    if (key.size() <= word.size()) continue;
+    if (key.starts_with(word)) {
+      key.erase(0, word.size());
+    } else if (key.ends_with(word)) {
+      key.resize(key.size() - word.size());
+    }
+  }
+  const auto first = key.find_first_not_of("_-. ");
+  return first == std::string::npos ? key : key.substr(first, key.find_last_not_of("_-. ") + 1 - first);
+}
+
+std::vector<FoundScan> scans_ending(const fs::path& folder, std::string_view ending) {
+  if (!is_present(folder)) throw BadFile(folder, "is missing. Put it back, or name another dataset.");
+  std::vector<FoundScan> scans = find_scans(folder);
+  std::erase_if(scans,
+                [&](const FoundScan& scan) { return !lower_case(scan.path.string()).ends_with(lower_case(ending)); });
+  return scans;
+}
+
+class Pairing {
+ public:
+  Pairing(const fs::path& images, const std::vector<FoundScan>& labels) {
+    for (const FoundScan& label : labels) {
+      const auto [place, fresh] = cases_.try_emplace(lower_case(label.id));
+      CaseFiles& files = place->second;
+      if (!fresh) files.fault = twins(label.path, files.label);
+      if (!fresh) continue;
+      files.id = label.id;
+      files.label = label.path;
+      by_key_.emplace(pairing_key(label.id), &files);
+      lacks_[&files] = fmt::format("{}: has no image in {}. Add it, or move the mask away.", label.path, images);
+    }
+  }
+
+  void add_image(const FoundScan& image, const fs::path& labels) {
+    const auto channel = channel_of(image.id);
+    CaseFiles* files = mask_for(image.id);
+    const int number = files == nullptr && channel ? channel->number : 0;
+    if (files == nullptr && channel) files = mask_for(channel->id);
+    if (files == nullptr) {
+      const std::string id = channel && channel->number == 0 ? channel->id : image.id;
+      files = &cases_[lower_case(id)];
+      files->id = id;
+      files->images = {image.path};
+      files->fault = fmt::format("{}: has no mask in {}. Add it, or move the image away.", image.path, labels);
+      return;
+    }
+    lacks_.erase(files);
+    if (const auto [first, fresh] = channels_[files].emplace(number, image.path); !fresh) {
+      files->fault = twins(image.path, first->second);
+    }
+  }
+
+  std::vector<CaseFiles> finish() {
+    for (auto& [files, fault] : lacks_) files->fault = fault;
+    for (auto& [files, channels] : channels_) {
+      for (const auto& [number, path] : channels) {
+        if (number != std::ssize(files->images) && files->fault.empty()) {
+          files->fault = fmt::format("{}: has no channel _{:04} beside it. Add that file.", path, files->images.size());
+        }
+        files->images.push_back(path);
+      }
+    }
+    std::vector<CaseFiles> cases;
+    cases.reserve(cases_.size());
+    for (auto& [key, files] : cases_) cases.push_back(std::move(files));
+    return cases;
+  }
+
+ private:
+  static std::string twins(const fs::path& a, const fs::path& b) {
+    return fmt::format("{}: is for the same case as {}. Rename or move one.", a, b);
+  }
+
+  CaseFiles* mask_for(const std::string& id) {
+    if (const auto exact = cases_.find(lower_case(id)); exact != cases_.end()) return &exact->second;
+    return by_key_.count(pairing_key(id)) == 1 ? by_key_.find(pairing_key(id))->second : nullptr;
+  }
+
+  std::map<std::string, CaseFiles> cases_;  // by id in lower case
+  std::multimap<std::string, CaseFiles*> by_key_;
+  std::map<CaseFiles*, std::map<int, std::string>> channels_;
+  std::map<CaseFiles*, std::string> lacks_;
+};
+
+std::optional<fs::path> first_present(const fs::path& folder, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (const fs::path path = find_in_any_case(folder / name); is_present(path)) return path;
+  }
+  return std::nullopt;
+}
+
+CaseFiles read_kits_case(const fs::path& folder) {
+  CaseFiles files;
+  files.id = folder.filename();
+  const auto part = [&](const char* id) {
+    std::vector<FoundScan> scans = find_scans(folder);
+    std::erase_if(scans, [&](const FoundScan& scan) { return lower_case(scan.id) != id; });
+    if (scans.size() > 1) files.fault = fmt::format("{}: has several files named {}. Keep one.", folder, id);
+    return scans.empty() ? folder / fmt::format("{}.nii.gz", id) : scans[0].path;
+  };
+  files.images = {part("imaging")};
+  files.label = part("segmentation");
+  return files;
+}
+
+std::map<std::string, Json> read_kits_fields(const fs::path& file) {
+  std::map<std::string, Json> fields;
+  for (const Json& entry : read_json(file)) {
+    if (!entry.contains("case_id") || !entry["case_id"].is_string() ||
+        !fields.emplace(entry["case_id"], entry).second) {
+      throw BadFile(file, "must be a list of objects, each with a \"case_id\" of its own.");
+    }
+  }
+  return fields;
+}
+
+}  // namespace
+
+std::vector<CaseFiles> pair_scans(const fs::path& images, const fs::path& labels, std::string_view ending) {
+  Pairing pairing(images, scans_ending(labels, ending));
+  for (const FoundScan& image : scans_ending(images, ending)) pairing.add_image(image, labels);
+  std::vector<CaseFiles> cases = pairing.finish();
+  if (cases.empty()) {
+    throw BadFile(images, "holds no {} volumes. Put the scans there.",
+                  ending.empty() ? "NIfTI, NRRD, MetaImage or DICOM" : ending);
+  }
+  return cases;
+}
+
+std::optional<Listing> read_kits(const fs::path& folder, bool with_fields) {
+  const fs::path cases = first_present(folder, {"dataset", "data"}).value_or(folder);
+  Listing listing;
+  for (const fs::path& entry : fs::is_directory(cases) ? list_folder(cases) : std::vector<fs::path>()) {
+    if (lower_case(entry.filename().string()).starts_with("case_") && fs::is_directory(entry)) {
+      listing.cases.push_back(read_kits_case(entry));
+    }
+  }
+  if (listing.cases.empty()) return std::nullopt;
+  listing.dataset.root = folder;
+  listing.dataset.channels = {"CT"};
+  listing.dataset.labels = {{1, "kidney"}, {2, "tumor"}, {3, "cyst"}};
+  listing.dataset.optional_labels = {3};  // KiTS19 does not mark cysts
+  for (const fs::path& place : {folder, cases}) {
+    const auto file = first_present(place, {"kits23.json", "kits.json"});
+    if (with_fields && file) listing.fields = read_kits_fields(*file);
+  }
+  return listing;
+}
+
+std::optional<Listing> read_plain_folders(const fs::path& folder) {
+  const auto images = first_present(folder, {"imagesTr", "images", "image", "imgs", "img", "volumes", "scans"});
+  const auto labels = first_present(folder, {"labelsTr", "labels", "label", "masks", "mask", "segmentations"});
+  if (!images || !labels) return std::nullopt;
+  Listing listing;
+  listing.dataset.root = folder;
+  listing.cases = pair_scans(*images, *labels);
+  return listing;
+}
+
+}  // namespace trainer

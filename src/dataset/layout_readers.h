@@ -1,0 +1,31 @@
+#pragma once
+
+#include "dataset/layout.h"
+
+// One reader for each layout, and what they share. All throw BadFile.
+namespace trainer {
+
+struct Listing {
+  Dataset dataset;
+  std::vector<CaseFiles> cases;
+  std::map<std::string, Json> fields;  // by id: what else is said of a case
+};
+
+// The Decathlon's dataset.json is one of MONAI's datalists.
+Listing read_datalist(const Json& json, const fs::path& file, const fs::path& base, std::optional<int> fold);
+Listing read_nnunet(const Json& json, const fs::path& file, std::optional<int> fold);
+
+// None if the folder is not in that layout.
+std::optional<Listing> read_kits(const fs::path& folder, bool with_fields);
+std::optional<Listing> read_plain_folders(const fs::path& folder);
+
+// Pairs the scans of two folders by name. With `ending`, other files are passed over.
+std::vector<CaseFiles> pair_scans(const fs::path& images, const fs::path& labels, std::string_view ending = "");
+
+// From {"0": "CT"}, ["CT"] or "CT".
+std::vector<std::string> read_channel_names(const Json& names, std::string_view key, const fs::path& file);
+
+// A path as a JSON file gives it, perhaps written on Windows.
+fs::path resolve_listed(const fs::path& base, std::string path);
+
+}  // namespace trainer

@@ -1,0 +1,81 @@
+#include "dataset/scan_folder.h"
+
+#include <algorithm>
+
+#include "base/file_system.h"
+#include "base/log.h"
+#include "base/read_file.h"
+#include "config/load.h"
+#include "formats/scan.h"
+#include "system/text.h"
+
+namespace trainer {
+namespace {
+
+std::vector<FoundScan> find_scans_or_cases(const fs::path& folder, std::string_view kits_part) {
+  const auto part_of = [&](const fs::path& place) -> std::optional<FoundScan> {
+    for (const FoundScan& scan : find_scans(place)) {
+      if (lower_case(scan.id) == kits_part) return FoundScan{.id = fs::canonical(place).filename(), .path = scan.path};
+    }
+    return std::nullopt;
+  };
+  if (const auto own = part_of(folder)) return {*own};
+  std::vector<FoundScan> scans = find_scans(folder);
+  if (scans.empty() && is_dicom_folder(folder)) return {{.id = fs::canonical(folder).filename(), .path = folder}};
+  std::vector<fs::path> others = list_folder(folder);
+  for (const fs::path& entry : others) {
+    if (const auto part = fs::is_directory(entry) ? part_of(entry) : std::nullopt) {
+      scans.push_back({.id = entry.filename(), .path = part->path});
+    }
+  }
+  if (!scans.empty() && others.size() > scans.size()) {
+    log::info("passing over {} entries of {} that are no scans", others.size() - scans.size(), folder);
+  }
+  return scans;
+}
+
+}  // namespace
+
+std::vector<FoundScan> find_scans(const fs::path& folder) {
+  std::vector<FoundScan> scans;
+  for (const fs::path& entry : list_folder(folder)) {
+    if (const auto id = scan_id(entry)) {
+      scans.push_back({.id = *id, .path = entry});
+    } else if (is_dicom_folder(entry)) {
+      scans.push_back({.id = entry.filename(), .path = entry});
+    }
+  }
+  return scans;
+}
+
+std::optional<NumberedChannel> channel_of(const std::string& id) {
+  constexpr std::size_t digits = 4;
+  if (id.size() <= digits + 1 || id[id.size() - digits - 1] != '_') return std::nullopt;
+  const auto number = parse_number<unsigned>(id.substr(id.size() - digits));
+  if (!number) return std::nullopt;
+  return NumberedChannel{.id = id.substr(0, id.size() - digits - 1), .number = static_cast<int>(*number)};
+}
+
+std::map<std::string, std::vector<std::string>> list_scans(const fs::path& path, std::string_view flag,
+                                                           std::int64_t channels) {
+  if (!is_present(path)) throw BadFile(path, "does not exist. Check the path after {}.{}", flag, mount_advice(path));
+  std::vector<FoundScan> found{{.id = scan_id(path).value_or(path.stem()), .path = path}};
+  if (fs::is_directory(path)) found = find_scans_or_cases(path, channels > 0 ? "imaging" : "segmentation");
+  if (found.empty()) {
+    throw BadFile(path, "{} needs NIfTI, NRRD or MetaImage files, or folders of DICOM slices, and there is none here.",
+                  flag);
+  }
+  std::ranges::stable_sort(found, {}, &FoundScan::id);
+  if (const auto twin = std::ranges::adjacent_find(found, {}, &FoundScan::id); twin != found.end()) {
+    throw BadFile(twin[1].path, "has the same name as {}, so their masks would too. Rename or move one.", twin->path);
+  }
+  const bool numbered = std::ranges::all_of(found, [&](const FoundScan& scan) {
+    const auto channel = channel_of(scan.id);
+    return channel && channel->number < channels;
+  });
+  std::map<std::string, std::vector<std::string>> scans;
+  for (const FoundScan& scan : found) scans[numbered ? channel_of(scan.id).value().id : scan.id].push_back(scan.path);
+  return scans;
+}
+
+}  // namespace trainer

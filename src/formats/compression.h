@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+// Each stream's checksum is verified. Failures are BadFile, naming `source`.
+namespace trainer {
+
+struct Inflated {
+  std::shared_ptr<const void> memory;
+  Bytes bytes;
+};
+
+bool is_gzip(Bytes file);
+
+// Every member of the stream.
+Inflated gunzip(Bytes file, const fs::path& source);
+Inflated gunzip_if_needed(std::string file, const fs::path& source);
+
+// A zlib or gzip stream that a header says holds `size` bytes.
+Inflated inflate(Bytes stream, std::size_t size, const fs::path& source);
+
+std::string gzip(Bytes bytes);
+
+}  // namespace trainer

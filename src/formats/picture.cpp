@@ -1,0 +1,159 @@
+#include <libdeflate.h>
+
+#include <opencv2/imgcodecs.hpp>
+
+#include "formats/readers.h"
+#include "formats/voxels.h"
+
+// OpenCV decodes. Around it, each format gets what OpenCV lacks: it takes half a JPEG or TIFF, and hides palettes.
+namespace trainer {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr auto png_magic = "\x89PNG\r\n\x1a\n"sv;
+constexpr auto jpeg_magic = "\xff\xd8\xff"sv;
+
+bool is_tiff(std::string_view file) {
+  return file.starts_with("II*\0"sv) || file.starts_with("MM\0*"sv) || file.starts_with("II+\0"sv) ||
+         file.starts_with("MM\0+"sv);
+}
+
+[[noreturn]] void refuse_damaged(const fs::path& path) {
+  throw BadFile(path, "is truncated or damaged. Copy or download it again.");
+}
+
+struct Numbers {
+  std::uint64_t at(std::uint64_t offset, std::size_t width) const {
+    if (offset > file.size() || width > file.size() - offset) refuse_damaged(path);
+    std::uint64_t value = 0;
+    for (std::size_t i = 0; i < width; ++i) {
+      value = (value << 8U) | static_cast<std::uint8_t>(file[offset + (big_endian ? i : width - 1 - i)]);
+    }
+    return value;
+  }
+
+  std::string_view file;
+  const fs::path& path;
+  bool big_endian = true;
+};
+
+struct PngTraits {
+  bool grey = false;  // though it has a palette, or an alpha channel
+  double slope = 1;   // back from the 0-255 to which OpenCV stretches 1, 2 or 4 bits
+};
+
+// Checks each chunk. For labels, it replaces the palette by greys that equal their indices.
+PngTraits adapt_png(std::string& file, const fs::path& path, Reading reading) {
+  const Numbers numbers{.file = file, .path = path};
+  const auto bits = static_cast<unsigned>(numbers.at(24, 1));
+  const auto colour_type = numbers.at(25, 1);
+  const Int3 shape{static_cast<std::int64_t>(numbers.at(16, 4)), static_cast<std::int64_t>(numbers.at(20, 4)), 1};
+  size_in_bytes({.shape = shape}, path);
+  PngTraits traits{.grey = (colour_type & 2U) == 0};
+  if (colour_type == 0 && bits < 8 && (bits == 1 || reading == Reading::labels))
+    traits.slope = ((1U << bits) - 1) / 255.0;
+
+  for (std::size_t at = png_magic.size();; at += numbers.at(at, 4) + 12) {
+    const std::size_t length = numbers.at(at, 4);
+    const std::uint64_t stated = numbers.at(at + 8 + length, 4);
+    const auto crc = [&] { return libdeflate_crc32(0, &file[at + 4], length + 4); };
+    if (stated != crc()) refuse_damaged(path);
+    const std::string type = file.substr(at + 4, 4);
+    if (type == "IEND") return traits;
+    if (type != "PLTE" || colour_type != 3) continue;
+    traits.grey = true;
+    for (std::size_t i = 0; i < length; ++i) {
+      if (reading == Reading::labels) file[at + 8 + i] = static_cast<char>(i / 3);
+      traits.grey &= file[at + 8 + i] == file[at + 8 + (i / 3 * 3)];
+    }
+    const std::uint32_t sum = crc();
+    for (unsigned i = 0; i < 4; ++i) file[at + 8 + length + i] = static_cast<char>(sum >> (24 - (8 * i)));
+  }
+}
+
+// The end marker must follow the picture's own scan; a thumbnail, which has one too, comes before that.
+void check_jpeg(std::string_view file, const fs::path& path) {
+  constexpr std::uint64_t start_of_scan = 0xffda;
+  const Numbers numbers{.file = file, .path = path};
+  std::size_t at = 2;
+  while (numbers.at(at, 2) != start_of_scan) {
+    const bool is_marker = numbers.at(at, 1) == 0xff && numbers.at(at + 1, 1) != 0xff;
+    at += is_marker ? 2 + numbers.at(at + 2, 2) : 1;
+  }
+  if (file.find("\xff\xd9", at) == std::string_view::npos) refuse_damaged(path);
+}
+
+std::size_t count_tiff_pages(std::string_view file, const fs::path& path) {
+  const Numbers numbers{.file = file, .path = path, .big_endian = file[0] == 'M'};
+  const bool big = numbers.at(2, 2) == '+';
+  const std::size_t link = big ? 8 : 4;
+  const std::size_t counter = big ? 8 : 2;
+  std::size_t pages = 0;
+  for (std::uint64_t at = numbers.at(link, link); at != 0;) {
+    if (++pages > longest_axis) refuse_damaged(path);
+    at = numbers.at(at + counter + (numbers.at(at, counter) * (big ? 20 : 12)), link);
+  }
+  return pages;
+}
+
+std::vector<cv::Mat> decode_pages(std::string& file, const fs::path& path, int flags) {
+  if (file.size() > INT32_MAX) throw BadFile(path, "has over 2 GB, the limit for a picture. Save it as NIfTI.");
+  const std::size_t count = is_tiff(file) ? count_tiff_pages(file, path) : 1;
+  const cv::Mat bytes(1, static_cast<int>(file.size()), CV_8U, file.data());
+  std::vector<cv::Mat> pages;
+  try {
+    if (count == 1) {
+      pages.push_back(cv::imdecode(bytes, flags));
+    } else {
+      cv::imdecodemulti(bytes, flags, pages);
+    }
+  } catch (const cv::Exception&) {
+    refuse_damaged(path);
+  }
+  if (pages.empty() || pages.size() != count || pages[0].empty()) refuse_damaged(path);
+  for (const cv::Mat& page : pages) {
+    if (page.size() == pages[0].size() && page.type() == pages[0].type()) continue;
+    throw BadFile(path, "its pages differ in size or type. Save it without previews.");
+  }
+  return pages;
+}
+
+}  // namespace
+
+bool is_picture(Bytes file) {
+  return text_of(file).starts_with(png_magic) || text_of(file).starts_with(jpeg_magic) || is_tiff(text_of(file));
+}
+
+Scan read_picture(Bytes file, const fs::path& path, Reading reading) {
+  std::string bytes(text_of(file));
+  const PngTraits traits = bytes.starts_with(png_magic) ? adapt_png(bytes, path, reading) : PngTraits();
+  if (bytes.starts_with(jpeg_magic)) check_jpeg(bytes, path);
+  // Unlike IMREAD_UNCHANGED, these apply EXIF's rotation.
+  const std::vector<cv::Mat> pages = decode_pages(bytes, path, cv::IMREAD_ANYDEPTH | cv::IMREAD_ANYCOLOR);
+
+  Scan scan;
+  const int stored_channels = pages[0].channels();
+  const int channels = traits.grey ? 1 : stored_channels;
+  const Int3 shape{pages[0].cols, pages[0].rows, std::ssize(pages)};
+  size_in_bytes({.shape = shape, .channels = channels}, path);
+  scan.grid = {.shape = shape, .affine = flip_lps(Grid().affine)};
+  scan.image = Image(shape, channels);
+  for (std::int64_t z = 0; z < shape[2]; ++z) {
+    cv::Mat page;
+    pages[z].convertTo(page, CV_32F);
+    for (int c = 0; c < channels; ++c) {
+      const float* from = page.ptr<float>() + (channels - 1 - c);  // OpenCV has blue first
+      float* to = &scan.image.channel(c)[offset_of(shape, 0, 0, z)];
+      for (std::int64_t i = 0; i < shape[0] * shape[1]; ++i)
+        to[i] = static_cast<float>(from[i * stored_channels] * traits.slope);
+    }
+  }
+  scan.channels_vary_fastest = true;
+  scan.stored_shape = {shape[1], shape[0]};
+  if (shape[2] > 1) scan.stored_shape.insert(scan.stored_shape.begin(), shape[2]);
+  if (channels > 1) scan.stored_shape.push_back(channels);
+  return scan;
+}
+
+}  // namespace trainer

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "image/class_set.h"
+#include "image/volume.h"
+
+namespace trainer {
+
+// Turns all but the largest connected piece of these classes into background. Voxels that share a corner are connected.
+void keep_largest_component(Mask& mask, const ClassSet& classes);
+
+}  // namespace trainer
