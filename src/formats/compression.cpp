@@ -1,8 +1,10 @@
 #include "formats/compression.h"
 
+#include <bzlib.h>
 #include <libdeflate.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstdlib>
 #include <cstring>
 
@@ -40,6 +42,19 @@ Inflated inflate(Bytes stream, std::size_t size, const fs::path& source) {
   const auto result =
       libdeflate_zlib_decompress(make_decompressor().get(), stream.data(), stream.size(), memory.get(), size, nullptr);
   if (result != LIBDEFLATE_SUCCESS) refuse_stream(source);
+  return {.memory = memory, .bytes = {memory.get(), size}};
+}
+
+Inflated bunzip2(Bytes stream, std::size_t most, const fs::path& source) {
+  if (std::max(most, stream.size()) > UINT_MAX) {
+    throw BadFile(source, "holds over 4 GiB in bzip2, which is not read. Save it with gzip: unu save -f nrrd -e gzip.");
+  }
+  std::string input(text_of(stream));  // libbz2 wants it writable
+  const auto memory = allocate(most);
+  auto size = static_cast<unsigned>(most);
+  const int result = BZ2_bzBuffToBuffDecompress(reinterpret_cast<char*>(memory.get()), &size, input.data(),
+                                                static_cast<unsigned>(input.size()), 0, 0);
+  if (result != BZ_OK) refuse_stream(source);
   return {.memory = memory, .bytes = {memory.get(), size}};
 }
 

@@ -23,6 +23,9 @@ Inflated gunzip_if_needed(std::string file, const fs::path& source);
 // A zlib or gzip stream that a header says holds `size` bytes.
 Inflated inflate(Bytes stream, std::size_t size, const fs::path& source);
 
+// A bzip2 stream that holds at most `most` bytes.
+Inflated bunzip2(Bytes stream, std::size_t most, const fs::path& source);
+
 std::string gzip(Bytes bytes);
 
 }  // namespace trainer

@@ -128,13 +128,17 @@ Image read_voxels(const TextHeader& header, std::string_view data, const Storage
   for (auto lines = header.integer("line skip", 0); lines > 0 && !data.empty(); --lines) take_line(data);
   const std::string encoding = lower_case(header.text("encoding"));
   if (encoding == "ascii" || encoding == "text" || encoding == "txt") return read_text_voxels(data, storage, path);
-  if (encoding != "raw" && encoding != "gzip" && encoding != "gz") {
+  const std::int64_t skip = header.integer("byte skip", 0);
+  Inflated contents{.memory = {}, .bytes = bytes_of(data)};
+  if (encoding == "gzip" || encoding == "gz") {
+    contents = gunzip(contents.bytes, path);
+  } else if (encoding == "bzip2" || encoding == "bz2") {
+    contents = bunzip2(contents.bytes, size + static_cast<std::size_t>(std::max<std::int64_t>(skip, 0)), path);
+  } else if (encoding != "raw") {
     throw BadFile(path, "has the encoding {}, which is not read. Save it with gzip: unu save -f nrrd -e gzip.",
                   encoding);
   }
-  const Inflated contents =
-      encoding == "raw" ? Inflated{.memory = {}, .bytes = bytes_of(data)} : gunzip(bytes_of(data), path);
-  return decode_voxels(after_skip(contents.bytes, header.integer("byte skip", 0), size), storage, path);
+  return decode_voxels(after_skip(contents.bytes, skip, size), storage, path);
 }
 
 void read_segments(const TextHeader& header, Scan& scan) {

@@ -16,7 +16,7 @@ std::vector<CheckedCase> cases_of(int count, const Int3& shape, const Real3& spa
 }
 
 Plan plan_for(const std::vector<CheckedCase>& cases, Config& config) {
-  return plan_run({.channel_names = {"MRI"}, .classes = {{0, "background"}, {1, "a"}, {2, "b"}}}, cases,
+  return plan_run({.preprocessing = {.channels = {{}}}, .labeling = {.values = {0, 1, 2}, .targets = {{}, {}}}}, cases,
                   std::ssize(cases), config);
 }
 
@@ -44,7 +44,8 @@ TEST(Planning, AResolvedConfigPlansTheSame) {
   for (int i = 0; i < 60; ++i) {
     const auto cases = cases_of(5, {1 + random.below(600), 1 + random.below(600), 1 + random.below(200)},
                                 {random.uniform(0.5, 1), random.uniform(0.5, 1), random.uniform(0.5, 6)});
-    Config config{.device = i % 2 == 0 ? "cpu" : "cuda:0"};
+    Config config{.device = i % 2 == 0 ? "cpu" : "cuda:0",
+                  .model = {.encoder = i % 3 == 0 ? Encoder::residual : Encoder::plain}};
     const Json first = plan_for(cases, config);
     ASSERT_EQ(Json(plan_for(cases, config)), first);
   }

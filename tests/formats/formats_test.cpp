@@ -64,31 +64,6 @@ TEST_F(Nifti, PropertyADamagedHeaderIsRefusedOrReadWithinTheFile) {
   }
 }
 
-// Columns: path, reader, shape, spacing, min, max, sum, remark, stored type, weighted sum, affine to LPS.
-TEST(NiftiCorpus, AgreesWithNibabel) {
-  const fs::path data = fs::path(SOURCE_FOLDER) / "../shared/data";
-  if (!fs::exists(data / "formats-expected.tsv")) GTEST_SKIP() << "the format corpus is not beside the checkout";
-  const std::string table = read_file(data / "formats-expected.tsv");
-  int files = 0;
-  for (const auto line : split(table, '\n')) {
-    const auto row = split(line, '\t');
-    if (!scan_id(row[0])) continue;
-    ++files;
-    const Scan scan = read_scan(data / row[0]);
-    double weighted = 0;
-    for (std::size_t i = 0; i < scan.image.voxels.size(); ++i)
-      weighted += scan.image.voxels[i] * static_cast<double>(1 + (i % 251));
-    EXPECT_NEAR(weighted / parse_number<double>(row[9]).value(), 1, 1e-7) << row[0];
-    if (row[7].find("do not assert") != std::string_view::npos) continue;
-    const auto affine = split(row[10], ',');
-    for (std::size_t i = 0; i < 12; ++i) {
-      EXPECT_NEAR(scan.grid.affine[i / 4][i % 4] * (i < 8 ? -1 : 1), parse_number<double>(affine[i]).value(), 1e-3)
-          << row[0];
-    }
-  }
-  EXPECT_GT(files, 10);
-}
-
 TEST(OpenCv, HasNoThreadsAndNoOpenCl) {
   quiet_image_libraries();
   EXPECT_LE(cv::getNumThreads(), 1);

@@ -1,8 +1,9 @@
 #include <numeric>
 
+#include "image/agreement.h"
+#include "image/components.h"
 #include "image/geometry.h"
 #include "image/intensity.h"
-#include "image/overlap.h"
 #include "image/resample.h"
 #include "tests/support.h"
 
@@ -57,10 +58,24 @@ TEST(Resample, MasksGainNoClassBetweenTwoOthers) {
   EXPECT_THAT(resample(mask, {6, 1, 1}, {linear, linear, linear}).voxels, ElementsAre(0, 0, 0, 2, 2, 2));
 }
 
-TEST(Resample, ScoresAreBlendedBeforeTheChoice) {
-  Image scores({2, 1, 1}, 2);
-  scores.voxels = {9, 0, 0, 1};
-  EXPECT_THAT(resample_and_choose(scores, {4, 1, 1}, {linear, linear, linear}).voxels, ElementsAre(0, 0, 0, 1));
+TEST(Resample, SliceBySliceGivesTheSame) {
+  Image image({5, 4, 7}, 1);
+  Random(Key(3)).fill_normal(image.voxels, 1);
+  for (const Int3& shape : {Int3{9, 3, 16}, Int3{5, 4, 2}}) {
+    Image old_slice({5, 4, 1}, 1);
+    std::vector<float> voxels;
+    resample_by_slices(
+        image.shape, shape, {linear, linear, linear},
+        [&](std::int64_t z) -> const Image& {
+          std::copy_n(&image.voxels[z * 20], 20, old_slice.voxels.begin());
+          return old_slice;
+        },
+        [&](std::int64_t, const Image& slice) {
+          voxels.insert(voxels.end(), slice.voxels.begin(), slice.voxels.end());
+        });
+    EXPECT_THAT(voxels,
+                testing::Pointwise(testing::FloatNear(1e-5F), resample(image, shape, {linear, linear, linear}).voxels));
+  }
 }
 
 TEST(Resample, ThickSlicesAreNotBlended) {
@@ -70,7 +85,7 @@ TEST(Resample, ThickSlicesAreNotBlended) {
 
 TEST(Normalize, UsesTheWindowOrTheScan) {
   std::vector<float> ct{-1000, 50, 3000};
-  normalize(ct, {.windowed = true, .low = 0, .high = 100, .mean = 50, .deviation = 25});
+  normalize(ct, {.normalization = Normalization::ct, .low = 0, .high = 100, .mean = 50, .deviation = 25});
   EXPECT_THAT(ct, ElementsAre(-2, 0, 2));
   std::vector<float> mr{10, 30};
   normalize(mr, {});
@@ -80,11 +95,33 @@ TEST(Normalize, UsesTheWindowOrTheScan) {
   EXPECT_THAT(flat, ElementsAre(0, 0));
 }
 
-TEST(Overlaps, CountEachLabel) {
-  const Overlaps overlaps = count_overlaps<int>(std::vector{0, 1, 1, 1, 0}, std::vector{0, 1, 1, 2, 0});
-  ASSERT_EQ(overlaps.size(), 2);
-  EXPECT_DOUBLE_EQ(dice(overlaps.at(1)), 0.8);
-  EXPECT_DOUBLE_EQ(dice(overlaps.at(2)), 0);
+Mask row_of(std::vector<std::uint8_t> classes) {
+  Mask mask({std::ssize(classes), 1, 1}, 1);
+  mask.voxels = std::move(classes);
+  return mask;
+}
+
+TEST(Agreement, FollowsTheRulesForEmptyIgnoredAndUnannotated) {
+  const Labeling labeling{.values = {0, 10, 20, 30, 40},
+                          .targets = {{"a", 1, {1}}, {"b", 2, {2}}, {"c", 3, {3}}, {"d", 4, {4}}}};
+  const Json measured =
+      measure_agreement(row_of({0, 1, 1, 1, ignored_class, 0}), row_of({0, 1, 1, 2, 1, 4}), labeling,
+                        {true, true, true, false}, SurfaceOptions{.spacing = {2, 1, 1}, .tolerance = 1});
+  ASSERT_EQ(measured.size(), 2);
+  EXPECT_DOUBLE_EQ(measured["10"]["dice"], 0.8);
+  EXPECT_DOUBLE_EQ(measured["10"]["surface_dice"], 0.8);
+  EXPECT_NEAR(measured["10"]["hd95"], 1.8, 1e-6);
+  EXPECT_EQ(measured["20"], (Json{{"dice", 0}, {"surface_dice", 0}, {"hd95", nullptr}}));
+}
+
+TEST(Components, OnlyTheLargestPieceOfTheNamedClassesStays) {
+  Mask mask = row_of({1, 0, 1, 2, 2, 3, 2, 2});
+  keep_largest_component(mask, ClassSet({1, 2}));
+  EXPECT_THAT(mask.voxels, ElementsAre(0, 0, 1, 2, 2, 3, 0, 0));
+  Mask diagonal({2, 2, 2}, 1);
+  diagonal.voxels[0] = diagonal.voxels[7] = 1;
+  keep_largest_component(diagonal, ClassSet({1}));
+  EXPECT_EQ(std::ranges::count(diagonal.voxels, 1), 2);
 }
 
 }  // namespace

@@ -23,12 +23,13 @@ float relative_error(const at::Tensor& value, const at::Tensor& reference) {
 TEST(NormActivation, ValuesAndGradientsAgreeWithAutograd) {
   for (const auto type : {at::kFloat, at::kBFloat16}) {
     for (const std::int64_t channels : {1, 3, 16, 70}) {
+      const double slope = channels == 3 ? 1 : negative_slope;
       const std::vector<std::int64_t> shape{2, channels, 9, 17, 23};
       const auto run = [&](auto operation, at::ScalarType compute) {
         const at::Tensor x = ((2 * noise(shape, 1)) + 3).to(type).to(compute).requires_grad_();
         const at::Tensor weight = noise({channels}, 2).requires_grad_();
         const at::Tensor bias = noise({channels}, 3).requires_grad_();
-        const at::Tensor y = operation(x, weight, bias);
+        const at::Tensor y = operation(x, weight, bias, slope);
         y.backward(noise(shape, 4).to(type).to(compute));
         return std::array{y.detach(), x.grad(), weight.grad(), bias.grad()};
       };
@@ -43,7 +44,11 @@ TEST(NormActivation, ValuesAndGradientsAgreeWithAutograd) {
 }
 
 TEST(UNet, HasNnUNetsNamesAndOneOutputForEachLevel) {
-  const Plan plan{.preprocessing = {.channels = {{}, {}}, .classes = {{}, {}, {}}},
+  const Plan plan{.preprocessing =
+                      {
+                          .channels = {{}, {}},
+                      },
+                  .labeling = {.targets = {{}, {}}},
                   .stages = {{4, {3, 3, 1}, {1, 1, 1}}, {6, {3, 3, 3}, {2, 2, 1}}, {8, {3, 3, 3}, {2, 2, 2}}}};
   UNet network(plan, at::kCPU);
   network.initialize(Key(0));
@@ -51,9 +56,55 @@ TEST(UNet, HasNnUNetsNamesAndOneOutputForEachLevel) {
   EXPECT_THAT(shape("encoder.stages.0.0.convs.0.conv.weight"), ElementsAre(4, 2, 1, 3, 3));
   EXPECT_THAT(shape("decoder.transpconvs.1.weight"), ElementsAre(6, 4, 1, 2, 2));
   EXPECT_THAT(shape("decoder.stages.0.convs.0.conv.weight"), ElementsAre(6, 12, 3, 3, 3));
-  const auto scores = network.forward(noise({1, 2, 4, 8, 12}, 1), 2);
+  const auto scores = network.forward(noise({1, 2, 4, 8, 12}, 1), 2).scores;
   EXPECT_THAT(scores.at(0).sizes().vec(), ElementsAre(1, 3, 4, 8, 12));
   EXPECT_THAT(scores.at(1).sizes().vec(), ElementsAre(1, 3, 4, 4, 6));
+}
+
+TEST(UNet, AResidualEncoderHasNnUNetsNamesAndFeedsTheHead) {
+  const Plan plan{.preprocessing = {.channels = {{}}},
+                  .labeling = {.targets = {{}, {}}, .activation = Activation::sigmoid},
+                  .head = {.names = {"x", "y", "z"}},
+                  .stages = {{4, {3, 3, 3}, {1, 1, 1}, 1}, {6, {3, 3, 3}, {2, 2, 1}, 2}}};
+  UNet network(plan, at::kCPU);
+  network.initialize(Key(0));
+  const auto shape = [&](const char* name) { return network.parameters().at(name).sizes().vec(); };
+  EXPECT_THAT(shape("encoder.stem.convs.0.conv.weight"), ElementsAre(4, 1, 3, 3, 3));
+  EXPECT_THAT(shape("encoder.stages.1.blocks.0.skip.1.conv.weight"), ElementsAre(6, 4, 1, 1, 1));
+  EXPECT_THAT(shape("encoder.stages.1.blocks.1.conv2.conv.weight"), ElementsAre(6, 6, 3, 3, 3));
+  const NetworkOutput output = network.forward(noise({2, 1, 3, 8, 4}, 1));
+  EXPECT_THAT(output.scores.at(0).sizes().vec(), ElementsAre(2, 2, 3, 8, 4));
+  EXPECT_THAT(output.classes.sizes().vec(), ElementsAre(2, 3));
+}
+
+at::Tensor row_of(const std::vector<float>& values) {
+  return borrow(values.data(), {1, std::ssize(values)}, at::kFloat).clone();
+}
+
+TEST(SegmentationLoss, IgnoredVoxelsAndUnannotatedClassesGiveNoGradient) {
+  const at::Tensor labels = row_of({0, 1, 2, 255}).to(at::kByte).view({1, 1, 1, 1, 4});
+  const auto gradient = [&](Activation activation, const std::vector<float>& annotated) {
+    const Labeling labeling{
+        .targets = {{"a", 1, {1, 2}}, {"b", 3, {3}}}, .activation = activation, .with_ignored = true};
+    const at::Tensor scores = noise({1, labeling.outputs(), 1, 1, 4}, 1).requires_grad_();
+    segmentation_loss({scores}, labels, row_of(annotated), labeling).backward();
+    const at::Tensor signs = scores.grad().sign();
+    return std::vector(signs.const_data_ptr<float>(), signs.const_data_ptr<float>() + signs.numel());
+  };
+  EXPECT_THAT(gradient(Activation::sigmoid, {1, 0}), ElementsAre(1, -1, -1, 0, 0, 0, 0, 0));
+  EXPECT_THAT(gradient(Activation::sigmoid, {1, 1}), ElementsAre(1, -1, -1, 0, 1, 1, 1, 0));  // absent gives negatives
+  const auto signs = gradient(Activation::softmax, {1, 1});
+  for (std::size_t i = 0; i < signs.size(); ++i) EXPECT_EQ(signs[i] == 0, i % 4 == 3);
+}
+
+TEST(ClassificationLoss, CountsOnlyKnownAnswers) {
+  const auto loss = [](const std::vector<float>& answers, HeadTarget target) {
+    return classification_loss(row_of({0, std::log(3.0F)}), row_of(answers), target).item<double>();
+  };
+  EXPECT_NEAR(loss({0, 1}, HeadTarget::whole_case), -std::log(0.75), 1e-6);
+  EXPECT_NEAR(loss({-1, 0}, HeadTarget::patch), -std::log(0.25), 1e-6);
+  EXPECT_EQ(loss({-1, -1}, HeadTarget::whole_case), 0);
+  EXPECT_EQ(loss({-1, -1}, HeadTarget::patch), 0);
 }
 
 TEST(SegmentationLoss, IsCrossEntropyPlusOneMinusForegroundDice) {
@@ -62,8 +113,8 @@ TEST(SegmentationLoss, IsCrossEntropyPlusOneMinusForegroundDice) {
   const at::Tensor undecided = 0 * noise({1, 2, 2, 2, 2}, 1);
   const double fine = std::numbers::ln2 + 1 - (2 * 1.0 / (4 + 2));
   const double coarse = std::numbers::ln2 + 1 - (2 * 0.5 / (0.5 + 1));  // its one voxel is the last
-  EXPECT_NEAR(segmentation_loss({undecided}, labels).item<double>(), fine, 1e-5);
-  EXPECT_NEAR(segmentation_loss({undecided, 0 * noise({1, 2, 1, 1, 1}, 1)}, labels).item<double>(),
+  EXPECT_NEAR(segmentation_loss({undecided}, labels, {}, {}).item<double>(), fine, 1e-5);
+  EXPECT_NEAR(segmentation_loss({undecided, 0 * noise({1, 2, 1, 1, 1}, 1)}, labels, {}, {}).item<double>(),
               ((2 * fine) + coarse) / 3, 1e-5);
 }
 

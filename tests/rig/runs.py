@@ -76,6 +76,18 @@ class Experiment:
         manifest = json.loads((self.out / "manifest.json").read_text())
         return [case["id"] for case in manifest["cases"] if case["role"] == role]
 
+    def summary(self) -> Any:
+        return json.loads((self.out / "validation/summary.json").read_text())
+
+    def predict(self, scans: Path, *flags: str | Path) -> Path:
+        masks = self.folder / "predicted"
+        run([TRAINER, "predict", "--run", self.out, "--input", scans, "--output", masks, *flags])
+        return masks
+
+    def evaluate(self, truth: Path, masks: Path, *flags: str | Path) -> Any:
+        command: Command = [TRAINER, "evaluate", "--truth", truth, "--prediction", masks, "--json", *flags]
+        return json.loads(subprocess.check_output(command))
+
     def result(self) -> tuple[bytes, bytes]:
         """What no fault may change."""
         return (self.out / "model.safetensors").read_bytes(), (self.out / "metrics.jsonl").read_bytes()

@@ -13,6 +13,14 @@ def save_scan(path: Path, voxels: NDArray[np.generic], affine: ArrayLike | None 
     nibabel.save(nibabel.Nifti1Image(voxels, np.eye(4) if affine is None else affine), path)
 
 
+def read_tensors(path: Path) -> dict[str, tuple[list[int], bytes]]:
+    """The shape and bytes of each tensor in a safetensors file."""
+    file = path.read_bytes()
+    end = 8 + int.from_bytes(file[:8], "little")
+    entries = {name: entry for name, entry in json.loads(file[8:end]).items() if name != "__metadata__"}
+    return {name: (entry["shape"], file[end:][slice(*entry["data_offsets"])]) for name, entry in entries.items()}
+
+
 def make_case(seed: int, size: int = 18) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
     """A bright ball with label 1 and a dark one with label 3, in noise."""
     random = np.random.default_rng(seed)

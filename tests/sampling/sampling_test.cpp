@@ -6,7 +6,7 @@
 namespace trainer {
 namespace {
 
-constexpr AugmentConfig no_change{0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
+const AugmentConfig no_change{0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
 
 // A bright box, off centre, that is labelled 1.
 class BoxCase : public testing::Test {
@@ -21,7 +21,7 @@ class BoxCase : public testing::Test {
 
   Sample sample(std::uint64_t seed, const AugmentConfig& augment, const Int3& patch = {16, 16, 16}) const {
     const PreparedCase prepared{.image = image, .label = mask, .foreground = {points}};
-    return make_sample(prepared, {.on_foreground = true, .seed = seed}, patch, augment);
+    return make_sample(prepared, {}, {.on_foreground = true, .seed = seed}, {.patch = patch}, augment);
   }
 
   Image image{{40, 36, 32}, 1};
@@ -67,10 +67,42 @@ TEST_F(BoxCase, EachChangeActsAloneAndRepeatsExactly) {
   }
 }
 
+TEST_F(BoxCase, ACaseWithoutForegroundGivesASampleAllTheSame) {
+  const Mask empty(image.shape, 1);
+  const Sample made =
+      make_sample({.image = image, .label = empty}, {}, {.on_foreground = true}, {.patch = {8, 8, 8}}, {});
+  EXPECT_EQ(made.label, Mask({8, 8, 8}, 1));
+}
+
+TEST_F(BoxCase, TheHeadIsAskedOnlyWhatThePatchCanShow) {
+  const PreparedCase prepared{.image = image, .label = mask, .foreground = {points}};
+  const auto answers = [&](const std::vector<std::uint8_t>& labels, const CaseFacts& facts, HeadTarget target) {
+    const Plan plan{.labeling = {.targets = {{"a", 1, {1}}, {"b", 2, {2}}}, .with_ignored = true},
+                    .head = {target, {"a", "b"}, {1}}};
+    return head_answers(labels, prepared, facts, plan);
+  };
+  EXPECT_THAT(answers({0, 1}, {{true, true}}, HeadTarget::patch), ElementsAre(1, 0));
+  EXPECT_THAT(answers({0, 1}, {{true, false}}, HeadTarget::patch), ElementsAre(1, unknown_answer));
+  EXPECT_THAT(answers({ignored_class, 1}, {{true, true}}, HeadTarget::patch), ElementsAre(1, unknown_answer));
+  EXPECT_THAT(answers({0, 1}, {.case_class = 1}, HeadTarget::whole_case), ElementsAre(0, 1));
+  EXPECT_THAT(answers({0, 0}, {.case_class = 1}, HeadTarget::whole_case), testing::Each(unknown_answer));
+  EXPECT_THAT(answers({0, 1}, {}, HeadTarget::whole_case), testing::Each(unknown_answer));
+}
+
+TEST(CasePool, DrawsByWeight) {
+  CasePool pool;
+  pool.add(7, 1);
+  pool.add(9, 3);
+  int nines = 0;
+  for (std::uint64_t i = 0; i < 4000; ++i) nines += pool.draw(Key(i)) == 9 ? 1 : 0;
+  EXPECT_NEAR(nines, 3000, 90);
+}
+
 TEST(DrawBatch, AQuarantineChangesOnlyThatCasesDraws) {
   Config config;
   config.train.batch_size = 6;
-  const std::vector<std::size_t> cases{0, 1, 2, 3};
+  CasePool cases;
+  for (std::size_t i = 0; i < 4; ++i) cases.add(i, 1);
   for (std::int64_t step = 1; step < 30; ++step) {
     const auto all = draw_batch(config, 0, step, cases, [](std::size_t) { return true; });
     const auto some = draw_batch(config, 0, step, cases, [](std::size_t index) { return index != 2; });

@@ -26,7 +26,11 @@ class Learning : public testing::Test {
       .device = "cpu",
       .model = {.dropout = 0.2},
       .train = {.precision = Precision::fp32, .optimizer = OptimizerKind::adamw, .weight_decay = 0, .momentum = 0.9}};
-  Plan plan{.preprocessing = {.channels = {{}}, .classes = {{}, {}}},
+  Plan plan{.preprocessing =
+                {
+                    .channels = {{}},
+                },
+            .labeling = {.values = {0, 1}, .targets = {{"a", 1, {1}}}},
             .stages = {{4, {3, 3, 3}, {1, 1, 1}}, {8, {3, 3, 3}, {2, 2, 2}}}};
   std::vector<Sample> batch;
 };

@@ -1,0 +1,68 @@
+"""One volume in each format. Arrays are (x, y, z), and affines go to RAS, as in nibabel."""
+
+import zlib
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import nrrd
+import numpy as np
+import pydicom
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+TO_LPS = np.diag([-1.0, -1, 1, 1])
+
+
+def save_nifti2(path: Path, voxels: Array, affine: Array) -> None:
+    nibabel.save(nibabel.Nifti2Image(voxels, affine), path)
+
+
+def save_nrrd(path: Path, voxels: Array, affine: Array, **fields: str) -> None:
+    """A fourth axis holds layers, and is stored first, as Slicer does."""
+    lps = TO_LPS @ affine
+    header = {"space": "left-posterior-superior", "space directions": lps[:3, :3].T, "space origin": lps[:3, 3]}
+    if voxels.ndim == 4:
+        voxels = np.moveaxis(voxels, 3, 0)
+        header["space directions"] = np.vstack([np.full(3, np.nan), lps[:3, :3].T])
+        header["kinds"] = ["list", "domain", "domain", "domain"]
+    nrrd.write(str(path), voxels, header | fields)
+
+
+def save_metaimage(path: Path, voxels: Array, affine: Array) -> None:
+    lps = TO_LPS @ affine
+    spacing = np.linalg.norm(lps[:3, :3], axis=0)
+    data = zlib.compress(voxels.tobytes("F"))
+    fields = {
+        "ObjectType": ["Image"],
+        "NDims": [3],
+        "CompressedData": [True],
+        "CompressedDataSize": [len(data)],
+        "TransformMatrix": (lps[:3, :3] / spacing).T.flatten(),
+        "Offset": lps[:3, 3],
+        "ElementSpacing": spacing,
+        "DimSize": voxels.shape,
+        "ElementType": [{"uint8": "MET_UCHAR", "int16": "MET_SHORT"}[voxels.dtype.name]],
+        "ElementDataFile": ["LOCAL"],
+    }
+    text = "".join(f"{key} = {' '.join(map(str, values))}\n" for key, values in fields.items())
+    path.write_bytes(text.encode() + data)
+
+
+def save_dicom(folder: Path, voxels: Array, affine: Array) -> None:
+    """The files' names and numbers run against the slices' order."""
+    folder.mkdir(parents=True)
+    lps = TO_LPS @ affine
+    spacing = np.linalg.norm(lps[:3, :3], axis=0)
+    series = pydicom.uid.generate_uid()
+    for z in range(voxels.shape[2]):
+        file = pydicom.Dataset()
+        file.SOPClassUID = pydicom.uid.CTImageStorage
+        file.SeriesInstanceUID = series
+        file.InstanceNumber = voxels.shape[2] - z
+        file.ImagePositionPatient = [f"{value:.6f}" for value in (lps @ [0, 0, z, 1])[:3]]
+        file.ImageOrientationPatient = [f"{value:.8f}" for value in (lps[:3, :2] / spacing[:2]).T.flatten()]
+        file.PixelSpacing = [f"{spacing[1]:.6f}", f"{spacing[0]:.6f}"]
+        file.RescaleSlope, file.RescaleIntercept = 1, -1024
+        file.set_pixel_data((voxels[:, :, z].T + 1024).astype(np.uint16), "MONOCHROME2", 16)
+        file.save_as(folder / f"IM{file.InstanceNumber:03}", enforce_file_format=True)
