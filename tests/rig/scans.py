@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import nibabel
 import numpy as np
@@ -11,6 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 def save_scan(path: Path, voxels: NDArray[np.generic], affine: ArrayLike | None = None) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     nibabel.save(nibabel.Nifti1Image(voxels, np.eye(4) if affine is None else affine), path)
+
+
+def load_scan(path: Path) -> tuple[NDArray[Any], NDArray[np.float64]]:
+    """The voxels and the affine."""
+    scan = nibabel.load(path)
+    return np.asarray(scan.dataobj), scan.affine
 
 
 def read_tensors(path: Path) -> dict[str, tuple[list[int], bytes]]:
