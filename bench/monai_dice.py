@@ -1,4 +1,4 @@
-"""Trains MONAI's DynUNet on a finished Hippocampus run's split, with its network size, steps and optimiser.
+"""Trains MONAI's DynUNet on a Hippocampus run's split, with its network size, steps and optimiser.
 
 Usage: python -m bench.monai_dice RUN_FOLDER
 """
@@ -73,8 +73,7 @@ def main() -> None:
                 case["image"][None], manifest["plan"]["patch"], 1, network, overlap=0.5, mode="gaussian"
             )
             dice(scores.argmax(1, keepdim=True), case["label"][None])
-    ours = json.loads((run / "validation/summary.json").read_text())["mean_dice"]
-    print(f"mean Dice: ours {ours:.4f}, MONAI {dice.aggregate().item():.4f}")
+    print(f"MONAI's mean Dice: {dice.aggregate().item():.4f}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """What partial labels cost, and what the head learns, on datasets made from Hippocampus.
 
-Usage: python -m bench.supervision partial FINISHED_RUN | head
+Usage: python -m bench.supervision partial RUN_FOLDER | head
 """
 
 import json
@@ -34,8 +34,7 @@ def partial(folder: Path, full_run: Path) -> None:
     for name in [f"{case['id']}.nii.gz" for case in cases if case["role"] == "validation"]:
         (folder / "held_out" / name).symlink_to(HIPPOCAMPUS / "imagesTr" / name)
     halves = experiment.evaluate(HIPPOCAMPUS / "labelsTr", experiment.predict(folder / "held_out"))["mean_dice"]
-    full = json.loads((full_run / "validation/summary.json").read_text())["mean_dice"]
-    print(f"mean Dice: partial labels {halves:.4f}, full labels {full:.4f}")
+    print(f"mean Dice from partial labels: {halves:.4f}")
 
 
 def head(folder: Path, target: str, shuffled: bool) -> float:

@@ -27,9 +27,8 @@ struct FieldOf {
 [[noreturn]] void refuse_value(const Node& node, std::string_view key, std::string_view expected,
                                const std::vector<std::string>& words = {});
 
-template <class Owner, class T>
-FieldOf<Owner> make_field(const std::string& key, T& (*access)(Owner&), const codec::Codec<T>& codec,
-                          OnChange on_change) {
+template <class Owner, class Access, class T>
+FieldOf<Owner> make_field(const std::string& key, Access access, const codec::Codec<T>& codec, OnChange on_change) {
   return {.key = key,
           .on_change = on_change,
           .read =
@@ -38,11 +37,11 @@ FieldOf<Owner> make_field(const std::string& key, T& (*access)(Owner&), const co
                 if (!value) refuse_value(node, shown_key, codec.expected, codec.words);
                 access(owner) = *value;
               },
-          .write = [=](Owner owner) { return codec.print(access(owner)); }};
+          .write = [=](const Owner& owner) { return codec.print(access(owner)); }};
 }
 
 }  // namespace trainer
 
 // The key is the member's name.
 #define TRAINER_FIELD(Owner, member, kind, on_change) \
-  make_field(#member, +[](Owner& owner) -> auto& { return owner.member; }, kind, OnChange::on_change)
+  make_field<Owner>(#member, [](auto& owner) -> auto& { return owner.member; }, kind, OnChange::on_change)

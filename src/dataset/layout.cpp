@@ -14,7 +14,7 @@ namespace trainer {
 namespace {
 
 std::optional<fs::path> find_description(const fs::path& folder) {
-  if (const fs::path usual = find_in_any_case(folder / "dataset.json"); is_present(usual)) return usual;
+  if (fs::path usual = find_in_any_case(folder / "dataset.json"); is_present(usual)) return usual;
   std::vector<std::string> lists;
   for (const fs::path& entry : list_folder(folder)) {
     const std::string name = lower_case(entry.filename().string());

@@ -100,7 +100,7 @@ class Pairing {
 
 std::optional<fs::path> first_present(const fs::path& folder, std::initializer_list<const char*> names) {
   for (const char* name : names) {
-    if (const fs::path path = find_in_any_case(folder / name); is_present(path)) return path;
+    if (fs::path path = find_in_any_case(folder / name); is_present(path)) return path;
   }
   return std::nullopt;
 }

@@ -90,7 +90,7 @@ std::optional<fs::path> find_splits(const fs::path& folder) {
   if (const auto given = environment_variable("nnUNet_preprocessed")) places.push_back(*given / folder.filename());
   places.push_back(folder.parent_path().parent_path() / "nnUNet_preprocessed" / folder.filename());
   for (const fs::path& place : places) {
-    if (const fs::path file = find_in_any_case(place / "splits_final.json"); is_present(file)) return file;
+    if (fs::path file = find_in_any_case(place / "splits_final.json"); is_present(file)) return file;
   }
   return std::nullopt;
 }

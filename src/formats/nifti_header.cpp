@@ -159,7 +159,10 @@ NiftiHeader parse(Bytes file, bool swapped, const fs::path& source) {
     throw BadFile(source, "is damaged, or is the .hdr of a pair under another name. Copy it again.");
   }
   // Analyze has other fields where NIfTI has its orientation and units.
-  if (result.is_pair && !magic.starts_with("ni")) h.qform_code = h.sform_code = h.xyzt_units = 0;
+  if (result.is_pair && !magic.starts_with("ni")) {
+    h.qform_code = h.sform_code = 0;
+    h.xyzt_units = 0;
+  }
   result.storage.big_endian = swapped;
   result.datatype = h.datatype;
   read_shape(h, source, result);

@@ -112,7 +112,7 @@ TEST(ConfigProperty, DamagedTextIsRefusedOrReadsBackTheSame) {
       if (i % 4 == 0) assign(tree, assignment);
       const Json json = config_to_json(read_config(tree));
       ++accepted;
-      if (json["output"] != "") {
+      if (!json["output"].get<std::string>().empty()) {
         EXPECT_EQ(to_line(config_to_json(config_from_json(json, "stored"))), to_line(json));
       }
     });

@@ -10,7 +10,7 @@ from tests.rig.runs import Experiment
 from tests.rig.scans import save_scan
 
 
-@pytest.mark.parametrize(("spacing", "tolerance"), [((1, 1, 1), 1), ((0.75, 0.5, 3), 2.1), ((2, 1.25, 1), 0)])
+@pytest.mark.parametrize(("spacing", "tolerance"), [((1, 1, 1), 1), ((0.75, 0.5, 3.0), 2.1), ((2.0, 1.25, 1.0), 0)])
 def test_dice_surface_dice_and_hd95_are_monais(tmp_path, spacing, tolerance):
     masks = {}
     for seed in range(6):
