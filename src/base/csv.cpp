@@ -32,6 +32,7 @@ std::string take_cell(std::string_view& text, char separator, const fs::path& so
 std::vector<std::vector<std::string>> parse_csv(std::string_view text, const fs::path& source) {
   if (text.find('\0') != std::string_view::npos) throw BadFile(source, "is not UTF-8 text. Save it as CSV in UTF-8.");
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  if (text.starts_with("sep=")) text.remove_prefix(std::min(text.find_first_of("\r\n"), text.size()));  // Excel's hint
   const std::string_view heading = trim(text).substr(0, trim(text).find_first_of("\r\n"));
   const char separator = std::ranges::max({',', ';', '\t'}, {}, [&](char c) { return std::ranges::count(heading, c); });
 
@@ -45,7 +46,9 @@ std::vector<std::vector<std::string>> parse_csv(std::string_view text, const fs:
     text.remove_prefix(std::min<std::size_t>(text.starts_with("\r\n") ? 2 : 1, text.size()));
     if (std::ranges::count(row, "") == std::ssize(row)) continue;
     if (!rows.empty() && row.size() != rows[0].size()) {
-      throw BadFile(source, "line {} has {} cells, but the heading has {}. Put quotes round a cell that holds \"{}\".",
+      throw BadFile(source,
+                    "line {} has {} cells, but the heading has {}. The heading must come first, and a cell that holds "
+                    "\"{}\" needs quotes.",
                     line, row.size(), rows[0].size(), separator);
     }
     rows.push_back(std::move(row));

@@ -41,11 +41,15 @@ void evaluate_command(Process& process, const EvaluateOptions& options) {
   const CompareJob common = job_for(options);
   const auto truths = list_scans(options.truth, "--truth");
   const auto predictions = list_scans(options.prediction, "--prediction");
+  std::vector<std::string> true_ids;
+  for (const auto& [id, files] : truths) true_ids.push_back(id);
+  std::map<std::string, std::string> predicted;  // by the true mask's id
   std::vector<std::string> ids;
   std::vector<std::string> faults;
   for (const auto& [id, files] : predictions) {
-    if (truths.contains(id)) {
-      ids.push_back(id);
+    const auto truth = truths.contains(id) ? id : match_id(id, true_ids);
+    if (truth && (truth == id || !predictions.contains(*truth)) && predicted.emplace(*truth, files[0]).second) {
+      ids.push_back(*truth);
     } else {
       faults.push_back(fmt::format("{}: has no true mask of that name in {}. Add it, or move this one away.", files[0],
                                    options.truth));
@@ -62,7 +66,7 @@ void evaluate_command(Process& process, const EvaluateOptions& options) {
     try {
       CompareJob job = common;
       job.truth = truths.at(ids[i])[0];
-      job.prediction = predictions.at(ids[i])[0];
+      job.prediction = predicted.at(ids[i]);
       const Json classes = decoders.compare(ids[i], job);
       const std::scoped_lock lock(mutex);
       scores[ids[i]] = {{"classes", classes}};
@@ -83,7 +87,7 @@ void evaluate_command(Process& process, const EvaluateOptions& options) {
   summary.update(summarize(scores, common.labeling));
   Json& unscored = summary["not_predicted"] = Json::array();
   for (const auto& [id, files] : truths) {
-    if (!predictions.contains(id)) unscored.push_back(id);
+    if (!predicted.contains(id)) unscored.push_back(id);
   }
   if (!unscored.empty())
     log::warn("{} of {} true masks have no prediction, and are not scored", unscored.size(), truths.size());

@@ -56,7 +56,9 @@ void check_first_weights(const Manifest& manifest) {
 // With no `cache`, nothing is prepared.
 CheckedRun new_run(const Config& requested, const Config& config, const fs::path& cache, Heartbeat& heartbeat) {
   const Collection collection = list_cases(config);
-  CheckedRun run{.manifest = {}, .cases = check_cases(collection, config, cache, heartbeat)};
+  // Not in braces: GCC 14 destroys the members of a nested `{}` twice if a later initialiser throws.
+  CheckedRun run;
+  run.cases = check_cases(collection, config, cache, heartbeat);
   check_leaks(run.cases, deal_roles(run.cases, config.data.fold));
   const auto faults = [&] {
     return std::ranges::count_if(run.cases, [](const CheckedCase& c) { return c.fault.has_value(); });

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/read_file.h"
 #include "base/retry.h"
+#include "dataset/scan_folder.h"
 #include "formats/scan.h"
 #include "system/text.h"
 
@@ -20,7 +21,7 @@ using Fields = std::map<std::string, std::string>;
 // One spelling for what spreadsheets and JSON write in several: TRUE and true, 1.0 and 1. Empty if it is missing.
 std::string plain_value(std::string_view given) {
   std::string text = lower_case(trim(given));
-  if (std::ranges::count(std::array{"null", "na", "n/a", "#n/a", "nan"}, text) > 0) return "";
+  if (std::ranges::count(std::array{"null", "na", "n/a", "#n/a", "nan", "-", "?"}, text) > 0) return "";
   if (text.ends_with(".0") && parse_number<double>(text)) text.resize(text.size() - 2);
   return text;
 }
@@ -41,9 +42,12 @@ void add_table(std::map<std::string, Fields>& fields, const fs::path& table, con
       throw BadFile(table, "has two columns {}. Keep one.", name);
   }
   seen.clear();
+  std::vector<std::string> ids;
+  for (const auto& [id, own] : fields) ids.push_back(id);
   const std::size_t key = id_column(rows[0]);
   for (const auto& row : std::span(rows).subspan(1)) {
-    const std::string id = lower_case(scan_id(row[key]).value_or(row[key]));
+    std::string id = lower_case(scan_id(row[key]).value_or(row[key]));
+    if (!fields.contains(id)) id = match_id(id, ids).value_or(id);
     if (!fields.contains(id)) continue;
     if (!seen.insert(id).second) throw BadFile(table, "has two rows for {}. Keep one.", row[key]);
     for (std::size_t i = 0; i < row.size(); ++i) fields[id][lower_case(rows[0][i])] = plain_value(row[i]);
@@ -80,6 +84,30 @@ std::regex compile(const std::string& pattern, int index) {
 
 }  // namespace
 
+void unify_case_classes(std::vector<CaseFiles>& cases) {
+  const std::map<std::string, std::string> meanings{{"0", "false"}, {"no", "false"}, {"false", "false"},
+                                                    {"1", "true"},  {"yes", "true"}, {"true", "true"}};
+  std::map<std::string, std::set<int>> datasets_with;
+  for (const CaseFiles& files : cases) {
+    if (!files.case_class.empty()) datasets_with[files.case_class].insert(files.dataset);
+  }
+  std::set<std::string> meant;
+  std::set<int> datasets;
+  std::size_t most_sharing = 0;
+  for (const auto& [value, users] : datasets_with) {
+    meant.insert(meanings.contains(value) ? meanings.at(value) : "other");
+    datasets.insert(users.begin(), users.end());
+    most_sharing = std::max(most_sharing, users.size());
+  }
+  if (!meant.contains("other") && meant.size() < datasets_with.size()) {
+    for (CaseFiles& files : cases) {
+      if (!files.case_class.empty()) files.case_class = meanings.at(files.case_class);
+    }
+  } else if (datasets.size() > 1 && most_sharing == 1) {
+    log::warn("no two datasets share a value of classification.field, so the head may learn only to tell them apart");
+  }
+}
+
 void apply_fields(Listing& listing, const DatasetConfig& source, const std::optional<std::string>& class_field,
                   int index) {
   auto fields = gather(listing, source);
@@ -92,6 +120,10 @@ void apply_fields(Listing& listing, const DatasetConfig& source, const std::opti
                 *source.group_by, listing.dataset.name,
                 names.empty() ? "Name a CSV file under table, or use group_pattern."
                               : fmt::format("The fields are {}.", join({names.begin(), names.end()}, ", ")));
+  }
+  if (class_field && source.table && !names.contains(lower_case(*class_field))) {
+    log::warn("{}: has no column {}, so no case of {} has a class. The fields are {}.", *source.table, *class_field,
+              listing.dataset.name, join({names.begin(), names.end()}, ", "));
   }
   const std::regex pattern = compile(source.group_pattern.value_or(""), index);
   for (CaseFiles& files : listing.cases) {

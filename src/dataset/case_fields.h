@@ -9,4 +9,7 @@ namespace trainer {
 void apply_fields(Listing& listing, const DatasetConfig& source, const std::optional<std::string>& class_field,
                   int index);
 
+// Where yes and no are spelt in several ways, as 1 in one table and TRUE in another, they become true and false.
+void unify_case_classes(std::vector<CaseFiles>& cases);
+
 }  // namespace trainer

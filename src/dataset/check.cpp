@@ -63,11 +63,39 @@ void check_values(CheckedCase& checked, const Dataset& dataset) {
 }
 
 // Where a dataset declares nothing, its cases must agree with each other.
+// Segments whose names are no label's go by their values, which is safe only if all masks agree on them.
+void check_segments(std::span<CheckedCase> cases, const Dataset& dataset) {
+  const auto goes_by_name = [&](const CheckedCase& checked) {
+    return std::ranges::any_of(checked.survey.segments, [&](const auto& segment) {
+      return dataset.segment_values.contains(lower_case(segment.second));
+    });
+  };
+  const bool others_go_by_name = std::ranges::any_of(cases, goes_by_name);
+  std::map<int, std::string> usual;
+  for (CheckedCase& checked : cases) {
+    if (checked.fault || goes_by_name(checked)) continue;
+    for (const auto& [value, name] : checked.survey.segments) {
+      if (others_go_by_name) {
+        note_fault(checked,
+                   fmt::format("{}: its segment \"{}\" is no label of the dataset. Name it as in the other masks.",
+                               checked.files.label, name));
+      } else if (const auto [first, fresh] = usual.try_emplace(value, name);
+                 lower_case(first->second) != lower_case(name)) {
+        note_fault(checked, fmt::format("{}: its segment {} is \"{}\", but in other masks \"{}\". Name the classes in "
+                                        "data.datasets[{}].labels as the segments are named, and they will go by name.",
+                                        checked.files.label, value, name, first->second, checked.files.dataset));
+      } else if (fresh && dataset.labels.contains(value)) {
+        log::warn("{}: the segment \"{}\" is taken for {}, by its value {}.", dataset.name, name,
+                  dataset.labels.at(value), value);
+      }
+    }
+  }
+}
+
 void check_against_dataset(std::span<CheckedCase> cases, const Dataset& dataset) {
   std::map<std::size_t, int> votes{{dataset.channels.size(), dataset.channels.empty() ? 0 : INT32_MAX / 2}};
   for (const CheckedCase& checked : cases) votes[checked.survey.lowest.size()] += checked.fault ? 0 : 1;
   const std::size_t channels = std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
-  std::map<int, std::string> segments;
   for (CheckedCase& checked : cases) {
     if (checked.fault) continue;
     if (checked.survey.lowest.size() != channels) {
@@ -76,14 +104,8 @@ void check_against_dataset(std::span<CheckedCase> cases, const Dataset& dataset)
                              join(checked.files.images, " with "), checked.survey.lowest.size(), channels));
     }
     check_values(checked, dataset);
-    for (const auto& [value, name] : checked.survey.segments) {
-      const std::string& usual = segments.try_emplace(value, name).first->second;
-      if (!dataset.labels_are_open || lower_case(usual) == lower_case(name)) continue;
-      note_fault(checked, fmt::format("{}: its segment {} is \"{}\", but in other masks \"{}\". Name the classes in "
-                                      "data.datasets[{}].labels, and segments will go by name.",
-                                      checked.files.label, value, name, usual, checked.files.dataset));
-    }
   }
+  check_segments(cases, dataset);
 }
 
 }  // namespace

@@ -42,9 +42,25 @@ std::vector<int> values_named(const std::string& key, const Dataset& dataset, in
     known.push_back(fmt::format("{} {}", value, name));
   }
   if (!values.empty()) return values;
-  throw Error(ExitCode::bad_config,
-              "data.datasets[{}].labels names \"{}\", but {} has {}. Use such a name, or a value.", index, key,
-              dataset.name, join(known, ", "));
+  throw Error(
+      ExitCode::bad_config,
+      "data.datasets[{}].labels names \"{}\", but {} declares {}. Use such a name, or a value, as in {{1: liver}}.",
+      index, key, dataset.name, join(known, ", "));
+}
+
+// A map is of plain classes, so one that touches a region must say what becomes of all of them.
+void give_up_regions_if_renamed(Dataset& dataset, const std::map<int, std::string>& renamed, int index) {
+  std::set<int> values;
+  for (const Region& region : dataset.regions) values.insert(region.values.begin(), region.values.end());
+  const auto mapped = std::ranges::count_if(values, [&](int value) { return renamed.contains(value); });
+  if (mapped == std::ssize(values)) {
+    dataset.regions.clear();
+  } else if (mapped > 0) {
+    throw Error(ExitCode::bad_config,
+                "data.datasets[{}].labels maps only some of the values in the regions of {}. Map all of {} to train "
+                "on plain classes, or none to keep the regions.",
+                index, dataset.name, to_line(values));
+  }
 }
 
 // What the masks add to the declared labels, or take from them.
@@ -136,8 +152,8 @@ void apply_label_map(Dataset& dataset, const LabelMap& map, int index) {
     }
   }
   for (const auto& [value, name] : dataset.labels) dataset.segment_values.emplace(lower_case(name), value);
+  give_up_regions_if_renamed(dataset, renamed, index);
   for (const auto& [value, name] : renamed) {
-    if (value != 0 && dataset.labels.contains(value)) dataset.regions.clear();
     if (is_class(lower_case(name))) {
       dataset.labels_are_open = false;
       dataset.segment_values.emplace(lower_case(name), value);

@@ -102,6 +102,7 @@ Collection list_cases(const Config& config) {
     }
     all.datasets.push_back(std::move(dataset));
   }
+  unify_case_classes(all.cases);
   return all;
 }
 

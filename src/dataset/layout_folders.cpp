@@ -1,6 +1,8 @@
 #include <algorithm>
 
+#include <set>
 #include "base/file_system.h"
+
 #include "base/read_file.h"
 #include "dataset/layout_readers.h"
 #include "dataset/scan_folder.h"
@@ -8,21 +10,6 @@
 
 namespace trainer {
 namespace {
-
-// What is left of a name without the word that tells an image from its mask: "7" for "img7", "label7" and "7_seg".
-std::string pairing_key(const std::string& id) {
-  std::string key = lower_case(id);
-  for (const std::string_view word : {"segmentation", "volume", "image", "label", "mask", "img", "seg", "gt"}) {
-    if (key.size() <= word.size()) continue;
-    if (key.starts_with(word)) {
-      key.erase(0, word.size());
-    } else if (key.ends_with(word)) {
-      key.resize(key.size() - word.size());
-    }
-  }
-  const auto first = key.find_first_not_of("_-. ");
-  return first == std::string::npos ? key : key.substr(first, key.find_last_not_of("_-. ") + 1 - first);
-}
 
 std::vector<FoundScan> scans_ending(const fs::path& folder, std::string_view ending) {
   if (!is_present(folder)) throw BadFile(folder, "is missing. Put it back, or name another dataset.");
@@ -60,6 +47,7 @@ class Pairing {
       files->fault = fmt::format("{}: has no mask in {}. Add it, or move the image away.", image.path, labels);
       return;
     }
+    names_differ_ = names_differ_ || !lower_case(image.id).starts_with(lower_case(files->id));
     lacks_.erase(files);
     if (const auto [first, fresh] = channels_[files].emplace(number, image.path); !fresh) {
       files->fault = twins(image.path, first->second);
@@ -78,7 +66,12 @@ class Pairing {
     }
     std::vector<CaseFiles> cases;
     cases.reserve(cases_.size());
-    for (auto& [key, files] : cases_) cases.push_back(std::move(files));
+    std::set<std::string> keys;
+    for (auto& [key, files] : cases_) keys.insert(pairing_key(cases.emplace_back(std::move(files)).id));
+    // So that a case keeps its id, and its fold, while either of its files is missing.
+    if (names_differ_ && keys.size() == cases.size()) {
+      for (CaseFiles& files : cases) files.id = pairing_key(files.id);
+    }
     return cases;
   }
 
@@ -96,6 +89,7 @@ class Pairing {
   std::multimap<std::string, CaseFiles*> by_key_;
   std::map<CaseFiles*, std::map<int, std::string>> channels_;
   std::map<CaseFiles*, std::string> lacks_;
+  bool names_differ_ = false;  // between an image and its mask
 };
 
 std::optional<fs::path> first_present(const fs::path& folder, std::initializer_list<const char*> names) {

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/file_system.h"
+#include "base/log.h"
 #include "base/read_file.h"
 #include "dataset/layout_readers.h"
 #include "formats/scan.h"
@@ -104,14 +105,14 @@ void apply_split(std::vector<CaseFiles>& cases, const fs::path& file, int fold) 
   }
   std::map<std::string, std::size_t> places;
   for (CaseFiles& files : cases) {
-    places.emplace(files.id, places.size());
+    places.emplace(lower_case(files.id), places.size());
     files.role = Role::left_out;
   }
   for (const auto& [key, role] : {std::pair("train", Role::training), std::pair("val", Role::validation)}) {
     if (!splits[fold].contains(key) || !splits[fold][key].is_array()) throw refuse();
     for (const Json& id : splits[fold][key]) {
       if (!id.is_string()) throw refuse();
-      const auto [place, unknown] = places.emplace(id, cases.size());
+      const auto [place, unknown] = places.emplace(lower_case(id.get<std::string>()), cases.size());
       if (unknown) {
         cases.push_back({.id = id, .fault = fmt::format("{}: lists a case that has no files. Add them.", file)});
       }
@@ -121,6 +122,10 @@ void apply_split(std::vector<CaseFiles>& cases, const fs::path& file, int fold) 
       }
       files.role = role;
     }
+  }
+  if (const auto unlisted = std::ranges::count(cases, std::optional(Role::left_out), &CaseFiles::role); unlisted > 0) {
+    log::warn("{}: fold {} does not list {} of the {} cases, so they are not used.", file, fold, unlisted,
+              cases.size());
   }
 }
 

@@ -28,6 +28,10 @@ std::vector<FoundScan> find_scans_or_cases(const fs::path& folder, std::string_v
       scans.push_back({.id = entry.filename(), .path = part->path});
     }
   }
+  for (const char* name : {"dataset", "data"}) {
+    const fs::path inner = find_in_any_case(folder / name);
+    if (scans.empty() && fs::is_directory(inner)) return find_scans_or_cases(inner, kits_part);
+  }
   if (!scans.empty() && others.size() > scans.size()) {
     log::info("passing over {} entries of {} that are no scans", others.size() - scans.size(), folder);
   }
@@ -54,6 +58,30 @@ std::optional<NumberedChannel> channel_of(const std::string& id) {
   const auto number = parse_number<unsigned>(id.substr(id.size() - digits));
   if (!number) return std::nullopt;
   return NumberedChannel{.id = id.substr(0, id.size() - digits - 1), .number = static_cast<int>(*number)};
+}
+
+std::string pairing_key(const std::string& id) {
+  std::string key = lower_case(id);
+  for (const std::string_view word : {"segmentation", "volume", "image", "label", "mask", "img", "seg", "gt"}) {
+    if (key.size() <= word.size()) continue;
+    if (key.starts_with(word)) {
+      key.erase(0, word.size());
+    } else if (key.ends_with(word)) {
+      key.resize(key.size() - word.size());
+    }
+  }
+  const auto first = key.find_first_not_of("_-. ");
+  return first == std::string::npos ? key : key.substr(first, key.find_last_not_of("_-. ") + 1 - first);
+}
+
+std::optional<std::string> match_id(const std::string& name, const std::vector<std::string>& ids) {
+  const std::string plain = channel_of(name).value_or(NumberedChannel{.id = name}).id;
+  for (const auto spell : {+[](const std::string& id) { return lower_case(id); }, &pairing_key}) {
+    for (const std::string& wanted : {spell(name), spell(plain)}) {
+      if (std::ranges::count(ids, wanted, spell) == 1) return *std::ranges::find(ids, wanted, spell);
+    }
+  }
+  return std::nullopt;
 }
 
 std::map<std::string, std::vector<std::string>> list_scans(const fs::path& path, std::string_view flag,

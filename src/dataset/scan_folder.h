@@ -24,6 +24,12 @@ struct NumberedChannel {
 };
 std::optional<NumberedChannel> channel_of(const std::string& id);
 
+// What is left of a name without the word that tells an image from its mask: "7" for "img7", "label7" and "7_seg".
+std::string pairing_key(const std::string& id);
+
+// The one of `ids` that `name` means, whatever its letter case, its channel number and that word.
+std::optional<std::string> match_id(const std::string& name, const std::vector<std::string>& ids);
+
 // The scans that `flag` names, by id: one, or a folder of them or of KiTS cases. If each name ends in the number of
 // one of `channels`, a case's files are joined. Throws Error if there are none, or two with one id.
 std::map<std::string, std::vector<std::string>> list_scans(const fs::path& path, std::string_view flag,

@@ -69,10 +69,12 @@ void check_leaks(std::vector<CheckedCase>& cases, const std::vector<Role>& roles
           "one group.",
           twin->second->images[0]);
     } else if (const auto mate = groups.find(checked.files.group); mate != groups.end()) {
-      cause = fmt::format(
-          "is in the group {} with {}, which is so in both training and validation. Mend the dataset's "
-          "split.",
-          mate->first, mate->second->name);
+      cause = fmt::format("is in the group {} with {}, which is so in both training and validation. {}", mate->first,
+                          mate->second->name,
+                          mate->second->dataset == checked.files.dataset
+                              ? "Mend the dataset's split."
+                              : "Groups span datasets: if these are not one group, name them apart, or remove group_by "
+                                "from a dataset that has its own split.");
     } else {
       continue;
     }

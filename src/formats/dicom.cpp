@@ -72,6 +72,11 @@ Scan stack(std::vector<DicomSlice> slices, const fs::path& source) {
   std::ranges::stable_sort(slices, {}, [&](const DicomSlice& slice) { return height_along(plane, slice); });
 
   Scan scan;
+  if (!std::ranges::all_of(slices, &DicomSlice::has_geometry)) {
+    scan.warnings.push_back(fmt::format(
+        "{}: lacks PixelSpacing or ImageOrientationPatient, so 1 mm or axial slices are assumed. Export it with both.",
+        source));
+  }
   const Int3 shape{slices[0].image.shape[0], slices[0].image.shape[1], std::ssize(slices)};
   scan.grid = {.shape = shape, .affine = flip_lps(place_stack(slices, source))};
   scan.stored_shape.assign(shape.begin(), shape.end());

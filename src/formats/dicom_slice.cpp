@@ -109,6 +109,9 @@ std::optional<DicomSlice> decode_dicom_slice(Bytes file, const fs::path& path) {
     slice.affine_lps[row][3] = image.GetOrigin(row);
   }
   set_normal(slice.affine_lps);
+  const bool has_functional_groups = data.FindDataElement(gdcm::Tag(0x5200, 0x9229));
+  slice.has_geometry =
+      has_functional_groups || !(text_at(data, 0x28, 0x30).empty() || text_at(data, 0x20, 0x37).empty());
   return slice;
 }
 

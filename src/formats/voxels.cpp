@@ -64,7 +64,13 @@ std::size_t size_in_bytes(const Storage& storage, const fs::path& source) {
 }
 
 Image decode_voxels(Bytes bytes, const Storage& storage, const fs::path& source) {
-  if (const std::size_t needed = size_in_bytes(storage, source); bytes.size() < needed) {
+  const std::size_t needed = size_in_bytes(storage, source);
+  if (needed > 2 && bytes.size() > needed && bytes.size() % needed == 0) {
+    throw BadFile(source,
+                  "holds {} times the {} bytes that its header calls for. Mend the header's voxel type or sizes.",
+                  bytes.size() / needed, needed);
+  }
+  if (bytes.size() < needed) {
     throw BadFile(source,
                   "is truncated: it holds {} of the {} bytes that its header calls for. Copy or download it again.",
                   bytes.size(), needed);

@@ -153,3 +153,18 @@ def test_a_header_that_claims_too_much_is_refused_without_an_allocation(tmp_path
     )
     for path in tmp_path.iterdir():
         assert "voxels" in refusal(path)
+
+
+def test_a_dicom_slice_without_spacing_gets_a_warning(tmp_path):
+    save_dicom(tmp_path / "series", VOXELS, AFFINE)
+    assert "PixelSpacing" not in inspect(tmp_path / "series/IM001")["log"]
+    file = pydicom.dcmread(tmp_path / "series/IM001")
+    del file.PixelSpacing
+    file.save_as(tmp_path / "x.dcm")
+    assert "PixelSpacing" in inspect(tmp_path / "x.dcm")["log"]
+
+
+def test_a_header_with_the_wrong_voxel_type_is_refused(tmp_path):
+    header = b"NDims = 3\nDimSize = 30 24 7\nElementType = MET_UCHAR\nElementDataFile = LOCAL\n"
+    (tmp_path / "x.mha").write_bytes(header + VOXELS.tobytes())
+    assert "2 times" in refusal(tmp_path / "x.mha")

@@ -156,3 +156,43 @@ def test_nnunet_channels_regions_ignore_label_and_split(tmp_path):
         assert (mask[:, :, ::3][truth[:, :, ::3] == value] == value).mean() > 0.7
     scored = experiment.evaluate(data / "labelsTr", predicted, "--run", experiment.out)
     assert scored["cases"][names[4]]["classes"] == experiment.summary()["cases"][f"data/{names[4]}"]["classes"]
+    assert "keep the regions" in experiment.run("output=other", "data.datasets[0].labels={core: tumour}", code=78)
+
+
+def test_segments_go_by_value_only_if_no_mask_goes_by_name(tmp_path):
+    def save_segments(path, label, affine):
+        fields = {}
+        for place, name in enumerate(["Tumor", "Left kidney"] if "00003" in path.name else ["kidney", "tumour"]):
+            fields |= {f"Segment{place}_{key}": name for key in ("ID", "Name")}
+            fields |= {f"Segment{place}_Layer": "0", f"Segment{place}_LabelValue": str(place + 1)}
+        save_nrrd(path, label, affine, **fields)
+
+    experiment = Experiment(tmp_path)
+    write_cases(experiment.data, "images/{}.nii", "labels/{}.seg.nrrd", save_label=save_segments)
+    output = experiment.run("data.datasets[0].labels={1: kidney, 2: tumour}", verb="check", code=65)
+    assert "1 of 5 cases" in output
+    assert "case_00003.seg.nrrd" in output
+    (experiment.data / "labels/case_00003.seg.nrrd").unlink()
+    (experiment.data / "images/case_00003.nii").unlink()
+    assert '"kidney" is taken for organ' in experiment.run(
+        "data.datasets[0].labels={1: organ, 2: lesion}", verb="check"
+    )
+
+
+def test_images_and_masks_with_different_names_pair_everywhere(tmp_path):
+    experiment = Experiment(tmp_path)
+    write_cases(experiment.data, "images/img_{}.nii", "labels/label_{}.nii")
+    rows = [f"img_{name}.nii;{value}" for name, value in zip(CASES, ["1", "No", "TRUE", "0", "-"], strict=True)]
+    (tmp_path / "table.csv").write_text("\n".join(["sep=;", "image;ill", *rows]))
+    experiment.settings = ["data.datasets[0].table=table.csv", "classification.target=case", "classification.field=ill"]
+    mask = experiment.data / "labels/label_case_00002.nii"
+    mask.rename(tmp_path / "away")
+    experiment.run("data.on_bad_case=leave_out", "train.steps=1")
+    assert experiment.cases("left_out") == ["case_00002"]
+    assert list(experiment.summary()["classification"]) == ["false", "true"]
+    (tmp_path / "away").rename(mask)
+    experiment.run("train.steps=2")
+    assert (
+        len(experiment.evaluate(experiment.data / "labels", experiment.predict(experiment.data / "images"))["cases"])
+        == 5
+    )

@@ -180,7 +180,8 @@ def test_a_best_model_that_waits_for_the_disk_survives_a_kill(experiment):
 
 
 def test_a_checkpoint_that_stays_unreadable_falls_back_too(experiment):
-    newest = experiment.durable()[stop_at(experiment, 45)]
+    step = stop_at(experiment, 45)
+    newest = experiment.durable()[step]
     newest.unlink()
     newest.symlink_to(newest)
     assert f"resumed from step {list(experiment.durable())[-2]}\n" in experiment.run()

@@ -22,7 +22,8 @@ def test_the_output_folder_holds_what_is_promised(reference):
     assert manifest["versions"]["libtorch"] and manifest["hardware"]["cpu"]
     assert len({case["checksum"] for case in manifest["cases"]}) == 10
     resolved = yaml.safe_load((reference.out / "config.yaml").read_text())
-    assert "auto" not in [*resolved["train"].values(), *resolved["data"].values()]
+    unresolved = {key for key, value in (resolved["train"] | resolved["data"]).items() if value == "auto"}
+    assert unresolved <= {"weighting", "window", "mean", "deviation"}  # one dataset of MRI has no use for these
     assert reference.litter() == []
 
 

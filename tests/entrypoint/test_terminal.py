@@ -17,6 +17,7 @@ class Terminal:
     def __init__(self, command):
         self.pid, self.fd = pty.fork()
         if self.pid == 0:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell ignores it in a job that it starts with &
             os.execvpe(command[0], command, {**os.environ, "PS1": "prompt> ", "TERM": "dumb"})
         self.shown = ""
 
