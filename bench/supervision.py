@@ -38,7 +38,10 @@ def partial(folder: Path, full_run: Path) -> None:
 
 
 def head(folder: Path, target: str, shuffled: bool) -> float:
-    """Half of the scans get a bright ball. For `patch` it is in the masks; for `case`, only in a field."""
+    """Half of the scans get a bright ball. For `patch` the masks mark it.
+
+    For `case` the others get a dark one, the masks mark both as one class, and a field tells which it is.
+    """
     random = np.random.default_rng(0)
     paths = sorted((HIPPOCAMPUS / "imagesTr").glob("[!.]*"))
     has_ball = random.permutation(len(paths)) % 2 == 1
@@ -48,15 +51,16 @@ def head(folder: Path, target: str, shuffled: bool) -> float:
         image, affine = load_scan(path)
         label = load_scan(HIPPOCAMPUS / "labelsTr" / path.name)[0].astype(np.uint8)
         ball = np.linalg.norm(np.indices(label.shape).T - random.choice(np.argwhere(label)), axis=-1).T < 4
-        image = (image + 2 * image.std() * (ball & shown)).astype(np.float32)
-        label[ball & said & (target == "patch")] = 3
+        contrast = 2 if shown else -2 if target == "case" else 0
+        image = (image + contrast * image.std() * ball).astype(np.float32)
+        label[ball & (said or target == "case")] = 3
         entries.append({"image": f"images/{path.name}", "label": f"labels/{path.name}", "ball": bool(said)})
         save_scan(folder / "data/images" / path.name, image, affine)
         save_scan(folder / "data/labels" / path.name, label, affine)
     (folder / "data/dataset.json").write_text(json.dumps({"training": entries}))
     experiment = Experiment(folder)
     experiment.config.write_text(
-        "output: out\ndata: {datasets: [{path: data}]}\nmodel: {features: [8, 16, 32]}\ntrain: {steps: 400}\n"
+        "output: out\ndata: {datasets: [{path: data}]}\nmodel: {features: [8, 16, 32]}\ntrain: {steps: 1000}\n"
     )
     experiment.run(f"classification.target={target}", *(["classification.field=ball"] if target == "case" else []))
     return float(experiment.summary()["classification"]["true" if target == "case" else "label 3"]["auc"])

@@ -57,10 +57,18 @@ at::Tensor average_pool(at::Tensor x, const Int3& stride) {
   return x.contiguous(at::MemoryFormat::ChannelsLast3d);
 }
 
+// The log-odds of each target at its likeliest voxel. The segmentation learns from every voxel and the head from one
+// answer a patch, so a head that asks which classes are there starts from this, and learns a correction.
+at::Tensor strongest_evidence(const at::Tensor& scores, Activation activation) {
+  const at::Tensor values = scores.detach().to(at::kFloat);
+  const at::Tensor probability = activation == Activation::softmax ? values.softmax(1).slice(1, 1) : values.sigmoid();
+  return probability.amax({2, 3, 4}).logit(/*eps=*/1e-6);
+}
+
 }  // namespace
 
 UNet::UNet(const Plan& plan, at::Device device)
-    : stages_(plan.stages), activation_(plan.labeling.activation), device_(device) {
+    : stages_(plan.stages), activation_(plan.labeling.activation), head_(plan.head.target), device_(device) {
   add_encoder(std::ssize(plan.preprocessing.channels));
   // The decoder's stages count from the bottom.
   const std::int64_t outputs = plan.labeling.outputs();
@@ -73,7 +81,9 @@ UNet::UNet(const Plan& plan, at::Device device)
     add(fmt::format("decoder.seg_layers.{}", up), kernel_shape(outputs, here.features, ones), outputs);
   }
   if (const auto answers = std::ssize(plan.head.names); answers > 0) {
-    add("classifier", {answers, 2 * stages_.back().features}, answers);
+    std::int64_t features = 0;
+    for (const StagePlan& stage : stages_) features += 2 * stage.features;
+    add("classifier", {answers, features}, answers);
   }
 }
 
@@ -164,20 +174,23 @@ std::vector<at::Tensor> UNet::encode(at::Tensor x, const Dropout& dropout) const
   return levels;
 }
 
-// The maximum sees a small lesion, which the mean would drown.
-at::Tensor UNet::classify(const at::Tensor& features) const {
+// The maximum sees a small lesion, which the mean would drown, and the fine levels see it before the deep ones learn
+// to.
+at::Tensor UNet::classify(const std::vector<at::Tensor>& levels) const {
   if (!parameters_.contains("classifier.weight")) return {};
-  const at::Tensor voxels = features.to(at::kFloat).flatten(2);
-  return at::linear(at::cat({voxels.mean(2), voxels.amax(2)}, 1), parameters_.at("classifier.weight"),
-                    parameters_.at("classifier.bias"));
+  std::vector<at::Tensor> pooled;
+  for (const at::Tensor& level : levels) {
+    pooled.push_back(level.mean({2, 3, 4}, false, at::kFloat));
+    pooled.push_back(level.amax({2, 3, 4}).to(at::kFloat));
+  }
+  return at::linear(at::cat(pooled, 1), parameters_.at("classifier.weight"), parameters_.at("classifier.bias"));
 }
 
 NetworkOutput UNet::forward(const at::Tensor& images, std::size_t resolutions, const Dropout& dropout) const {
   std::vector<at::Tensor> skips = encode(images.to(at::MemoryFormat::ChannelsLast3d), dropout);
+  NetworkOutput output{.scores = std::vector<at::Tensor>(resolutions), .classes = classify(skips)};
   at::Tensor x = std::move(skips.back());
   skips.pop_back();
-
-  NetworkOutput output{.scores = std::vector<at::Tensor>(resolutions), .classes = classify(x)};
   for (std::size_t up = 0; !skips.empty(); ++up) {
     const std::size_t level = skips.size() - 1;
     const auto parameter = [&](const char* part, const char* kind) {
@@ -192,6 +205,7 @@ NetworkOutput UNet::forward(const at::Tensor& images, std::size_t resolutions, c
       output.scores[level] = at::conv3d(x, parameter("seg_layers", "weight"), parameter("seg_layers", "bias"));
     }
   }
+  if (head_ == HeadTarget::patch) output.classes = output.classes + strongest_evidence(output.scores[0], activation_);
   return output;
 }
 

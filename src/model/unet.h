@@ -46,10 +46,11 @@ class UNet {
   at::Tensor stack(const std::string& name, int layers, at::Tensor x, const Int3& stride, const Dropout& dropout) const;
   at::Tensor block(const std::string& name, at::Tensor x, const Int3& stride, const Dropout& dropout) const;
   std::vector<at::Tensor> encode(at::Tensor x, const Dropout& dropout) const;
-  at::Tensor classify(const at::Tensor& features) const;
+  at::Tensor classify(const std::vector<at::Tensor>& levels) const;
 
   std::vector<StagePlan> stages_;
   Activation activation_;
+  HeadTarget head_;
   at::Device device_;
   NamedTensors parameters_;
 };
