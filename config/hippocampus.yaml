@@ -8,7 +8,7 @@ data:
 model:
   features: [16, 32, 64, 128]
 train:
-  steps: 1000
+  steps: 750
   batch_size: 2
   patch_size: [40, 56, 40]
   optimizer: adamw

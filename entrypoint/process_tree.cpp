@@ -31,6 +31,27 @@ std::optional<ProcessInfo> read_stat(const std::string& folder) {
                      .name = text.substr(open + 1, close - open - 1)};
 }
 
+// Ourselves and our descendants, by the kernel's lists of children. None if it keeps no such lists, or one has gone.
+std::optional<std::vector<std::string>> walk_down() {
+  std::vector<std::string> pids{std::to_string(::getpid())};
+  for (std::size_t next = 0; next < pids.size(); ++next) {
+    const std::string tasks = "/proc/" + pids[next] + "/task/";
+    for (const std::string& task : list_names(tasks)) {
+      const auto children = read_small_file(tasks + task + "/children");
+      if (!children) return std::nullopt;
+      for (const auto child : split(*children, ' ')) pids.emplace_back(child);
+    }
+  }
+  return pids;
+}
+
+// The names in /proc that may be our descendants. Reading all of it takes as long as the machine has processes, but
+// the lists of children can skip one while another exits, so they count only if two walks agree.
+std::vector<std::string> candidates() {
+  const auto walked = walk_down();
+  return walked && walked->size() > 1 && walked == walk_down() ? *walked : list_names("/proc");
+}
+
 bool proc_is_ours() {
   std::array<char, 16> self{};
   return ::readlink("/proc/self", self.data(), self.size() - 1) > 0 && self.data() == std::to_string(::getpid());
@@ -135,7 +156,7 @@ std::int64_t ProcessTree::peak_memory() const {
 std::vector<ProcessInfo> ProcessTree::list() const {
   if (!has_proc_ || !has_children()) return {};
   std::multimap<pid_t, ProcessInfo> by_parent;
-  for (const std::string& name : list_names("/proc")) {
+  for (const std::string& name : candidates()) {
     if (!parse_number<pid_t>(name)) continue;
     const auto process = read_stat("/proc/" + name);
     if (process && process->pid > 0 && !spared_.contains(process->pid)) by_parent.emplace(process->parent, *process);
