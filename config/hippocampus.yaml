@@ -1,4 +1,4 @@
-# The Medical Segmentation Decathlon's Task04, in a few minutes on two CPU cores.
+# The Medical Segmentation Decathlon's Task04, within ten minutes on two CPU cores.
 # Paths are relative to this file; name your copy with --set 'data.datasets[0].path=/data/Task04_Hippocampus'.
 output: ../runs/hippocampus
 data:
@@ -13,5 +13,11 @@ train:
   patch_size: [40, 56, 40]
   optimizer: adamw
   learning_rate: 0.003
+# The defaults are for runs hundreds of times longer. This one has no time to overfit, or to learn eight mirror images.
 augment:
-  mirror: 0 # a run this short does better when it need not learn the anatomy in all eight mirror images
+  mirror: 0
+  rotate_degrees: 17
+  zoom_range: [0.8, 1.2]
+  blur: 0
+  low_resolution: 0
+  inverted_gamma: 0
