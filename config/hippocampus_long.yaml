@@ -1,0 +1,23 @@
+# hippocampus.yaml for twenty minutes instead of ten, with stray islands removed from the masks.
+output: ../runs/hippocampus_long
+data:
+  datasets:
+    - path: ../../shared/data/Task04_Hippocampus
+  fold: 0
+model:
+  features: [16, 32, 64, 128]
+train:
+  steps: 1650
+  batch_size: 2
+  patch_size: [40, 56, 40]
+  optimizer: adamw
+  learning_rate: 0.003
+augment:
+  mirror: 0
+  rotate_degrees: 17
+  zoom_range: [0.8, 1.2]
+  blur: 0
+  low_resolution: 0
+  inverted_gamma: 0
+validation:
+  largest_component: [all]
