@@ -1,4 +1,4 @@
-# hippocampus.yaml for twenty minutes instead of ten, with stray islands removed from the masks.
+# hippocampus.yaml for twenty minutes on two cores with bf16, and with stray islands removed from the masks.
 output: ../runs/hippocampus_long
 data:
   datasets:
@@ -7,7 +7,7 @@ data:
 model:
   features: [16, 32, 64, 128]
 train:
-  steps: 1650
+  steps: 4500
   batch_size: 2
   patch_size: [40, 56, 40]
   optimizer: adamw
