@@ -1,6 +1,6 @@
 # make            build/FLAVOR/bin/{trainer,trainer-init}
 # make demo       train on generated scans for about a minute
-# make test       unit and end-to-end tests
+# make test       unit and end-to-end tests, and those against timm, nnU-Net and MONAI
 # make package    a relocatable tarball under dist/
 # make image      the image trainer:FLAVOR
 # Each installs what it needs into a cache outside the checkout; see docs/building.md.
@@ -21,6 +21,7 @@ test:
 	@toolchain/build $(FLAVOR) all unit_tests
 	@"$$(toolchain/prefix cpu)/bin/ctest" --test-dir $(BUILD) --output-on-failure --parallel 2 --progress
 	@TRAINER_BIN=$(BUILD)/bin "$$(toolchain/prefix python)/bin/pytest" tests/e2e tests/entrypoint
+	@TRAINER_BIN=$(BUILD)/bin "$$(toolchain/prefix peers)/bin/pytest" tests/peers
 
 package: all
 	@docker/package $(FLAVOR)

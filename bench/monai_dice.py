@@ -26,24 +26,12 @@ def cases(manifest: Any, role: str, *more: Any) -> Any:
     return data.CacheDataset(files, transforms.Compose([*load, *more]), progress=False)
 
 
-def train(manifest: Any) -> Any:
-    """Augmentation is light, and without mirroring, which suits a run this short."""
-    recipe, patch = manifest["config"]["train"], manifest["plan"]["patch"]
-    features = manifest["config"]["model"]["features"]
-    samples = cases(
-        manifest,
-        "training",
-        transforms.SpatialPadd(BOTH, patch),
-        transforms.RandSpatialCropd(BOTH, patch),
-        transforms.RandAffined(
-            BOTH, prob=0.2, rotate_range=[0.3] * 3, scale_range=[0.2] * 3, mode=("bilinear", "nearest")
-        ),
-        transforms.RandGaussianNoised("image", prob=0.1),
-        transforms.RandScaleIntensityd("image", 0.25, prob=0.15),
-    )
+def fit(manifest: Any, samples: Any) -> Any:
+    recipe, features = manifest["config"]["train"], manifest["config"]["model"]["features"]
+    axes, channels = (manifest["plan"]["preprocessing"][key] for key in ("dimensions", "channels"))
     halvings = [2] * (len(features) - 1)
     network = networks.nets.DynUNet(
-        3, 1, 3, [3] * len(features), [1, *halvings], halvings, filters=features, deep_supervision=True
+        axes, len(channels), 3, [3] * len(features), [1, *halvings], halvings, filters=features, deep_supervision=True
     )
     optimizer = torch.optim.AdamW(network.parameters(), recipe["learning_rate"])
     schedule = torch.optim.lr_scheduler.PolynomialLR(optimizer, recipe["steps"], 0.9)
@@ -59,6 +47,23 @@ def train(manifest: Any) -> Any:
         optimizer.zero_grad()
         schedule.step()
     return network.eval()
+
+
+def train(manifest: Any) -> Any:
+    """Augmentation is light, and without mirroring, which suits a run this short."""
+    patch = manifest["plan"]["patch"]
+    samples = cases(
+        manifest,
+        "training",
+        transforms.SpatialPadd(BOTH, patch),
+        transforms.RandSpatialCropd(BOTH, patch),
+        transforms.RandAffined(
+            BOTH, prob=0.2, rotate_range=[0.3] * 3, scale_range=[0.2] * 3, mode=("bilinear", "nearest")
+        ),
+        transforms.RandGaussianNoised("image", prob=0.1),
+        transforms.RandScaleIntensityd("image", 0.25, prob=0.15),
+    )
+    return fit(manifest, samples)
 
 
 def main() -> None:

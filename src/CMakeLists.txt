@@ -27,7 +27,8 @@ endif()
 # compile several times faster.
 precompiled_header(torch_pch torch_pch.h common torch)
 set(with_torch device/device.cpp device/autocast.cpp device/cpu_memory.cpp device/tensors.cpp device/gpu_${gpu}.cpp
-               model/norm_activation.cpp model/unet.cpp task/losses.cpp predict/patch_model.cpp
+               model/norm_activation.cpp model/network.cpp model/unet.cpp model/transformer.cpp model/vit.cpp
+               model/swin.cpp model/scripted.cpp model/fine_tuning.cpp task/losses.cpp predict/patch_model.cpp
                train/optimizer.cpp train/learner.cpp)
 # at::parallel_for is inlined, and is serial without OpenMP.
 set_source_files_properties(model/norm_activation.cpp PROPERTIES COMPILE_OPTIONS -fopenmp SKIP_PRECOMPILE_HEADERS ON)
@@ -50,7 +51,7 @@ function(torch_library name)
 endfunction()
 
 torch_library(device USES config)
-torch_library(model USES device)
+torch_library(model USES device checkpoint)
 torch_library(task USES device image)
 torch_library(predict USES model sampling checkpoint)
 torch_library(train USES predict task)

@@ -24,5 +24,8 @@ test_program(core_tests SOURCES ${core} LIBRARIES trainer_dataset trainer_sampli
 
 if(NOT TRAINER_SANITIZE)
   test_program(torch_tests SOURCES model/*.cpp predict/*.cpp train/*.cpp LIBRARIES trainer_train torch)
+  add_executable(network_probe peers/network_probe.cpp)
+  target_link_libraries(network_probe PRIVATE trainer_model torch)
+  add_dependencies(unit_tests network_probe)
 endif()
 set_source_files_properties(formats/formats_test.cpp PROPERTIES COMPILE_DEFINITIONS "SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\"")

@@ -57,4 +57,12 @@ std::vector<std::vector<std::string>> parse_csv(std::string_view text, const fs:
   return rows;
 }
 
+std::string to_csv_cell(std::string text) {
+  if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, "'");
+  if (text.find_first_of(",;\"\t\r\n") == std::string::npos) return text;
+  std::string quoted = "\"";
+  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
+  return quoted + "\"";
+}
+
 }  // namespace trainer

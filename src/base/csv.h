@@ -12,4 +12,7 @@ namespace trainer {
 // or tab, whichever the heading has most. Throws BadFile, naming `source` and the line.
 std::vector<std::vector<std::string>> parse_csv(std::string_view text, const fs::path& source);
 
+// Quoted if need be. Text that a spreadsheet would run as a formula gets an apostrophe in front.
+std::string to_csv_cell(std::string text);
+
 }  // namespace trainer

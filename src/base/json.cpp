@@ -17,10 +17,14 @@ std::string_view without_id(std::string_view message) { return message.substr(me
 
 }  // namespace
 
-Json parse_json(std::string_view text, const fs::path& source) {
+void require_utf8(std::string_view text, const fs::path& source) {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
     throw BadFile(source, "is saved as UTF-16. Save it as UTF-8.");
   }
+}
+
+Json parse_json(std::string_view text, const fs::path& source) {
+  require_utf8(text, source);
   std::vector<std::set<std::string>> open_objects;
   const auto check = [&](int depth, Json::parse_event_t event, const Json& parsed) {
     if (depth > deepest_nesting) throw BadFile(source, "is nested over {} levels deep.", deepest_nesting);

@@ -11,6 +11,9 @@ namespace trainer {
 // Keys keep their order: it carries meaning in nnU-Net's files, and people read ours.
 using Json = nlohmann::ordered_json;
 
+// Throws BadFile for the byte order mark of UTF-16.
+void require_utf8(std::string_view text, const fs::path& source);
+
 // Throws BadFile, naming `source`, the line and the column. Takes a byte order mark; refuses repeated keys.
 Json parse_json(std::string_view text, const fs::path& source);
 Json read_json(const fs::path& path);

@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -28,6 +29,29 @@ std::uint64_t Random::next() { return mix(state_ += golden_gamma); }
 
 std::int64_t Random::below(std::int64_t count) {
   return static_cast<std::int64_t>(next() % static_cast<std::uint64_t>(count));  // biased by count / 2^64
+}
+
+double Random::beta(double alpha) {
+  // Johnk's method, in logarithms so that a small alpha cannot underflow.
+  while (true) {
+    const double a = std::log(1 - uniform()) / alpha;
+    const double b = std::log(1 - uniform()) / alpha;
+    if (std::exp(a) + std::exp(b) <= 1) return 1 / (1 + std::exp(b - a));
+  }
+}
+
+// A Feistel network permutes the next power of four, and is applied again until the result is in range.
+std::int64_t shuffled_place(Key key, std::int64_t index, std::int64_t count) {
+  const auto half = (static_cast<unsigned>(std::bit_width(static_cast<std::uint64_t>(count))) + 1) / 2;
+  const std::uint64_t mask = (std::uint64_t{1} << half) - 1;
+  auto place = static_cast<std::uint64_t>(index);
+  while (true) {
+    for (int round = 0; round < 8; ++round) {
+      const std::uint64_t low = place & mask;
+      place = (low << half) | ((place >> half) ^ (mix(key.with(round).bits() + low) & mask));
+    }
+    if (std::cmp_less(place, count)) return static_cast<std::int64_t>(place);
+  }
 }
 
 void Random::fill_normal(std::span<float> values, double deviation) {

@@ -38,6 +38,9 @@ class Random {
   // In [0, count); `count` must be positive.
   std::int64_t below(std::int64_t count);
 
+  // From the symmetric beta distribution; `alpha` must be positive, and is best below 3.
+  double beta(double alpha);
+
   void fill_normal(std::span<float> values, double deviation);
 
   template <class T>
@@ -48,5 +51,8 @@ class Random {
  private:
   std::uint64_t state_;
 };
+
+// Where `index` goes when `key` shuffles `count` things. It takes no memory, however many they are.
+std::int64_t shuffled_place(Key key, std::int64_t index, std::int64_t count);
 
 }  // namespace trainer

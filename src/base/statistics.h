@@ -26,4 +26,16 @@ inline double area_under_roc(const std::vector<double>& positives, std::vector<d
   return wins / static_cast<double>(positives.size() * negatives.size());
 }
 
+// The mean over the positives of the precision at each one's score, as in scikit-learn. There must be a positive.
+inline double average_precision(std::vector<double> positives, std::vector<double> negatives) {
+  std::ranges::sort(positives);
+  std::ranges::sort(negatives);
+  double sum = 0;
+  for (const double score : positives) {
+    const auto right = static_cast<double>(positives.end() - std::ranges::lower_bound(positives, score));
+    sum += right / (right + static_cast<double>(negatives.end() - std::ranges::lower_bound(negatives, score)));
+  }
+  return sum / static_cast<double>(positives.size());
+}
+
 }  // namespace trainer

@@ -16,7 +16,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Role, {{Role::training, "training"},
                                     {Role::validation, "validation"},
                                     {Role::left_out, "left_out"}})
 TRAINER_JSON(DatasetRecord, name, coding, annotated, case_weight)
-TRAINER_JSON(CaseRecord, dataset, id, name, checksum, listing, role, case_class)
+TRAINER_JSON(CaseRecord, dataset, id, name, checksum, listing, role, case_class, shown)
 
 std::optional<Manifest> read_manifest(const fs::path& path) {
   if (!retry_read([&] { return is_present(path); })) return std::nullopt;

@@ -23,10 +23,11 @@ struct CaseRecord {
   int dataset = 0;  // its place in data.datasets
   std::string id;
   std::string name;      // in messages and the journal; it stays when the dataset moves
-  std::string checksum;  // of the decoded voxels and geometry
+  std::string checksum;  // of the decoded voxels and geometry, or of the file of a picture to classify
   std::string listing;   // what its dataset says of it: its role, group and label
   Role role = Role::training;
-  int case_class = -1;  // among the head's outputs, if it is known
+  int case_class = -1;          // among the head's outputs, if it is known
+  std::vector<int> shown = {};  // the classes of a picture to classify, among the same
 
   bool operator==(const CaseRecord&) const = default;
 };

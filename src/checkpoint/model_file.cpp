@@ -2,6 +2,7 @@
 
 #include "base/checksum.h"
 #include "base/retry.h"
+#include "checkpoint/nnunet_aliases.h"
 #include "checkpoint/run_folder.h"
 #include "checkpoint/shelf.h"
 
@@ -35,7 +36,7 @@ EncodedTensors encode_model(const ModelFile& model) {
                   {"format", "pt"},  // what safetensors' own PyTorch writer says
                   {"plan", to_line(model.plan)},
                   {"step", std::to_string(model.step)},
-                  {"mean_dice", to_line(model.mean_dice)}};
+                  {model.plan.score_name(), to_line(model.score)}};
   return EncodedTensors(set);
 }
 
@@ -46,7 +47,7 @@ ModelFile read_model(const fs::path& path) {
   require_known_format(path, std::stoi(metadata.at("version")), model_format);
   model.plan = parse_json(metadata.at("plan"), path);
   model.step = std::stoll(metadata.at("step"));
-  model.mean_dice = parse_json(metadata.at("mean_dice"), path);
+  model.score = parse_json(metadata.at(model.plan.score_name()), path);
   return model;
 }
 
@@ -74,6 +75,19 @@ ModelFile read_weights(const fs::path& path) {
 std::string checksum_of_weights(const fs::path& path) {
   const ModelFile model = read_weights(path);
   return checksum(EncodedTensors({.metadata = {}, .tensors = model.weights.tensors}).pieces());
+}
+
+TensorSet as_weights_of(const Plan& plan, const TensorSet& weights) {
+  return plan.network.name == Architecture::unet ? without_aliases(weights) : weights;
+}
+
+std::string read_script(const fs::path& path, const NetworkPlan& plan) {
+  if (!is_present(path)) throw BadFile(path, "does not exist. Put the scripted network there.");
+  std::string script = retry_read([&] { return read_file(path); });
+  if (plan.script.empty() || checksum(script) == plan.script) return script;
+  throw BadFile(path,
+                "is not the scripted network that this run was started with. Its output folder has that one, as {}.",
+                RunFolder().script());
 }
 
 }  // namespace trainer

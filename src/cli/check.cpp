@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/describe.h"
 #include "cli/set_up.h"
 #include "cli/stored_run.h"
 #include "config/load.h"

@@ -26,6 +26,7 @@ struct PredictOptions {
   fs::path input;
   fs::path output;
   std::string device = "auto";
+  std::string precision = "auto";
   bool best = false;
   bool mirror = false;
   double overlap = default_overlap;
@@ -41,11 +42,18 @@ struct EvaluateOptions {
   bool json = false;
 };
 
+struct ExportOptions {
+  fs::path run;
+  fs::path output;
+  bool best = false;
+};
+
 void inspect_command(Process& process, const InspectOptions& options);
 void train_command(Process& process, const ConfigOptions& options);
 void check_command(Process& process, const ConfigOptions& options);
 void predict_command(Process& process, const PredictOptions& options);
 void evaluate_command(Process& process, const EvaluateOptions& options);
+void export_command(Process& process, const ExportOptions& options);
 void demo_command(Process& process, const fs::path& folder, const std::vector<std::string>& assignments);
 
 }  // namespace trainer

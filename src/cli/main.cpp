@@ -39,9 +39,15 @@ void add_predict_options(CLI::App& command, PredictOptions& options) {
   command.add_option("--run", options.runs, "A run's output folder, or a model file; several make an ensemble")
       ->required()
       ->type_name("DIR");
-  command.add_option("--input", options.input, "A scan, or a folder of them")->required()->type_name("FILE|DIR");
-  command.add_option("--output", options.output, "The folder for the masks")->required()->type_name("DIR");
+  command.add_option("--input", options.input, "A scan or picture, or a folder of them")
+      ->required()
+      ->type_name("FILE|DIR");
+  command.add_option("--output", options.output, "The folder for the masks, or the table of classes")
+      ->required()
+      ->type_name("DIR");
   command.add_option("--device", options.device, "auto, cpu, cuda or cuda:N");
+  command.add_option("--precision", options.precision, "auto is bf16 where the hardware has it")
+      ->check(CLI::IsMember({"auto", "fp32", "bf16", "fp16"}));
   command.add_flag("--best", options.best, "Use the run's best validated model instead of its last");
   command.add_flag("--mirror", options.mirror, "Average over mirror images, along the axes that training mirrored");
   command.add_option("--overlap", options.overlap, "The share of a window that the next one covers too")
@@ -66,6 +72,14 @@ void add_evaluate_options(CLI::App& command, EvaluateOptions& options) {
   command.add_flag("--json", options.json, "Print JSON, with each case");
 }
 
+void add_export_options(CLI::App& command, ExportOptions& options) {
+  command.add_option("--run", options.run, "A run's output folder, or a model file")->required()->type_name("DIR");
+  command.add_option("--output", options.output, "The folder for the weights and their config")
+      ->required()
+      ->type_name("DIR");
+  command.add_flag("--best", options.best, "Use the run's best validated model instead of its last");
+}
+
 // `train` may be left out.
 void name_the_command(std::vector<std::string>& arguments, const CLI::App& app) {
   if (arguments.empty()) return;
@@ -83,7 +97,7 @@ void name_the_command(std::vector<std::string>& arguments, const CLI::App& app) 
 }
 
 void run(Process& process, std::vector<std::string> arguments) {
-  CLI::App app("Trains medical segmentation models, and ends with the same weights however often it is killed.",
+  CLI::App app("Trains segmentation and picture models, and ends with the same weights however often it is killed.",
                "trainer");
   app.set_version_flag(
       "--version", fmt::format("trainer {} ({}, LibTorch {})", TRAINER_VERSION, TRAINER_FLAVOR, libtorch_version()));
@@ -106,7 +120,7 @@ void run(Process& process, std::vector<std::string> arguments) {
   inspect->callback([&] { inspect_command(process, inspection); });
 
   PredictOptions prediction;
-  auto* predict = app.add_subcommand("predict", "Segment scans with a trained model");
+  auto* predict = app.add_subcommand("predict", "Segment scans, or classify pictures, with a trained model");
   add_predict_options(*predict, prediction);
   predict->callback([&] { predict_command(process, prediction); });
 
@@ -114,6 +128,11 @@ void run(Process& process, std::vector<std::string> arguments) {
   auto* evaluate = app.add_subcommand("evaluate", "Score masks against the true ones of the same name");
   add_evaluate_options(*evaluate, evaluation);
   evaluate->callback([&] { evaluate_command(process, evaluation); });
+
+  ExportOptions exporting;
+  auto* exporter = app.add_subcommand("export", "Write a model's weights for timm, nnU-Net or its own Python class");
+  add_export_options(*exporter, exporting);
+  exporter->callback([&] { export_command(process, exporting); });
 
   fs::path demo_folder;
   auto* demo = app.add_subcommand("demo", "Make up some scans in a folder, and train on them for about a minute");

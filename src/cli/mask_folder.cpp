@@ -3,7 +3,8 @@
 #include "base/file_system.h"
 #include "base/log.h"
 #include "base/read_file.h"
-#include "dataset/scan_folder.h"
+#include "formats/scan.h"
+#include "predict/classify.h"
 #include "system/posix.h"
 #include "system/text.h"
 
@@ -24,16 +25,22 @@ std::vector<fs::path> files_of_scan(const fs::path& scan) {
 
 }  // namespace
 
-MaskFolder::MaskFolder(fs::path path, const std::string& identity) : path_(std::move(path)) {
-  const fs::path marker = path_ / ".model";
+void claim_folder(const fs::path& path, const std::string& identity) {
+  const fs::path marker = path / ".model";
   if (read_small_file(marker) == identity) return;
-  if (const auto scans = find_scans(path_); !scans.empty()) {
+  for (const fs::path& entry : list_folder(path)) {
+    if (!scan_id(entry) && !picture_id(entry) && !is_dicom_folder(entry) && entry.filename() != predictions_name)
+      continue;
     throw Error(ExitCode::bad_output,
                 "{}: holds {}, which this model did not write, or not with these options. Choose an empty --output "
                 "folder.",
-                path_, scans[0].path.filename());
+                path, entry.filename());
   }
   write_durably(real_file_system(), marker, identity);
+}
+
+MaskFolder::MaskFolder(fs::path path, const std::string& identity) : path_(std::move(path)) {
+  claim_folder(path_, identity);
 }
 
 std::string MaskFolder::stamp(const std::vector<std::string>& files) {
@@ -53,16 +60,16 @@ std::string MaskFolder::stamp(const std::vector<std::string>& files) {
 
 bool MaskFolder::is_finished(const std::string& id, const std::vector<std::string>& files) const {
   const auto stored = read_small_file(stamp_path(id));
-  if (!stored || !is_present(mask_path(id))) return false;
+  if (!stored || (!is_present(path_ / (id + ".nii.gz")) && !is_present(path_ / (id + ".png")))) return false;
   if (stored == stamp(files)) return true;
   log::warn("{}: is not the file that its mask came from, so the mask is replaced.", files[0]);
   return false;
 }
 
-void MaskFolder::write(const std::string& id, const std::string& stamp, const std::string& mask,
+void MaskFolder::write(const std::string& id, const std::string& stamp, const MaskFile& mask,
                        const Json& probabilities) const {
   FileSystem& files = real_file_system();
-  write_durably(files, mask_path(id), mask);
+  write_durably(files, path_ / (id + mask.ending), mask.contents);
   if (!probabilities.empty())
     write_durably(files, path_ / (id + ".json"), to_pretty({{"probabilities", probabilities}}));
   make_directories(files, stamp_path(id).parent_path());

@@ -5,24 +5,27 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "image/volume.h"
 
 namespace trainer {
 
-// Where `predict` writes. Beside each mask is a stamp of the files that it came from, so that a stopped prediction
-// goes on, but another scan of the same name is not skipped.
+// Throws Error if the folder holds results that were not written under this `identity`.
+void claim_folder(const fs::path& path, const std::string& identity);
+
+// Where `predict` writes masks. Beside each mask is a stamp of the files that it came from, so that a stopped
+// prediction goes on, but another scan of the same name is not skipped.
 class MaskFolder {
  public:
-  // Throws Error if the folder holds scans that were not written under this `identity`.
+  // Claims it.
   MaskFolder(fs::path path, const std::string& identity);
 
   // Take it before the files are read.
   static std::string stamp(const std::vector<std::string>& files);
 
   bool is_finished(const std::string& id, const std::vector<std::string>& files) const;
-  void write(const std::string& id, const std::string& stamp, const std::string& mask, const Json& probabilities) const;
+  void write(const std::string& id, const std::string& stamp, const MaskFile& mask, const Json& probabilities) const;
 
  private:
-  fs::path mask_path(const std::string& id) const { return path_ / (id + ".nii.gz"); }
   fs::path stamp_path(const std::string& id) const { return path_ / ".inputs" / id; }
 
   fs::path path_;

@@ -1,61 +1,92 @@
 #include "cli/new_run.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
+#include "base/checksum.h"
 #include "base/log.h"
 #include "checkpoint/model_file.h"
 #include "cli/set_up.h"
-#include "config/schema.h"
+#include "config/unused_keys.h"
 #include "dataset/channels.h"
 #include "dataset/head.h"
 #include "dataset/label_map.h"
+#include "dataset/picture_planning.h"
 #include "dataset/planning.h"
 #include "dataset/prepare.h"
 #include "dataset/split.h"
 #include "device/device.h"
-#include "system/text.h"
 #include "train/learner.h"
 
 namespace trainer {
 
 namespace {
 
-Manifest plan_manifest(const Config& requested, Config config, const Collection& collection,
-                       const std::vector<CheckedCase>& cases) {
-  std::vector<CaseRecord> records = split_cases(cases, config.data.fold);
-  RunLabels labels = merge_labels(collection, cases, config.data);
-  weigh_datasets(labels.datasets, records, config.data);
-  Plan plan;
-  plan.labeling = labels.labeling;
-  plan.preprocessing.channels = plan_channels(collection, cases, config.data);
-  plan.head = plan_head(config.classification, plan.labeling, cases, records);
-  find_targets(plan.labeling, config.validation.largest_component, "validation.largest_component");
-  plan = plan_run(std::move(plan), cases, std::ranges::count(records, Role::training, &CaseRecord::role), config);
-  return {.run_id = new_run_id(),
-          .versions = program_versions(),
-          .hardware = describe_hardware(config.device),
-          .requested = requested,
-          .config = config,
-          .first_steps = config.train.steps.value(),
-          .first_micro_batch = micro_batch_size(config.train),
-          .first_weights = config.init_from ? checksum_of_weights(*config.init_from) : "",
-          .plan = std::move(plan),
-          .declarations = checksum_of_declarations(collection),
-          .datasets = std::move(labels.datasets),
-          .cases = std::move(records)};
+void resolve_model(Config& config, Task task) {
+  const bool segments = task == Task::segmentation;
+  const Architecture name = config.model.name.value_or(segments ? Architecture::unet : Architecture::vit_small);
+  if (name != Architecture::torchscript && (name == Architecture::unet) != segments) {
+    throw Error(ExitCode::bad_config, "model.name is {}, but {} {}. Use {}.", name_of(name),
+                config.data.datasets[0].path, segments ? "has masks" : "has classes of whole pictures",
+                segments ? "unet" : "a ViT or swin_tiny");
+  }
+  config.model.name = name;
+  refuse_unused_keys(config, task);
 }
 
-void check_first_weights(const Manifest& manifest) {
+void plan_segmentation(Manifest& manifest, const Collection& collection, const std::vector<CheckedCase>& cases,
+                       std::int64_t training_cases) {
+  Config& config = manifest.config;
+  RunLabels labels = merge_labels(collection, cases, config.data);
+  manifest.datasets = std::move(labels.datasets);
+  Plan plan;
+  plan.network.name = config.model.name.value();
+  plan.labeling = labels.labeling;
+  plan.preprocessing.channels = plan_channels(collection, cases, config.data);
+  plan.head = plan_head(config.classification, plan.labeling, cases, manifest.cases);
+  find_targets(plan.labeling, config.validation.largest_component, "validation.largest_component");
+  manifest.plan = plan_run(std::move(plan), cases, training_cases, config);
+}
+
+Manifest plan_manifest(const Config& requested, const Config& config, const Collection& collection,
+                       const std::vector<CheckedCase>& cases) {
+  Manifest manifest;
+  manifest.requested = requested;
+  manifest.config = config;
+  manifest.cases = split_cases(cases, config.data.fold);
+  const auto training_cases = std::ranges::count(manifest.cases, Role::training, &CaseRecord::role);
+  if (collection.task() == Task::segmentation) {
+    plan_segmentation(manifest, collection, cases, training_cases);
+  } else {
+    PictureClasses classes = merge_classes(collection, manifest.cases);
+    manifest.datasets = std::move(classes.datasets);
+    manifest.plan = plan_pictures(std::move(classes.head), training_cases, manifest.config);
+  }
+  weigh_datasets(manifest.datasets, manifest.cases, config.data);
+  if (config.model.path) manifest.plan.network.script = checksum(read_script(*config.model.path, {}));
+  if (config.init_from) manifest.first_weights = checksum_of_weights(*config.init_from);
+  manifest.run_id = new_run_id();
+  manifest.versions = program_versions();
+  manifest.hardware = describe_hardware(config.device);
+  manifest.first_steps = manifest.config.train.steps.value();
+  manifest.first_micro_batch = micro_batch_size(manifest.config.train);
+  manifest.declarations = checksum_of_declarations(collection);
+  return manifest;
+}
+
+// The files that the user brings must fit the plan.
+void check_network(const Manifest& manifest, Heartbeat& heartbeat) {
   Config config = manifest.config;
   config.device = "cpu";
-  if (config.init_from) Learner(config, manifest.plan).start();
+  if (!config.init_from && !config.model.path) return;
+  heartbeat.enter("building the model", config.guards.step_deadline);
+  Learner(config, manifest.plan).start();
 }
 
 // With no `cache`, nothing is prepared.
-CheckedRun new_run(const Config& requested, const Config& config, const fs::path& cache, Heartbeat& heartbeat) {
+CheckedRun new_run(const Config& requested, Config config, const fs::path& cache, Heartbeat& heartbeat) {
   const Collection collection = list_cases(config);
+  resolve_model(config, collection.task());
+  const bool segments = collection.task() == Task::segmentation;
   // Not in braces: GCC 14 destroys the members of a nested `{}` twice if a later initialiser throws.
   CheckedRun run;
   run.cases = check_cases(collection, config, cache, heartbeat);
@@ -72,46 +103,17 @@ CheckedRun new_run(const Config& requested, const Config& config, const fs::path
       report_faults(run.cases, config.data.on_bad_case);  // they are the likelier cause
       throw;
     }
-    check_against_plan(run.cases, run.manifest.plan.preprocessing);
+    if (segments) check_against_plan(run.cases, run.manifest.plan.preprocessing);
     if (known != faults()) continue;
     report_faults(run.cases, config.data.on_bad_case);
-    check_first_weights(run.manifest);
+    check_network(run.manifest, heartbeat);
     if (!cache.empty()) prepare_cases(run.manifest, run.cases, heartbeat);
   }
-  check_classes(run.cases, run.manifest);
+  if (segments) check_classes(run.cases, run.manifest);
   if (const TrainConfig& train = run.manifest.config.train; train.warmup_steps >= train.steps) {
     log::warn("train.warmup_steps is {}, so the whole run is warm-up", train.warmup_steps.value());
   }
   return run;
-}
-
-std::string describe(const ChannelPlan& channel) {
-  if (channel.normalization == Normalization::none) return channel.name + " as it is";
-  if (channel.normalization == Normalization::zscore) return channel.name + " by z-score";
-  return fmt::format("{} from {:.4g} to {:.4g}", channel.name, channel.low, channel.high);
-}
-
-// One line for each dataset: its share of the samples, and what it teaches.
-std::string describe_datasets(const Manifest& manifest) {
-  const Labeling& labeling = manifest.plan.labeling;
-  std::vector<double> shares(manifest.datasets.size());
-  double total = 0;
-  for (const CaseRecord& record : manifest.cases) {
-    const double weight = record.role == Role::training ? manifest.datasets[record.dataset].case_weight : 0;
-    shares[record.dataset] += weight;
-    total += weight;
-  }
-  std::string text;
-  for (std::size_t index = 0; const DatasetRecord& dataset : manifest.datasets) {
-    std::vector<std::string> taught;
-    for (std::size_t i = 0; i < labeling.targets.size(); ++i) {
-      const Target& target = labeling.targets[i];
-      if (dataset.annotated[i]) taught.push_back(fmt::format("{} ({})", target.name, labeling.values[target.painted]));
-    }
-    text += fmt::format("\n  {}: {:.0f}% of the samples, teaching {}", dataset.name, 100 * shares[index++] / total,
-                        join(taught, ", "));
-  }
-  return text;
 }
 
 }  // namespace
@@ -122,21 +124,6 @@ CheckedRun check_new_run(const Config& requested, const Config& config, Heartbea
 
 CheckedRun prepare_new_run(const Config& requested, const Config& config, Heartbeat& heartbeat) {
   return new_run(requested, config, config.data.cache.value(), heartbeat);
-}
-
-std::string describe(const Manifest& manifest) {
-  const Config& config = manifest.config;
-  const Json train = config_to_json(config)["train"];
-  const auto count = [&](Role role) { return std::ranges::count(manifest.cases, role, &CaseRecord::role); };
-  std::vector<std::string> channels;
-  for (const ChannelPlan& channel : manifest.plan.preprocessing.channels) channels.push_back(describe(channel));
-  return fmt::format(
-      "{} cases to train on and {} to validate, at {:.3g} mm, {}; U-Net {}; {} steps of {} patches of {}, with {}; "
-      "{} on {}, {} threads{}",
-      count(Role::training), count(Role::validation), fmt::join(manifest.plan.preprocessing.spacing, "x"),
-      fmt::join(channels, ", "), fmt::join(config.model.features.value(), "-"), config.train.steps.value(),
-      config.train.batch_size.value(), fmt::join(manifest.plan.patch, "x"), train["optimizer"].get<std::string>(),
-      train["precision"].get<std::string>(), config.device, config.train.threads.value(), describe_datasets(manifest));
 }
 
 }  // namespace trainer

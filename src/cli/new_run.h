@@ -18,6 +18,4 @@ struct CheckedRun {
 CheckedRun check_new_run(const Config& requested, const Config& config, Heartbeat& heartbeat);
 CheckedRun prepare_new_run(const Config& requested, const Config& config, Heartbeat& heartbeat);
 
-std::string describe(const Manifest& manifest);
-
 }  // namespace trainer

@@ -2,9 +2,10 @@
 #include "base/retry.h"
 #include "cache/case_store.h"
 #include "cli/commands.h"
+#include "cli/find_model.h"
 #include "cli/mask_folder.h"
+#include "cli/predict_classes.h"
 #include "cli/set_up.h"
-#include "config/load.h"
 #include "config/schema.h"
 #include "dataset/decoders.h"
 #include "dataset/scan_folder.h"
@@ -20,25 +21,10 @@
 namespace trainer {
 namespace {
 
-fs::path find_model(const fs::path& run, bool best) {
-  if (!is_present(run)) throw BadFile(run, "does not exist. Check the path after --run.{}", mount_advice(run));
-  if (!fs::is_directory(run)) {
-    if (best) throw Error(ExitCode::usage, "--best chooses within a run's folder, but --run names a file.");
-    return run;
-  }
-  const RunFolder folder{run};
-  const fs::path path = best ? folder.best_model() : folder.model();
-  if (!is_present(path)) {
-    throw BadFile(run, "has no {}. Name the output folder of a finished run{}.", path.filename(),
-                  is_present(folder.best_model()) ? ", or pass --best for the best model so far" : "");
-  }
-  return path;
-}
-
 Config config_for(const PredictOptions& options) {
   Config config;
   try {
-    config = config_from_json({{"device", options.device}}, "--device");
+    config = config_from_json({{"device", options.device}, {"train", {{"precision", options.precision}}}}, "--device");
   } catch (const Error&) {
     throw Error(ExitCode::usage, "--device is \"{}\"; expected auto, cpu, cuda or cuda:N.", options.device);
   }
@@ -100,6 +86,13 @@ void predict_command(Process& process, const PredictOptions& options) {
     throw_if_stop_requested();
   };
   const Plan& plan = recipe.plan;
+  if (plan.task == Task::classification) {
+    const auto pictures = list_pictures(options.input);
+    process.hold(options.output);
+    claim_folder(options.output, identity_of(recipe));
+    set_up_compute(config);
+    return predict_classes(pictures, options.output, plan, load_models(recipe, config), config, heartbeat);
+  }
   const auto scans = list_scans(options.input, "--input", std::ssize(plan.preprocessing.channels));
   process.hold(options.output);
   const MaskFolder output(options.output, identity_of(recipe));
@@ -120,7 +113,7 @@ void predict_command(Process& process, const PredictOptions& options) {
     Segmentation result = segment(prepared, plan, model, recipe.options);
     heartbeat.enter("writing a mask", config.guards.write_deadline);
     const Labels labels = to_source_labels(std::move(result.mask), prepared.source_grid, plan.labeling);
-    output.write(id, stamp, encode_labels(prepared.source_header, labels), by_output(plan.head, result.probabilities));
+    output.write(id, stamp, encode_mask(prepared.source_header, labels), by_output(plan.head, result.probabilities));
     heartbeat.report_progress("predicted " + id);
   };
 

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "cache/case_store.h"
+#include "checkpoint/model_file.h"
 #include "checkpoint/shelf.h"
 #include "cli/set_up.h"
 #include "config/resume.h"
@@ -34,7 +35,7 @@ namespace {
 std::optional<Manifest> find_run(const RunFolder& folder) {
   if (auto manifest = read_manifest(folder.manifest())) return manifest;
   for (const auto& path : {folder.config(), folder.journal(), folder.metrics(), folder.checkpoints(), folder.model(),
-                           folder.best_model(), folder.validation()}) {
+                           folder.best_model(), folder.script(), folder.validation()}) {
     if (!is_present(path)) continue;
     throw Error(ExitCode::bad_output,
                 "{}: holds {} but no manifest.json, so a run would overwrite what is not its own. "
@@ -64,6 +65,7 @@ Config config_to_continue(const Config& requested, const Manifest& stored) {
 CheckedRun check_stored_run(Manifest stored, const Config& config, const Journal& journal, const fs::path& cache,
                             Heartbeat& heartbeat) {
   if (config.init_from != stored.config.init_from) require_first_weights(config.init_from.value(), stored);
+  if (config.model.path) read_script(*config.model.path, stored.plan.network);
   const Collection collection = list_cases(config);
   if (checksum_of_declarations(collection) != stored.declarations) {
     refuse_data(config.output, {"the datasets, or their labels or modalities, have changed"});
@@ -103,7 +105,7 @@ CheckedRun check_stored_run(Manifest stored, const Config& config, const Journal
 
 bool names_other_files(const Config& config, const Manifest& stored) {
   return std::ranges::any_of(differences(stored.config, config), [](const Change& change) {
-    return change.key == "data.datasets" || change.key == "init_from";
+    return change.key == "data.datasets" || change.key == "init_from" || change.key == "model.path";
   });
 }
 

@@ -1,5 +1,7 @@
 #include "base/retry.h"
+#include "checkpoint/model_file.h"
 #include "cli/commands.h"
+#include "cli/describe.h"
 #include "cli/set_up.h"
 #include "cli/stored_run.h"
 #include "config/load.h"
@@ -8,6 +10,7 @@
 #include "dataset/prepare.h"
 #include "device/device.h"
 #include "formats/scan.h"
+#include "predict/classify.h"
 #include "predict/scores.h"
 #include "train/training.h"
 
@@ -16,7 +19,8 @@ namespace {
 
 // With a full disk, a run can have trained and left its only trace in staging. The same run keeps its id to find it.
 bool is_same_run(const Manifest& a, const Manifest& b) {
-  return differences(a.config, b.config).empty() && a.cases == b.cases && a.first_weights == b.first_weights;
+  return differences(a.config, b.config).empty() && a.cases == b.cases && a.first_weights == b.first_weights &&
+         a.plan.network.script == b.plan.network.script;
 }
 
 CheckedRun prepare_to_start(const std::optional<Manifest>& stored, const Config& requested, const Config& config,
@@ -39,9 +43,12 @@ CheckedRun prepare_to_resume(const Manifest& stored, const Config& config, const
 
 void store_run(const RunFolder& folder, const Manifest& manifest, Heartbeat& heartbeat) {
   heartbeat.enter("writing the manifest", manifest.config.guards.write_deadline);
+  const auto& path = manifest.config.model.path;
+  const auto script = path ? std::optional(read_script(*path, manifest.plan.network)) : std::nullopt;
   retry_write([&] {
     write_manifest(real_file_system(), folder.manifest(), manifest);
     write_if_changed(real_file_system(), folder.config(), to_yaml(config_to_json(manifest.config)));
+    if (script) write_if_changed(real_file_system(), folder.script(), *script);
   });
 }
 
@@ -55,7 +62,7 @@ std::vector<std::string> review_cases(const CheckedRun& run, const Journal& jour
     if (const auto& fault = run.cases[i].fault) {
       log::warn("{} {}", *fault,
                 quarantined ? "It stays in quarantine."
-                            : "Its prepared copy is used if the cache has it; else it is quarantined.");
+                            : "It is quarantined when its turn comes, unless the cache has it prepared.");
     } else if (quarantined) {
       repaired.push_back(record.name);
     }
@@ -64,9 +71,9 @@ std::vector<std::string> review_cases(const CheckedRun& run, const Journal& jour
 }
 
 void print_result(const RunFolder& folder, const Json& summary) {
-  if (!summary.value("held_out", true)) log::warn("data.fold is all, so this Dice is on the training cases");
+  if (!summary.value("held_out", true)) log::warn("data.fold is all, so these figures are from the training cases");
   log::info("finished; the model is {}", folder.model());
-  print(format_summary(summary));
+  print(summary.contains("map") ? format_classification(summary) : format_summary(summary));
 }
 
 }  // namespace
@@ -82,7 +89,7 @@ void train_command(Process& process, const ConfigOptions& options) {
   Config config = continues ? config_to_continue(requested, *stored) : requested;
   Journal journal(real_file_system(), folder.journal());
   if (const auto summary = continues ? finished_summary(folder, config.train.steps.value()) : std::nullopt) {
-    // This Dice must not pass for that of other data.
+    // This result must not pass for that of other data.
     if (names_other_files(config, *stored)) check_stored_run(*stored, config, journal, "", heartbeat);
     print_result(folder, *summary);
     return;
@@ -105,15 +112,18 @@ void train_command(Process& process, const ConfigOptions& options) {
 
   heartbeat.enter("building the model", config.guards.step_deadline);
   set_up_compute(run.manifest.config);
+  const Plan& plan = run.manifest.plan;
+  const bool segments = plan.task == Task::segmentation;
   const Json summary = train({.folder = folder,
                               .manifest = run.manifest,
-                              .cases = open_case_store(run.manifest, run.cases, heartbeat, events),
+                              .cases = segments ? open_case_store(run.manifest, run.cases, heartbeat, events) : nullptr,
+                              .load_picture = segments ? nullptr : open_pictures(run.manifest, run.cases),
                               .repaired = review_cases(run, journal),
                               .journal = journal,
                               .events = events,
                               .heartbeat = heartbeat,
-                              .encode_labels = encode_labels});
-  events.record("finished", {{"step", summary["step"]}, {"mean_dice", summary["mean_dice"]}});
+                              .encode_mask = encode_mask});
+  events.record("finished", {{"step", summary["step"]}, {plan.score_name(), summary[plan.score_name()]}});
   print_result(folder, summary);
 }
 

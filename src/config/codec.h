@@ -131,6 +131,20 @@ Codec<std::array<T, 3>> triple(const Codec<T>& item) {
           }};
 }
 
+// For pictures, z may be left out. It is then 0, until planning has seen the data.
+template <class T>
+Codec<std::array<T, 3>> by_axis(const Codec<T>& item) {
+  const auto given = list(item, 2, 3);
+  return {fmt::format("[x, y, z] or, for pictures, [x, y], each {}", item.expected),
+          [=](const Node& node) -> std::optional<std::array<T, 3>> {
+            auto values = given.parse(node);
+            if (!values) return std::nullopt;
+            values->resize(3, 0);
+            return std::array{(*values)[0], (*values)[1], (*values)[2]};
+          },
+          [](const std::array<T, 3>& values) { return values[2] == 0 ? Json{values[0], values[1]} : Json(values); }};
+}
+
 // `word` stands for the empty optional.
 template <class T>
 Codec<std::optional<T>> or_word(const std::string& word, const Codec<T>& inner) {

@@ -17,7 +17,8 @@ namespace trainer {
 enum class Precision { fp32, bf16, fp16 };
 enum class OptimizerKind { sgd, adamw };
 enum class Decay { polynomial, cosine, constant };
-enum class Normalization { ct, zscore, none };
+enum class Normalization { ct, zscore, none, fixed };  // `fixed` is for pictures to classify
+enum class Architecture { unet, vit_tiny, vit_small, vit_base, swin_tiny, torchscript };
 enum class Weighting { size, equal, sqrt };
 enum class Encoder { plain, residual };
 enum class HeadTarget { none, patch, whole_case };
@@ -58,6 +59,13 @@ struct DataConfig {
   double foreground_share = 1.0 / 3;
 };
 
+struct PicturesConfig {
+  std::optional<std::int64_t> size;
+  std::optional<Real3> mean;
+  std::optional<Real3> deviation;
+  std::optional<double> centre_crop;
+};
+
 struct AugmentConfig {
   // The probability of each change:
   double rotate = 0.2;
@@ -81,10 +89,18 @@ struct AugmentConfig {
   Range contrast_range{0.75, 1.25};
   Range low_resolution_range{0.5, 1};
   Range gamma_range{0.7, 1.5};
+
+  // For pictures to classify, with `mirror`:
+  std::optional<Range> crop_range;
+  Range aspect_range{0.75, 4.0 / 3};
+  double colour_jitter = 0.4;
+  double mixup = 0;
+  double label_smoothing = 0;
 };
 
 struct ModelConfig {
-  std::string name = "unet";
+  std::optional<Architecture> name;
+  std::optional<fs::path> path;
   Encoder encoder = Encoder::plain;
   std::optional<std::vector<std::int64_t>> features;
   std::optional<std::vector<std::int64_t>> blocks;
@@ -92,6 +108,9 @@ struct ModelConfig {
   std::optional<std::vector<Int3>> strides;
   double dropout = 0;
   bool deep_supervision = true;
+  std::optional<std::int64_t> width;
+  std::optional<std::int64_t> heads;
+  std::optional<double> drop_path;
 };
 
 struct ClassificationConfig {
@@ -113,6 +132,7 @@ struct TrainConfig {
   std::optional<OptimizerKind> optimizer;
   std::optional<double> learning_rate;
   std::optional<double> weight_decay;
+  std::optional<bool> decay_norms;
   std::optional<double> momentum;
   Decay schedule = Decay::polynomial;
   std::optional<std::int64_t> warmup_steps;
@@ -153,6 +173,7 @@ struct Config {
   std::optional<fs::path> init_from;
   bool debug = false;
   DataConfig data;
+  PicturesConfig pictures;
   AugmentConfig augment;
   ModelConfig model;
   ClassificationConfig classification;

@@ -55,14 +55,19 @@ void check_data(const DataConfig& data, const Node& root) {
 
 void check_model(const Config& config, const Node& root) {
   const ModelConfig& model = config.model;
-  if (model.blocks && model.encoder != Encoder::residual) {
-    refuse(root, "model.blocks", "is for a residual encoder. Set model.encoder to residual, or remove it.");
+  if (model.name == Architecture::torchscript && !model.path) {
+    refuse(root, "model.name", "is torchscript, so model.path must name the file that torch.jit.save wrote.");
   }
-  const auto has_even_side = [](const Int3& kernel) { return product(kernel) % 2 == 0; };
+  if (model.name != Architecture::torchscript && model.path) {
+    refuse(root, "model.path", "is for a scripted network. Set model.name to torchscript; for weights, use init_from.");
+  }
+  const auto has_even_side = [](const Int3& kernel) {
+    return std::ranges::any_of(kernel, [](auto side) { return side > 0 && side % 2 == 0; });
+  };
   if (model.kernels && std::ranges::any_of(*model.kernels, has_even_side)) {
     refuse(root, "model.kernels", "has an even size; expected 1, 3, 5 or 7.");
   }
-  if (model.strides && product(model.strides->front()) != 1) {
+  if (model.strides && std::ranges::max(model.strides->front()) > 1) {
     refuse(root, "model.strides", "must start with [1, 1, 1], since the first stage has the patch's resolution.");
   }
   std::optional<std::size_t> stages;
@@ -142,6 +147,7 @@ Config load_config(const fs::path& file, const std::vector<std::string>& assignm
   }
   if (config.data.cache) config.data.cache = resolve(base, *config.data.cache);
   if (config.init_from) config.init_from = resolve(base, *config.init_from);
+  if (config.model.path) config.model.path = resolve(base, *config.model.path);
   auto& staging = config.checkpoint.staging;
   if (means_off(staging)) staging = "off";
   if (staging != "auto" && staging != "off") staging = resolve(base, staging).string();

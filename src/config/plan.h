@@ -14,12 +14,13 @@ namespace trainer {
 
 NLOHMANN_JSON_SERIALIZE_ENUM(Normalization, {{Normalization::ct, "ct"},
                                              {Normalization::zscore, "zscore"},
-                                             {Normalization::none, "none"}})
+                                             {Normalization::none, "none"},
+                                             {Normalization::fixed, "fixed"}})
 
 struct ChannelPlan {
   std::string name;
   Normalization normalization = Normalization::zscore;
-  // For `ct`, which clips to the window and then scales:
+  // `ct` clips to the window and then scales; `fixed` scales a brightness that runs from 0 to 1.
   double low = 0;
   double high = 0;
   double mean = 0;
@@ -32,8 +33,10 @@ TRAINER_JSON(ChannelPlan, name, normalization, low, high, mean, deviation)
 struct Preprocessing {
   Real3 spacing{};
   std::vector<ChannelPlan> channels;
+  int dimensions = 3;      // 2 for pictures, which are one slice along z
+  double centre_crop = 0;  // the share of its shorter side that a picture to classify keeps; 0 stretches all of it
 };
-TRAINER_JSON(Preprocessing, spacing, channels)
+TRAINER_JSON(Preprocessing, spacing, channels, dimensions, centre_crop)
 
 // What the network finds and what is scored: one class, or a region of several.
 struct Target {
@@ -74,7 +77,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(HeadTarget, {{HeadTarget::none, "none"},
                                           {HeadTarget::patch, "patch"},
                                           {HeadTarget::whole_case, "case"}})
 
-// The classification head.
+// The classification head. A picture has one class under `whole_case`, and any number under `patch`.
 struct Head {
   HeadTarget target = HeadTarget::none;
   std::vector<std::string> names;  // of its outputs
@@ -90,7 +93,41 @@ struct StagePlan {
 };
 TRAINER_JSON(StagePlan, features, kernel, stride, blocks)
 
+enum class Task { segmentation, classification };
+NLOHMANN_JSON_SERIALIZE_ENUM(Task, {{Task::segmentation, "segmentation"}, {Task::classification, "classification"}})
+
+NLOHMANN_JSON_SERIALIZE_ENUM(Architecture, {{Architecture::unet, "unet"},
+                                            {Architecture::vit_tiny, "vit_tiny"},
+                                            {Architecture::vit_small, "vit_small"},
+                                            {Architecture::vit_base, "vit_base"},
+                                            {Architecture::swin_tiny, "swin_tiny"},
+                                            {Architecture::torchscript, "torchscript"}})
+
+inline std::string name_of(Architecture architecture) { return Json(architecture); }
+
+constexpr std::int64_t vit_patch = 16;
+constexpr std::int64_t swin_patch = 4;
+constexpr std::int64_t swin_window = 7;
+
+struct NetworkPlan {
+  Architecture name = Architecture::unet;
+  // Of a transformer's first stage; each later one has twice as many:
+  std::int64_t width = 0;
+  std::int64_t heads = 0;
+  std::vector<std::int64_t> blocks = {};  // of each stage
+  std::string script = {};                // the checksum of a TorchScript file
+};
+TRAINER_JSON(NetworkPlan, name, width, heads, blocks, script)
+
 struct Plan {
+  // The figure of a validation that decides which model is the best.
+  const char* score_name() const {
+    if (task == Task::segmentation) return "mean_dice";
+    return head.target == HeadTarget::whole_case ? "top1" : "map";
+  }
+
+  Task task = Task::segmentation;
+  NetworkPlan network;
   Preprocessing preprocessing;
   Labeling labeling;
   Head head;
@@ -98,7 +135,7 @@ struct Plan {
   std::vector<StagePlan> stages;
   std::vector<int> mirror_axes;  // along which training mirrored, so that prediction may
 };
-TRAINER_JSON(Plan, preprocessing, labeling, head, patch, stages, mirror_axes)
+TRAINER_JSON(Plan, task, network, preprocessing, labeling, head, patch, stages, mirror_axes)
 
 // The places in `labeling.targets` of those named, in any letter case; "all" names them all.
 // Throws Error with `code`, naming `key`, for a name that none has.

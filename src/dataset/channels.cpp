@@ -22,6 +22,9 @@ Names guess_names(const Dataset& dataset, int index, const std::vector<CheckedCa
   std::vector<std::vector<float>> lowest;
   for (const CheckedCase& checked : cases) {
     if (checked.files.dataset != index || !checked.informs_plan()) continue;
+    if (checked.survey.is_picture && checked.files.images.size() == 1) {
+      return checked.survey.lowest.size() == 3 ? Names{"red", "green", "blue"} : Names{"grey"};
+    }
     lowest.resize(checked.survey.lowest.size());
     for (std::size_t c = 0; c < lowest.size(); ++c) lowest[c].push_back(checked.survey.lowest[c]);
   }

@@ -92,7 +92,36 @@ void check_segments(std::span<CheckedCase> cases, const Dataset& dataset) {
   }
 }
 
+// Among colour pictures, a grey one counts as red, green and blue.
+void widen_grey_pictures(std::span<CheckedCase> cases, const Dataset& dataset) {
+  const auto has = [](const CheckedCase& checked, std::size_t channels) {
+    return checked.survey.is_picture && checked.files.images.size() == 1 && checked.survey.lowest.size() == channels;
+  };
+  if (dataset.channels.size() == 1) return;
+  if (dataset.channels.size() != 3 && std::ranges::none_of(cases, [&](const auto& each) { return has(each, 3); }))
+    return;
+  for (CheckedCase& checked : cases) {
+    if (!has(checked, 1)) continue;
+    Survey& survey = checked.survey;
+    survey.lowest = std::vector(3, survey.lowest[0]);
+    if (!survey.quantiles.empty()) survey.quantiles = std::vector(3, survey.quantiles[0]);
+  }
+}
+
+void check_dimensions(std::vector<CheckedCase>& cases) {
+  std::int64_t lead_of_pictures = 0;
+  for (const CheckedCase& checked : cases) {
+    if (!checked.fault) lead_of_pictures += checked.survey.is_picture ? 1 : -1;
+  }
+  for (CheckedCase& checked : cases) {
+    if (checked.fault || checked.survey.is_picture == (lead_of_pictures > 0)) continue;
+    note_fault(checked, fmt::format("{}: is a {}, but most cases are not. Train on one kind.", checked.files.images[0],
+                                    checked.survey.is_picture ? "picture" : "volume"));
+  }
+}
+
 void check_against_dataset(std::span<CheckedCase> cases, const Dataset& dataset) {
+  widen_grey_pictures(cases, dataset);
   std::map<std::size_t, int> votes{{dataset.channels.size(), dataset.channels.empty() ? 0 : INT32_MAX / 2}};
   for (const CheckedCase& checked : cases) votes[checked.survey.lowest.size()] += checked.fault ? 0 : 1;
   const std::size_t channels = std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
@@ -123,6 +152,8 @@ std::vector<CheckedCase> check_cases(const Collection& collection, const Config&
     CheckedCase& checked = cases.emplace_back(files);
     if (!files.fault.empty()) {
       note_fault(checked, files.fault);
+    } else if (files.label.empty() && collection.task() == Task::segmentation) {
+      note_fault(checked, files.images[0] + ": has no mask. Add one, or take the case out of the dataset.");
     } else if (auto known = recall_survey(cache, job_for(files))) {
       checked.survey = std::move(*known);
     } else {
@@ -144,6 +175,7 @@ std::vector<CheckedCase> check_cases(const Collection& collection, const Config&
       checked.fault = error.what();
     }
   });
+  check_dimensions(cases);
   for (int index = 0; const Dataset& dataset : collection.datasets) {
     check_against_dataset(
         std::ranges::equal_range(cases, index++, {}, [](const CheckedCase& each) { return each.files.dataset; }),

@@ -6,6 +6,7 @@
 
 #include "base/checksum.h"
 #include "base/random.h"
+#include "base/read_file.h"
 #include "cache/prepared_case.h"
 #include "cache/shared_write.h"
 #include "dataset/case_files.h"
@@ -73,9 +74,25 @@ std::vector<Reservoir> pick_points(const Mask& mask) {
   return points;
 }
 
+Survey survey_picture(const fs::path& path) {
+  const std::string file = read_file(path, largest_picture_file);
+  const Picture picture = decode_picture(bytes_of(file), path);
+  const Bytes pixels = std::visit([](const auto& values) { return bytes_of(values); }, picture.values);
+  return {.checksum = checksum(file), .image_checksum = checksum(std::array{pixels}), .is_picture = true};
+}
+
+// Pictures come grey and in colour within one dataset.
+void fit_picture_channels(Image& image, std::int64_t channels) {
+  if (image.channels == 3 && channels == 1) image = to_grey(image);
+  if (image.channels != 1 || channels != 3) return;
+  const Image grey = std::exchange(image, Image(image.shape, channels));
+  for (std::int64_t c = 0; c < channels; ++c) std::ranges::copy(grey.voxels, image.channel(c).begin());
+}
+
 }  // namespace
 
 Survey survey_case(const SurveyJob& job) {
+  if (job.label.empty()) return survey_picture(job.images.at(0));
   const DecodedCase decoded = decode_case(job.images, job.label, job.segment_values);
   Survey survey{.checksum = checksum_of(decoded),
                 .image_checksum = checksum(std::array{bytes_of(decoded.image.voxels)}),
@@ -84,7 +101,8 @@ Survey survey_case(const SurveyJob& job) {
                 .values = count_values(decoded.mask.labels),
                 .segments = decoded.mask.segments,
                 .parts = decoded.parts,
-                .warnings = decoded.warnings};
+                .warnings = decoded.warnings,
+                .is_picture = decoded.header == picture_header};
   if (survey.values.size() > most_classes) {
     throw BadFile(job.label, "has {} different values, but a mask has at most {}. Is it an image?",
                   survey.values.size(), most_classes);
@@ -124,6 +142,11 @@ std::vector<std::string> prepare_case(const PrepareJob& job) {
   if (!job.checksum.empty() && checksum_of(decoded) != job.checksum) {
     throw BadFile(path, "it or its label has changed since the run started. Put the original back.");
   }
+  if (const bool is_picture = decoded.header == picture_header; is_picture != (plan.dimensions == 2)) {
+    throw BadFile(path, "is a {}, but the model is for {}s. Use a model that was trained on its kind.",
+                  is_picture ? "picture" : "volume", is_picture ? "volume" : "picture");
+  }
+  if (plan.dimensions == 2 && job.images.size() == 1) fit_picture_channels(decoded.image, std::ssize(plan.channels));
   if (decoded.image.channels != std::ssize(plan.channels)) {
     throw BadFile(path,
                   "has {} channels, but the model takes {}. Store one for each modality, along the fourth axis or in "
@@ -135,7 +158,7 @@ std::vector<std::string> prepare_case(const PrepareJob& job) {
   const Real3 spacing = spacing_of(decoded.grid);
   const Int3 shape = shape_at_spacing(decoded.grid.shape, spacing, plan.spacing);
   require_plausible_spacing(path, decoded.grid.shape, spacing, plan);
-  for (std::int64_t c = 0; c < decoded.image.channels; ++c) normalize(decoded.image.channel(c), plan.channels[c]);
+  normalize(decoded.image, plan.channels);
   const Interpolations methods = sparing_coarse_axis(Interpolation::cubic, spacing, plan.spacing);
   const Image image = resample(std::move(decoded.image), shape, methods);
   const Mask label = job.label.empty() ? Mask() : resample(truth, shape, methods);

@@ -22,12 +22,14 @@ struct Survey {
   std::map<int, std::string> segments;        // their names, if the mask has any
   std::vector<std::string> parts;             // the other files that were read
   std::vector<std::string> warnings;
+  bool is_picture = false;
 };
-TRAINER_JSON(Survey, checksum, image_checksum, shape, spacing, lowest, quantiles, values, segments, parts, warnings)
+TRAINER_JSON(Survey, checksum, image_checksum, shape, spacing, lowest, quantiles, values, segments, parts, warnings,
+             is_picture)
 
 struct SurveyJob {
   std::vector<std::string> images;
-  std::string label;
+  std::string label;  // empty for a picture to classify
   std::map<std::string, int> segment_values;
   std::vector<int> not_foreground;  // values
   bool with_quantiles = false;

@@ -170,6 +170,7 @@ std::string checksum_of_declarations(const Collection& collection) {
   Json all = Json::array();
   for (const Dataset& dataset : collection.datasets) {
     all.push_back(dataset.channels);
+    for (const std::string& name : dataset.classes) all.push_back(name);
     for (const auto& [value, name] : dataset.labels) all.push_back({value, classes.add(name)});
     for (const Region& region : dataset.regions) all.push_back({region.painted, region.values});
   }

@@ -32,6 +32,7 @@ Listing read_layout(const DatasetConfig& source, const Config& config) {
     throw BadFile(given, "does not exist. Paths in a config are relative to the config file.{}", mount_advice(given));
   }
   const auto file = fs::is_directory(path) ? find_description(path) : path;
+  if (auto listing = read_coco(file.value_or(path), source.base, config.data.fold)) return std::move(*listing);
   const Json json = file ? read_json(*file) : Json();
   if (file && !json.contains("file_ending") && !json.contains("channel_names")) {
     return read_datalist(json, *file, source.base.value_or(file->parent_path()), config.data.fold);
@@ -40,9 +41,10 @@ Listing read_layout(const DatasetConfig& source, const Config& config) {
   if (file) return read_nnunet(json, *file, config.data.fold);
   if (auto listing = read_kits(path, config.classification.field || source.group_by)) return std::move(*listing);
   if (auto listing = read_plain_folders(path)) return std::move(*listing);
+  if (auto listing = read_class_folders(path, config.data.fold)) return std::move(*listing);
   throw BadFile(path,
-                "has no dataset.json, no KiTS case folders, and no pair of folders such as images and labels. Name the "
-                "folder that holds them, or a datalist's JSON file.");
+                "has no dataset.json, no KiTS case folders, no pair of folders such as images and labels, no COCO "
+                "annotations and no folders of pictures by class. Name the folder that holds them, or the JSON file.");
 }
 
 std::string name_of(const fs::path& path) {
@@ -79,6 +81,19 @@ fs::path resolve_listed(const fs::path& base, std::string path) {
   return find_in_any_case((base / path).lexically_normal());
 }
 
+std::optional<fs::path> first_present(const fs::path& folder, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (fs::path path = find_in_any_case(folder / name); is_present(path)) return path;
+  }
+  return std::nullopt;
+}
+
+std::optional<Role> role_in_split(Role listed, std::optional<int> fold, const fs::path& dataset) {
+  if (fold > 0)
+    throw Error(ExitCode::bad_config, "{}: has one split of its own, so data.fold must be 0 or all.", dataset);
+  return fold ? std::optional(listed) : std::nullopt;
+}
+
 Collection list_cases(const Config& config) {
   Collection all;
   for (const DatasetConfig& source : config.data.datasets) {
@@ -88,6 +103,11 @@ Collection list_cases(const Config& config) {
     dataset.name = name_of(source.path);
     for (int use = 2; std::ranges::count(all.datasets, dataset.name, &Dataset::name) > 0; ++use) {
       dataset.name = fmt::format("{}-{}", name_of(source.path), use);
+    }
+    if (index > 0 && dataset.pictures != all.datasets[0].pictures) {
+      throw Error(ExitCode::bad_config,
+                  "{} and {} are not labelled alike: masks, class folders and COCO do not mix. Keep one kind.",
+                  all.datasets[0].name, dataset.name);
     }
     if (config.data.cache) require_cache_outside(dataset, *config.data.cache);
     dataset.channels = source.modality.value_or(dataset.channels);

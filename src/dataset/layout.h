@@ -15,9 +15,10 @@ struct CaseFiles {
   std::string id;                   // "hippocampus_001"
   std::string name;                 // "Task04_Hippocampus/hippocampus_001"
   std::vector<std::string> images;  // their channels follow one another
-  std::string label;
-  std::optional<Role> role;  // if the dataset has its own split
-  std::string group;         // empty if it has none, like the next two
+  std::string label;                // empty for a picture to classify
+  std::vector<std::string> shown;   // the classes of such a picture
+  std::optional<Role> role;         // if the dataset has its own split
+  std::string group;                // empty if it has none, like the next two
   std::string case_class;
   std::string fault;  // in how it is listed: the file, the cause and the fix
 };
@@ -44,11 +45,15 @@ struct Dataset {
   std::vector<Region> regions;
   std::map<std::string, int> segment_values;  // as LabelCoding::names
   bool labels_are_open = false;               // nothing declares them, so any value in a mask is a class
+  HeadTarget pictures = HeadTarget::none;     // if it is for classifying: with one class each, or any number
+  std::vector<std::string> classes;           // of those
   std::vector<int> optional_labels;           // classes only if a mask has them
 };
 
 // The cases are ordered by dataset, and then by id.
 struct Collection {
+  Task task() const { return datasets[0].pictures == HeadTarget::none ? Task::segmentation : Task::classification; }
+
   std::vector<Dataset> datasets;
   std::vector<CaseFiles> cases;
 };

@@ -1,8 +1,7 @@
 #include <algorithm>
-
 #include <set>
-#include "base/file_system.h"
 
+#include "base/file_system.h"
 #include "base/read_file.h"
 #include "dataset/layout_readers.h"
 #include "dataset/scan_folder.h"
@@ -13,10 +12,14 @@ namespace {
 
 std::vector<FoundScan> scans_ending(const fs::path& folder, std::string_view ending) {
   if (!is_present(folder)) throw BadFile(folder, "is missing. Put it back, or name another dataset.");
-  std::vector<FoundScan> scans = find_scans(folder);
-  std::erase_if(scans,
-                [&](const FoundScan& scan) { return !lower_case(scan.path.string()).ends_with(lower_case(ending)); });
-  return scans;
+  const auto with_ending = [&](std::vector<FoundScan> scans) {
+    std::erase_if(scans,
+                  [&](const auto& scan) { return !lower_case(scan.path.string()).ends_with(lower_case(ending)); });
+    return scans;
+  };
+  // Pictures beside volumes are previews.
+  const std::vector<FoundScan> volumes = with_ending(find_scans(folder));
+  return volumes.empty() ? with_ending(find_pictures(folder)) : volumes;
 }
 
 class Pairing {
@@ -92,13 +95,6 @@ class Pairing {
   bool names_differ_ = false;  // between an image and its mask
 };
 
-std::optional<fs::path> first_present(const fs::path& folder, std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    if (fs::path path = find_in_any_case(folder / name); is_present(path)) return path;
-  }
-  return std::nullopt;
-}
-
 CaseFiles read_kits_case(const fs::path& folder) {
   CaseFiles files;
   files.id = folder.filename();
@@ -131,8 +127,8 @@ std::vector<CaseFiles> pair_scans(const fs::path& images, const fs::path& labels
   for (const FoundScan& image : scans_ending(images, ending)) pairing.add_image(image, labels);
   std::vector<CaseFiles> cases = pairing.finish();
   if (cases.empty()) {
-    throw BadFile(images, "holds no {} volumes. Put the scans there.",
-                  ending.empty() ? "NIfTI, NRRD, MetaImage or DICOM" : ending);
+    throw BadFile(images, "holds no {} files. Put the scans there.",
+                  ending.empty() ? "NIfTI, NRRD, MetaImage, DICOM or picture" : ending);
   }
   return cases;
 }

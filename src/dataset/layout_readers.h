@@ -18,6 +18,15 @@ Listing read_nnunet(const Json& json, const fs::path& file, std::optional<int> f
 // None if the folder is not in that layout.
 std::optional<Listing> read_kits(const fs::path& folder, bool with_fields);
 std::optional<Listing> read_plain_folders(const fs::path& folder);
+std::optional<Listing> read_class_folders(const fs::path& folder, std::optional<int> fold);
+// `path` is one file of annotations, or a folder with those for training and validation.
+std::optional<Listing> read_coco(const fs::path& path, const std::optional<fs::path>& base, std::optional<int> fold);
+
+// The first of `names` that is in `folder`, in any letter case.
+std::optional<fs::path> first_present(const fs::path& folder, std::initializer_list<const char*> names);
+
+// The role of a case in a dataset that has one split of its own. Throws Error for a fold that it does not have.
+std::optional<Role> role_in_split(Role listed, std::optional<int> fold, const fs::path& dataset);
 
 // Pairs the scans of two folders by name. With `ending`, other files are passed over.
 std::vector<CaseFiles> pair_scans(const fs::path& images, const fs::path& labels, std::string_view ending = "");

@@ -67,6 +67,7 @@ void show_in_config(const Plan& plan, Config& config) {
     config.data.deviation = channels[0].deviation;
   }
   config.train.patch_size = plan.patch;
+  if (plan.stages.empty()) return;
   const auto by_stage = [&](auto member) {
     const auto values = std::views::transform(plan.stages, member);
     return std::vector(values.begin(), values.end());
@@ -79,7 +80,8 @@ void show_in_config(const Plan& plan, Config& config) {
 
 // Gives the plan its stages, and the least patch from `wanted` up that they can halve.
 void fit_network(Plan& plan, const Int3& wanted, const ModelConfig& model, const Recipe& recipe) {
-  plan.stages = plan_stages(wanted, plan.preprocessing.spacing, model, recipe.base_features);
+  plan.stages =
+      plan_stages(wanted, plan.preprocessing.spacing, plan.preprocessing.dimensions, model, recipe.base_features);
   const Int3 stride = total_stride(plan.stages);
   for (int axis = 0; axis < 3; ++axis)
     plan.patch[axis] = (wanted[axis] + stride[axis] - 1) / stride[axis] * stride[axis];
@@ -88,7 +90,8 @@ void fit_network(Plan& plan, const Int3& wanted, const ModelConfig& model, const
 // Starts from a cube in millimetres, cut to the median scan, and shrinks the axis that covers most of that scan.
 void plan_patch(Plan& plan, const Real3& median_shape, const ModelConfig& model, const Recipe& recipe) {
   const Real3& spacing = plan.preprocessing.spacing;
-  const double side = 256 * std::cbrt(spacing[0] * spacing[1] * spacing[2]);
+  const double side = plan.preprocessing.dimensions == 2 ? 2048 * std::sqrt(spacing[0] * spacing[1])
+                                                         : 256 * std::cbrt(spacing[0] * spacing[1] * spacing[2]);
   Int3 wanted{};
   for (int axis = 0; axis < 3; ++axis) {
     wanted[axis] = std::llround(std::clamp(std::min(side / spacing[axis], median_shape[axis]), 1.0, 2048.0));
@@ -108,6 +111,26 @@ int plan_batch(const Plan& plan, const Real3& median_shape, std::size_t cases, c
   const double voxels = static_cast<double>(cases) * median_shape[0] * median_shape[1] * median_shape[2];
   return static_cast<int>(
       std::lround(std::clamp(std::min(fitting, voxels / 20 / static_cast<double>(product(plan.patch))), 2.0, 1024.0)));
+}
+
+// Only volumes have a z.
+void complete_axes(Config& config, int dimensions) {
+  const auto complete = [&](std::string_view key, auto& values) {
+    const bool is_shape = key != "data.spacing";
+    if (dimensions == 3 && values[2] == 0) {
+      throw Error(ExitCode::bad_config, "{} has no z, but the data are volumes. Give [x, y, z].", key);
+    }
+    if (dimensions == 2 && is_shape && values[2] > 1) {
+      throw Error(ExitCode::bad_config, "{} has a z, but the data are pictures. Give [x, y].", key);
+    }
+    if (dimensions == 2) values[2] = 1;
+  };
+  if (config.data.spacing) complete("data.spacing", *config.data.spacing);
+  if (config.train.patch_size) complete("train.patch_size", *config.train.patch_size);
+  for (auto [key, stages] :
+       {std::pair("model.kernels", &config.model.kernels), std::pair("model.strides", &config.model.strides)}) {
+    if (*stages) std::ranges::for_each(**stages, [&](Int3& values) { complete(key, values); });
+  }
 }
 
 // nnU-Net's SGD needs a long run; in a short one AdamW gets much further.
@@ -145,12 +168,20 @@ Plan plan_run(Plan plan, const std::vector<CheckedCase>& cases, std::int64_t tra
   }
 
   Preprocessing& preprocessing = plan.preprocessing;
-  preprocessing.spacing = config.data.spacing.value_or(plan_spacing(surveys));
+  preprocessing.dimensions = surveys[0]->is_picture ? 2 : 3;
+  complete_axes(config, preprocessing.dimensions);
+  if (config.model.blocks && config.model.blocks->size() < 2) {
+    throw Error(ExitCode::bad_config, "model.blocks has one stage, but a U-Net has two or more. List each stage's.");
+  }
+  Real3& spacing = preprocessing.spacing = config.data.spacing.value_or(plan_spacing(surveys));
+  if (preprocessing.dimensions == 2) spacing[2] = std::max({1.0, spacing[0], spacing[1]});  // so that z stays one slice
+  const bool scripted = config.model.name == Architecture::torchscript;
   const Real3 median_shape = percentile_by_axis(surveys, 0.5, [&](const Survey& survey) {
     return shape_at_spacing(survey.shape, survey.spacing, preprocessing.spacing);
   });
   if (train.patch_size) {
     fit_network(plan, *train.patch_size, config.model, recipe);
+    if (scripted) plan.patch = *train.patch_size;
     if (plan.patch != *train.patch_size) {
       throw Error(ExitCode::bad_config, "train.patch_size is {}, but this network needs multiples of {}. Use {}.",
                   *train.patch_size, total_stride(plan.stages), plan.patch);
@@ -158,16 +189,18 @@ Plan plan_run(Plan plan, const std::vector<CheckedCase>& cases, std::int64_t tra
   } else {
     plan_patch(plan, median_shape, config.model, recipe);
   }
-  for (int axis = 0; axis < 3 && config.augment.mirror > 0; ++axis) {
+  for (int axis = 0; axis < preprocessing.dimensions && config.augment.mirror > 0; ++axis) {
     if (std::ranges::count(config.augment.mirror_axes, axis) > 0) plan.mirror_axes.push_back(axis);
   }
+  const int batch = on_cpu ? 2 : plan_batch(plan, median_shape, surveys.size(), recipe);
+  if (scripted) plan.stages.clear();  // they served only to size the patch and the batch
   show_in_config(plan, config);
 
-  const int batch = on_cpu ? 2 : plan_batch(plan, median_shape, surveys.size(), recipe);
   train.batch_size = train.batch_size.value_or(std::max(batch, train.accumulate));
   resolve_epochs(train, training_cases);
   train.steps = train.steps.value_or(recipe.steps);
   resolve_optimizer(train);
+  train.decay_norms = train.decay_norms.value_or(!scripted && preprocessing.dimensions == 3);
   return plan;
 }
 

@@ -5,6 +5,7 @@
 #include "base/checksum.h"
 #include "base/log.h"
 #include "dataset/decoders.h"
+#include "dataset/load_picture.h"
 #include "dataset/parallel.h"
 #include "image/resample.h"
 
@@ -38,6 +39,7 @@ void require_room(const fs::path& cache, std::int64_t needed) {
 }  // namespace
 
 void prepare_cases(const Manifest& manifest, std::vector<CheckedCase>& cases, Heartbeat& heartbeat) {
+  if (manifest.plan.task == Task::classification) return;
   const Config& config = manifest.config;
   const Preprocessing& plan = manifest.plan.preprocessing;
   heartbeat.enter("preparing", config.guards.load_deadline);
@@ -89,6 +91,25 @@ std::shared_ptr<CaseStore> open_case_store(const Manifest& manifest, const std::
     events.record("cache_rebuilt", {{"case", record.name}, {"cause", cause}});
   };
   return std::make_shared<CaseStore>(std::move(entries), rebuild);
+}
+
+std::function<Picture(std::size_t)> open_pictures(const Manifest& manifest, const std::vector<CheckedCase>& cases) {
+  struct Source {
+    std::string name;
+    std::string path;
+    std::string checksum;
+  };
+  auto sources = std::make_shared<std::vector<Source>>();
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    const auto& images = cases[i].files.images;
+    sources->emplace_back(manifest.cases[i].name, images.empty() ? "" : images[0], manifest.cases[i].checksum);
+  }
+  // It must give up before the wait for its sample counts as a hang.
+  const GuardConfig& guards = manifest.config.guards;
+  return [sources, deadline = std::min(guards.decode_deadline, guards.load_deadline / 2)](std::size_t index) {
+    const Source& source = (*sources)[index];
+    return load_picture(source.name, source.path, source.checksum, deadline);
+  };
 }
 
 }  // namespace trainer

@@ -6,9 +6,10 @@
 #include "cache/case_store.h"
 #include "checkpoint/manifest.h"
 #include "dataset/check.h"
+#include "image/picture.h"
 #include "telemetry/events.h"
 
-// In both, `cases` and `manifest.cases` are in the same order.
+// In each, `cases` and `manifest.cases` are in the same order.
 namespace trainer {
 
 // Prepares the cases that the cache lacks, and notes a fault on each that fails.
@@ -17,5 +18,8 @@ void prepare_cases(const Manifest& manifest, std::vector<CheckedCase>& cases, He
 // The store keeps the references.
 std::shared_ptr<CaseStore> open_case_store(const Manifest& manifest, const std::vector<CheckedCase>& cases,
                                            Heartbeat& heartbeat, Events& events);
+
+// Loads a case of a run that classifies pictures.
+std::function<Picture(std::size_t)> open_pictures(const Manifest& manifest, const std::vector<CheckedCase>& cases);
 
 }  // namespace trainer

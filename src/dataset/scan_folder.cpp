@@ -1,6 +1,7 @@
 #include "dataset/scan_folder.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/file_system.h"
 #include "base/log.h"
@@ -52,6 +53,37 @@ std::vector<FoundScan> find_scans(const fs::path& folder) {
   return scans;
 }
 
+std::vector<FoundScan> find_pictures(const fs::path& folder) {
+  std::vector<FoundScan> pictures;
+  for (const fs::path& entry : list_folder(folder)) {
+    if (const auto id = picture_id(entry)) pictures.push_back({.id = *id, .path = entry});
+  }
+  return pictures;
+}
+
+std::vector<fs::path> find_pictures_below(const fs::path& folder) {
+  std::vector<fs::path> pictures;
+  std::set<fs::path> seen;  // links can lead in a circle
+  std::size_t others = 0;
+  for (std::vector pending{folder}; !pending.empty();) {
+    const fs::path next = std::move(pending.back());
+    pending.pop_back();
+    if (!seen.insert(fs::canonical(next)).second) continue;
+    for (fs::path& entry : list_folder(next)) {
+      if (picture_id(entry)) {
+        pictures.push_back(std::move(entry));
+      } else if (std::error_code ignored; fs::is_directory(entry, ignored)) {
+        pending.push_back(std::move(entry));
+      } else {
+        ++others;
+      }
+    }
+  }
+  if (others > 0 && !pictures.empty()) log::info("passing over {} files of {} that are no pictures", others, folder);
+  std::ranges::sort(pictures);
+  return pictures;
+}
+
 std::optional<NumberedChannel> channel_of(const std::string& id) {
   constexpr std::size_t digits = 4;
   if (id.size() <= digits + 1 || id[id.size() - digits - 1] != '_') return std::nullopt;
@@ -89,9 +121,11 @@ std::map<std::string, std::vector<std::string>> list_scans(const fs::path& path,
   if (!is_present(path)) throw BadFile(path, "does not exist. Check the path after {}.{}", flag, mount_advice(path));
   std::vector<FoundScan> found{{.id = scan_id(path).value_or(path.stem()), .path = path}};
   if (fs::is_directory(path)) found = find_scans_or_cases(path, channels > 0 ? "imaging" : "segmentation");
+  if (found.empty()) found = find_pictures(path);
   if (found.empty()) {
-    throw BadFile(path, "{} needs NIfTI, NRRD or MetaImage files, or folders of DICOM slices, and there is none here.",
-                  flag);
+    throw BadFile(
+        path, "{} needs NIfTI, NRRD, MetaImage or picture files, or folders of DICOM slices, and there is none here.",
+        flag);
   }
   std::ranges::stable_sort(found, {}, &FoundScan::id);
   if (const auto twin = std::ranges::adjacent_find(found, {}, &FoundScan::id); twin != found.end()) {

@@ -5,6 +5,7 @@
 
 #include "base/random.h"
 #include "cache/case_store.h"
+#include "system/text.h"
 
 namespace trainer {
 namespace {
@@ -108,7 +109,7 @@ std::vector<CaseRecord> split_cases(const std::vector<CheckedCase>& cases, std::
 std::string listing_of(const CaseFiles& files) {
   const std::array roles{"training", "validation", "unused"};
   return fmt::format("{}|{}|{}", files.role ? roles[static_cast<std::size_t>(*files.role)] : "", files.group,
-                     files.case_class);
+                     files.shown.empty() ? files.case_class : join(files.shown, "|"));
 }
 
 void weigh_datasets(std::vector<DatasetRecord>& datasets, const std::vector<CaseRecord>& cases,

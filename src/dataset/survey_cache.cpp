@@ -12,7 +12,7 @@ constexpr int survey_format = 1;
 
 std::vector<std::string> files_of(const SurveyJob& job) {
   std::vector<std::string> files = job.images;
-  files.push_back(job.label);
+  if (!job.label.empty()) files.push_back(job.label);
   return files;
 }
 

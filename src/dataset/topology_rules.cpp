@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <span>
 
 namespace trainer {
 
@@ -16,9 +17,9 @@ std::optional<std::size_t> listed_stages(const ModelConfig& model) {
 
 }  // namespace
 
-std::vector<StagePlan> plan_stages(const Int3& patch, const Real3& spacing, const ModelConfig& model,
+std::vector<StagePlan> plan_stages(const Int3& patch, const Real3& spacing, int dimensions, const ModelConfig& model,
                                    std::int64_t base_features) {
-  constexpr std::int64_t most_features = 320;
+  const std::int64_t most_features = dimensions == 2 ? 512 : 320;
   constexpr std::array<std::int64_t, 8> usual_blocks{1, 3, 4, 6, 6, 6, 6, 6};
   const auto count = listed_stages(model);
   Int3 size = patch;
@@ -29,13 +30,13 @@ std::vector<StagePlan> plan_stages(const Int3& patch, const Real3& spacing, cons
     stage.features = model.features ? (*model.features)[level] : std::min(base_features << level, most_features);
     if (model.encoder == Encoder::residual) stage.blocks = model.blocks ? (*model.blocks)[level] : usual_blocks[level];
     double finest_halvable = std::numeric_limits<double>::infinity();
-    for (int axis = 0; axis < 3; ++axis) {
-      if (step[axis] < 2 * std::ranges::min(step)) stage.kernel[axis] = 3;
+    for (int axis = 0; axis < dimensions; ++axis) {
+      if (step[axis] < 2 * std::ranges::min(std::span(step).first(dimensions))) stage.kernel[axis] = 3;
       if (size[axis] >= 8) finest_halvable = std::min(finest_halvable, step[axis]);
     }
     stages.push_back(stage);
 
-    for (int axis = 0; axis < 3; ++axis) {
+    for (int axis = 0; axis < dimensions; ++axis) {
       stage.stride[axis] = size[axis] >= 8 && step[axis] < 2 * finest_halvable ? 2 : 1;
       if (model.strides && level + 1 < count) stage.stride[axis] = (*model.strides)[level + 1][axis];
       size[axis] = (size[axis] + stage.stride[axis] - 1) / stage.stride[axis];
@@ -43,7 +44,7 @@ std::vector<StagePlan> plan_stages(const Int3& patch, const Real3& spacing, cons
     }
     if (!count && stages.size() >= 2 && product(stage.stride) == 1) break;
   }
-  stages.back().kernel = {3, 3, 3};
+  stages.back().kernel = {3, 3, dimensions == 2 ? 1 : 3};
   for (std::size_t level = 0; model.kernels && level < stages.size(); ++level)
     stages[level].kernel = (*model.kernels)[level];
   return stages;

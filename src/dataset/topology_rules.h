@@ -10,7 +10,7 @@ namespace trainer {
 
 // An axis is halved while it has 8 voxels and is within twice the finest spacing; coarser axes get kernel 1.
 // Unless `model` lists them, there are as many stages as that allows, with features from `base_features` up.
-std::vector<StagePlan> plan_stages(const Int3& patch, const Real3& spacing, const ModelConfig& model,
+std::vector<StagePlan> plan_stages(const Int3& patch, const Real3& spacing, int dimensions, const ModelConfig& model,
                                    std::int64_t base_features);
 
 // What each side of the patch must be a multiple of.

@@ -15,7 +15,10 @@ using NamedTensors = std::map<std::string, at::Tensor>;
 // A CPU tensor over memory that must outlive it and must not be written through it.
 at::Tensor borrow(const void* data, at::IntArrayRef shape, at::ScalarType type);
 
-// Adds fp32 tensors to `set`. The views are of the tensors themselves if they are on the CPU; copies of any others
+// A copy, on the CPU.
+at::Tensor to_tensor(const TensorView& view);
+
+// Adds tensors to `set`. The views are of the tensors themselves if they are on the CPU; copies of any others
 // are kept alive in `copies`.
 void add_views(TensorSet& set, std::string_view prefix, const NamedTensors& tensors, std::vector<at::Tensor>& copies);
 

@@ -20,6 +20,15 @@ std::uint16_t to_label(float value, const fs::path& path) {
   return static_cast<std::uint16_t>(whole);
 }
 
+// Many programs save a grey mask as RGB.
+void drop_equal_channels(Image& image) {
+  for (std::int64_t c = 1; c < image.channels; ++c) {
+    if (!std::ranges::equal(image.channel(c), image.channel(0))) return;
+  }
+  image.voxels.resize(image.channel(0).size());
+  image.channels = 1;
+}
+
 // The label of each (layer, value).
 std::map<std::pair<int, int>, int> number_segments(const Scan& scan, const LabelNames& names, const fs::path& path) {
   std::map<std::pair<int, int>, int> labels;
@@ -63,7 +72,9 @@ void merge_layers(const Scan& scan, const LabelNames& names, const fs::path& pat
 }  // namespace
 
 LabelScan read_labels(const fs::path& path, const LabelNames& names) {
-  const Scan scan = read_scan(path, Reading::labels);
+  Scan scan = read_scan(path, Reading::labels);
+  if (scan.is_lossy_picture) throw BadFile(path, "is a JPEG, whose compression alters labels. Save the mask as PNG.");
+  if (scan.header == picture_header) drop_equal_channels(scan.image);
   LabelScan result{.grid = scan.grid,
                    .labels = Labels(scan.grid.shape, 1),
                    .warnings = scan.warnings,

@@ -98,7 +98,8 @@ std::size_t count_tiff_pages(std::string_view file, const fs::path& path) {
 }
 
 std::vector<cv::Mat> decode_pages(std::string& file, const fs::path& path, int flags) {
-  if (file.size() > INT32_MAX) throw BadFile(path, "has over 2 GB, the limit for a picture. Save it as NIfTI.");
+  if (file.size() > largest_picture_file)
+    throw BadFile(path, "has over 2 GB, the limit for a picture. Save it as NIfTI.");
   const std::size_t count = is_tiff(file) ? count_tiff_pages(file, path) : 1;
   const cv::Mat bytes(1, static_cast<int>(file.size()), CV_8U, file.data());
   std::vector<cv::Mat> pages;
@@ -119,25 +120,65 @@ std::vector<cv::Mat> decode_pages(std::string& file, const fs::path& path, int f
   return pages;
 }
 
+struct Decoded {
+  std::vector<cv::Mat> pages;
+  PngTraits traits;
+};
+
+Decoded decode(Bytes file, const fs::path& path, Reading reading) {
+  std::string bytes(text_of(file));
+  const PngTraits traits = bytes.starts_with(png_magic) ? adapt_png(bytes, path, reading) : PngTraits();
+  if (bytes.starts_with(jpeg_magic)) check_jpeg(bytes, path);
+  // Unlike IMREAD_UNCHANGED, these apply EXIF's rotation.
+  return {.pages = decode_pages(bytes, path, cv::IMREAD_ANYDEPTH | cv::IMREAD_ANYCOLOR), .traits = traits};
+}
+
+template <class T>
+std::vector<T> red_first(const cv::Mat& page) {
+  std::vector<T> values(page.ptr<T>(), page.ptr<T>() + (page.total() * page.channels()));
+  for (std::size_t i = 0; page.channels() == 3 && i < values.size(); i += 3) std::swap(values[i], values[i + 2]);
+  return values;
+}
+
 }  // namespace
 
 bool is_picture(Bytes file) {
   return text_of(file).starts_with(png_magic) || text_of(file).starts_with(jpeg_magic) || is_tiff(text_of(file));
 }
 
-Scan read_picture(Bytes file, const fs::path& path, Reading reading) {
-  std::string bytes(text_of(file));
-  const PngTraits traits = bytes.starts_with(png_magic) ? adapt_png(bytes, path, reading) : PngTraits();
-  if (bytes.starts_with(jpeg_magic)) check_jpeg(bytes, path);
-  // Unlike IMREAD_UNCHANGED, these apply EXIF's rotation.
-  const std::vector<cv::Mat> pages = decode_pages(bytes, path, cv::IMREAD_ANYDEPTH | cv::IMREAD_ANYCOLOR);
+Picture decode_picture(Bytes file, const fs::path& path) {
+  if (!is_picture(file)) throw BadFile(path, "is damaged, or is no PNG, JPEG or TIFF. Copy it again, or convert it.");
+  const std::vector<cv::Mat> pages = decode(file, path, Reading::intensities).pages;
+  if (pages.size() > 1) throw BadFile(path, "has {} pages. Save the one to classify by itself.", pages.size());
+  const cv::Mat page = pages[0].isContinuous() ? pages[0] : pages[0].clone();
+  Picture picture{.width = page.cols, .height = page.rows, .channels = page.channels()};
+  if ((page.depth() != CV_8U && page.depth() != CV_16U) || (page.channels() != 1 && page.channels() != 3)) {
+    throw BadFile(path, "its values have no fixed white. Save it as grey or RGB, with 8 or 16 unsigned bits.");
+  }
+  if (page.depth() == CV_8U) picture.values = red_first<std::uint8_t>(page);
+  if (page.depth() == CV_16U) picture.values = red_first<std::uint16_t>(page);
+  return picture;
+}
 
+std::string encode_png(const Labels& labels) {
+  cv::Mat page = cv::Mat(labels.voxels).reshape(1, static_cast<int>(labels.shape[1]));
+  if (std::ranges::max(labels.voxels) <= UINT8_MAX) page.convertTo(page, CV_8U);
+  std::vector<std::uint8_t> file;
+  cv::imencode(".png", page, file);
+  return std::string(text_of(bytes_of(file)));
+}
+
+Scan read_picture(Bytes file, const fs::path& path, Reading reading) {
+  const auto [pages, traits] = decode(file, path, reading);
   Scan scan;
   const int stored_channels = pages[0].channels();
   const int channels = traits.grey ? 1 : stored_channels;
   const Int3 shape{pages[0].cols, pages[0].rows, std::ssize(pages)};
   size_in_bytes({.shape = shape, .channels = channels}, path);
-  scan.grid = {.shape = shape, .affine = flip_lps(Grid().affine)};
+  // A stack lies where ITK would put it. A single page is canonical as it is, so a network sees it as Python would.
+  scan.grid = {.shape = shape, .affine = shape[2] > 1 ? flip_lps(Grid().affine) : Grid().affine};
+  if (shape[2] == 1) scan.header = picture_header;
+  scan.is_lossy_picture = text_of(file).starts_with(jpeg_magic);
   scan.image = Image(shape, channels);
   for (std::int64_t z = 0; z < shape[2]; ++z) {
     cv::Mat page;

@@ -13,6 +13,8 @@ Scan read_picture(Bytes file, const fs::path& path, Reading reading);
 Scan read_dicom_slice(Bytes file, const fs::path& path);
 Scan read_dicom_series(const fs::path& folder);
 
+std::string encode_png(const Labels& labels);
+
 bool is_nifti(Bytes file);
 bool is_metaimage(Bytes file);
 bool is_picture(Bytes file);

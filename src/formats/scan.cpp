@@ -56,6 +56,17 @@ std::optional<std::string> scan_id(const fs::path& path) {
   return std::nullopt;
 }
 
+std::optional<std::string> picture_id(const fs::path& path) {
+  constexpr std::array endings{".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".heic"};
+  if (std::ranges::count(endings, lower_case(path.extension().string())) == 0) return std::nullopt;
+  return path.stem();
+}
+
+MaskFile encode_mask(Bytes header, const Labels& labels) {
+  if (text_of(header) == picture_header) return {.ending = ".png", .contents = encode_png(labels)};
+  return {.ending = ".nii.gz", .contents = encode_labels(header, labels)};
+}
+
 bool is_dicom_folder(const fs::path& path) {
   constexpr int most_files_tried = 20;
   std::error_code ignored;

@@ -57,13 +57,13 @@ Mask cut_out(const VolumeView<std::uint8_t>& mask, const VolumeView<std::uint8_t
   return part;
 }
 
-Json compare_surfaces(const Mask& a, const Mask& b, const SurfaceOptions& options) {
+Json compare_surfaces(const Mask& a, const Mask& b, int dimensions, const SurfaceOptions& options) {
   const double limit = options.tolerance * (1 + 1e-6);  // spacings come from floats
   double near = 0;
   double all = 0;
   double hd95 = 0;
   for (const auto& [from, to] : {std::pair(&a, &b), std::pair(&b, &a)}) {
-    const std::vector<float> distances = surface_distances(*from, *to, options.spacing, options.tick);
+    const std::vector<float> distances = surface_distances(*from, *to, options.spacing, dimensions, options.tick);
     near += static_cast<double>(std::ranges::count_if(distances, [&](float distance) { return distance <= limit; }));
     all += static_cast<double>(distances.size());
     hd95 = std::max(hd95, percentile(distances, 0.95));
@@ -96,7 +96,8 @@ Json measure_agreement(const VolumeView<std::uint8_t>& truth, const Mask& predic
     result.update(in_truth.count == 0 || in_prediction.count == 0
                       ? Json{{"surface_dice", 0.0}, {"hd95", nullptr}}
                       : compare_surfaces(cut_out(truth, truth, classes, in_either),
-                                         cut_out(prediction, truth, classes, in_either), *surface));
+                                         cut_out(prediction, truth, classes, in_either), truth.shape[2] == 1 ? 2 : 3,
+                                         *surface));
   }
   return results;
 }

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "config/plan.h"
+#include "image/volume.h"
 
 namespace trainer {
 
@@ -16,5 +17,9 @@ Moments moments_of(std::span<const float> values);
 
 // Brings a channel to about mean 0 and deviation 1.
 void normalize(std::span<float> values, const ChannelPlan& plan);
+void normalize(Image& image, const std::vector<ChannelPlan>& channels);
+
+// The brightness of an image of red, green and blue (ITU-R BT.601).
+Image to_grey(const Image& colour);
 
 }  // namespace trainer

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/triple.h"
@@ -56,6 +57,12 @@ using Image = Volume<float>;
 using Mask = Volume<std::uint8_t>;  // class numbers, from 0 without gaps
 
 using Labels = Volume<std::uint16_t>;  // as a label file has them
+
+// Labels as a file.
+struct MaskFile {
+  std::string ending;  // of its name
+  std::string contents;
+};
 
 constexpr std::uint8_t ignored_class = 255;  // in a Mask: a voxel that nobody annotated
 

@@ -2,11 +2,12 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/conv2d.h>
 #include <ATen/ops/conv3d.h>
+#include <ATen/ops/conv_transpose2d.h>
 #include <ATen/ops/conv_transpose3d.h>
 #include <ATen/ops/leaky_relu.h>
 #include <ATen/ops/linear.h>
-#include <ATen/ops/zeros.h>
 
 #include <cmath>
 
@@ -32,20 +33,20 @@ std::string projection(const std::string& block, const Int3& stride) {
   return fmt::format("{}.skip.{}", block, stride == ones ? 0 : 1);
 }
 
-std::vector<std::int64_t> kernel_shape(std::int64_t first, std::int64_t second, const Int3& kernel) {
-  return {first, second, kernel[2], kernel[1], kernel[0]};
+// A kernel without z goes to the 2D operators, which are much faster on one slice.
+at::Tensor convolve(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, const Int3& stride) {
+  const Int3 padding{weight.size(-3) / 2, weight.size(-2) / 2, weight.size(-1) / 2};
+  if (weight.dim() == 5) return at::conv3d(x, weight, bias, tensor_order(stride), padding);
+  return at::conv2d(x.squeeze(2), weight, bias, {stride[1], stride[0]}, {padding[1], padding[2]}).unsqueeze(2);
+}
+
+at::Tensor upsample(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, const Int3& stride) {
+  if (weight.dim() == 5) return at::conv_transpose3d(x, weight, bias, tensor_order(stride));
+  return at::conv_transpose2d(x.squeeze(2), weight, bias, {stride[1], stride[0]}).unsqueeze(2);
 }
 
 at::Tensor drop_channels(const at::Tensor& x, const Dropout& dropout, const std::string& layer) {
-  if (dropout.probability == 0) return x;
-  std::vector<float> factors;
-  for (const Key key : dropout.keys) {
-    Random random(key.with("dropout").with(layer));
-    for (std::int64_t c = 0; c < x.size(1); ++c) {
-      factors.push_back(random.chance(dropout.probability) ? 0.0F : static_cast<float>(1 / (1 - dropout.probability)));
-    }
-  }
-  return x * borrow(factors.data(), {x.size(0), x.size(1), 1, 1, 1}, at::kFloat).to(x.options(), false, /*copy=*/true);
+  return dropout.probability == 0 ? x : x * dropout_factors(dropout, layer, x.size(1), x);
 }
 
 // LibTorch's avg_pool3d has no deterministic gradient on CUDA, and no bf16 on the CPU.
@@ -68,7 +69,11 @@ at::Tensor strongest_evidence(const at::Tensor& scores, Activation activation) {
 }  // namespace
 
 UNet::UNet(const Plan& plan, at::Device device)
-    : stages_(plan.stages), activation_(plan.labeling.activation), head_(plan.head.target), device_(device) {
+    : Network(device),
+      stages_(plan.stages),
+      activation_(plan.labeling.activation),
+      head_(plan.head.target),
+      dimensions_(plan.preprocessing.dimensions) {
   add_encoder(std::ssize(plan.preprocessing.channels));
   // The decoder's stages count from the bottom.
   const std::int64_t outputs = plan.labeling.outputs();
@@ -87,9 +92,18 @@ UNet::UNet(const Plan& plan, at::Device device)
   }
 }
 
+bool UNet::is_head(std::string_view name) const {
+  return name.starts_with("decoder.seg_layers.") || name.starts_with("classifier.");
+}
+
+std::vector<std::int64_t> UNet::kernel_shape(std::int64_t first, std::int64_t second, const Int3& kernel) const {
+  if (dimensions_ == 2) return {first, second, kernel[1], kernel[0]};
+  return {first, second, kernel[2], kernel[1], kernel[0]};
+}
+
 void UNet::add(const std::string& name, const std::vector<std::int64_t>& shape, std::int64_t outputs) {
-  parameters_[name + ".weight"] = at::zeros(shape, device_).requires_grad_();
-  parameters_[name + ".bias"] = at::zeros({outputs}, device_).requires_grad_();
+  add_parameter(name + ".weight", shape);
+  add_parameter(name + ".bias", {outputs});
 }
 
 void UNet::add_layer(const std::string& name, std::int64_t inputs, std::int64_t outputs, const Int3& kernel) {
@@ -113,17 +127,17 @@ void UNet::add_encoder(std::int64_t channels) {
       add_layer(name + ".conv1", i == 0 ? channels : stage.features, stage.features, stage.kernel);
       add_layer(name + ".conv2", stage.features, stage.features, stage.kernel);
       if (i > 0 || channels == stage.features) continue;
-      add_layer(projection(name, stage.stride), channels, stage.features, ones);
-      parameters_.erase(projection(name, stage.stride) + ".conv.bias");
+      add_parameter(projection(name, stage.stride) + ".conv.weight", kernel_shape(stage.features, channels, ones));
+      add(projection(name, stage.stride) + ".norm", {stage.features}, stage.features);
     }
     channels = stage.features;
   }
 }
 
 void UNet::initialize(Key key) {
-  for (const auto& [name, parameter] : parameters_) {
+  for (const auto& [name, parameter] : weights()) {
     std::vector<float> values(static_cast<std::size_t>(parameter.numel()));
-    if (parameter.dim() == 5) {  // He's initialisation
+    if (parameter.dim() > 2) {  // He's initialisation
       const double fan_in = static_cast<double>(parameter.numel()) / static_cast<double>(parameter.size(0));
       Random(key.with(name)).fill_normal(values, std::sqrt(2 / (1 + (negative_slope * negative_slope)) / fan_in));
     } else if (name.ends_with("norm.weight") && !name.ends_with("conv2.norm.weight")) {
@@ -136,11 +150,9 @@ void UNet::initialize(Key key) {
 }
 
 at::Tensor UNet::layer(const std::string& name, const at::Tensor& x, const Int3& stride, double slope) const {
-  const at::Tensor& weight = parameters_.at(name + ".conv.weight");
-  const Int3 padding{weight.size(2) / 2, weight.size(3) / 2, weight.size(4) / 2};
   // The norm would subtract the convolution's bias again, so it is not added.
-  return norm_and_activate(at::conv3d(x, weight, {}, tensor_order(stride), padding),
-                           parameters_.at(name + ".norm.weight"), parameters_.at(name + ".norm.bias"), slope);
+  return norm_and_activate(convolve(x, weight(name + ".conv.weight"), {}, stride), weight(name + ".norm.weight"),
+                           weight(name + ".norm.bias"), slope);
 }
 
 at::Tensor UNet::stack(const std::string& name, int layers, at::Tensor x, const Int3& stride,
@@ -177,13 +189,13 @@ std::vector<at::Tensor> UNet::encode(at::Tensor x, const Dropout& dropout) const
 // The maximum sees a small lesion, which the mean would drown, and the fine levels see it before the deep ones learn
 // to.
 at::Tensor UNet::classify(const std::vector<at::Tensor>& levels) const {
-  if (!parameters_.contains("classifier.weight")) return {};
+  if (!weights().contains("classifier.weight")) return {};
   std::vector<at::Tensor> pooled;
   for (const at::Tensor& level : levels) {
     pooled.push_back(level.mean({2, 3, 4}, false, at::kFloat));
     pooled.push_back(level.amax({2, 3, 4}).to(at::kFloat));
   }
-  return at::linear(at::cat(pooled, 1), parameters_.at("classifier.weight"), parameters_.at("classifier.bias"));
+  return at::linear(at::cat(pooled, 1), weight("classifier.weight"), weight("classifier.bias"));
 }
 
 NetworkOutput UNet::forward(const at::Tensor& images, std::size_t resolutions, const Dropout& dropout) const {
@@ -194,15 +206,14 @@ NetworkOutput UNet::forward(const at::Tensor& images, std::size_t resolutions, c
   for (std::size_t up = 0; !skips.empty(); ++up) {
     const std::size_t level = skips.size() - 1;
     const auto parameter = [&](const char* part, const char* kind) {
-      return parameters_.at(fmt::format("decoder.{}.{}.{}", part, up, kind));
+      return weight(fmt::format("decoder.{}.{}.{}", part, up, kind));
     };
-    x = at::conv_transpose3d(x, parameter("transpconvs", "weight"), parameter("transpconvs", "bias"),
-                             tensor_order(stages_[level + 1].stride));
+    x = upsample(x, parameter("transpconvs", "weight"), parameter("transpconvs", "bias"), stages_[level + 1].stride);
     x = at::cat({x, skips.back()}, 1);
     skips.pop_back();
     x = stack(fmt::format("decoder.stages.{}", up), decoder_layers(), std::move(x), ones, dropout);
     if (level < resolutions) {
-      output.scores[level] = at::conv3d(x, parameter("seg_layers", "weight"), parameter("seg_layers", "bias"));
+      output.scores[level] = convolve(x, parameter("seg_layers", "weight"), parameter("seg_layers", "bias"), ones);
     }
   }
   if (head_ == HeadTarget::patch) output.classes = output.classes + strongest_evidence(output.scores[0], activation_);

@@ -51,7 +51,7 @@ PatchModel as_ensemble(std::vector<PatchModel> members, const std::vector<int>& 
 Plan common_plan(Plan first, const fs::path& first_file, const Plan& other, const fs::path& other_file) {
   const Json ours = first;
   const Json theirs = other;
-  for (const char* part : {"preprocessing", "labeling", "head", "patch"}) {
+  for (const char* part : {"task", "preprocessing", "labeling", "head", "patch"}) {
     if (ours[part] == theirs[part]) continue;
     throw Error(ExitCode::bad_data,
                 "{} and {} cannot predict together: their plans differ in {}, {} against {}. Name folds of one config.",

@@ -3,20 +3,24 @@
 #include <ATen/ops/from_blob.h>
 #include <c10/core/GradMode.h>
 
+#include "checkpoint/run_folder.h"
 #include "device/autocast.h"
-#include "model/unet.h"
+#include "model/network.h"
 
 namespace trainer {
 
-PatchModel as_patch_model(std::shared_ptr<const UNet> network, const std::string& device, Precision precision) {
+PatchModel as_patch_model(std::shared_ptr<const Network> network, const std::string& device, Precision precision) {
   return [network = std::move(network), device = at::Device(device), precision](const Image& patch) {
     const c10::NoGradGuard no_gradients;
     const Autocast autocast(device, precision);
     const auto [x, y, z] = patch.shape;
     const at::Tensor input = borrow(patch.voxels.data(), {1, patch.channels, z, y, x}, at::kFloat).to(device);
-    const NetworkOutput output = network->forward(input);
-    PatchScores scores{.voxels = Image(patch.shape, output.scores[0].size(1)), .classes = {}};
-    at::from_blob(scores.voxels.voxels.data(), output.scores[0].sizes(), at::kFloat).copy_(output.scores[0]);
+    const NetworkOutput output = network->forward(input, 1, {});
+    PatchScores scores;
+    if (!output.scores.empty()) {
+      scores.voxels = Image(patch.shape, output.scores[0].size(1));
+      at::from_blob(scores.voxels.voxels.data(), output.scores[0].sizes(), at::kFloat).copy_(output.scores[0]);
+    }
     if (output.classes.defined()) {
       scores.classes.resize(static_cast<std::size_t>(output.classes.numel()));
       at::from_blob(scores.classes.data(), output.classes.sizes(), at::kFloat).copy_(output.classes);
@@ -27,8 +31,8 @@ PatchModel as_patch_model(std::shared_ptr<const UNet> network, const std::string
 
 PatchModel load_patch_model(const ModelFile& file, const fs::path& source, const std::string& device,
                             Precision precision) {
-  auto network = std::make_shared<UNet>(file.plan, at::Device(device));
-  copy_from(file.weights, "", network->parameters(), source);
+  auto network = make_network(file.plan, at::Device(device), RunFolder{source.parent_path()}.script());
+  copy_from(as_weights_of(file.plan, file.weights), "", network->weights(), source);
   return as_patch_model(std::move(network), device, precision);
 }
 

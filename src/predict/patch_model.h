@@ -12,18 +12,19 @@ namespace trainer {
 
 // Before any softmax or sigmoid.
 struct PatchScores {
-  Image voxels;
+  Image voxels;                // empty from a classifier
   std::vector<float> classes;  // the head's
 };
 
 // Scores one patch of the plan's size.
 using PatchModel = std::function<PatchScores(const Image& patch)>;
 
-class UNet;
+class Network;
 
 // Follows the network's weights as they change.
-PatchModel as_patch_model(std::shared_ptr<const UNet> network, const std::string& device, Precision precision);
+PatchModel as_patch_model(std::shared_ptr<const Network> network, const std::string& device, Precision precision);
 
+// A scripted network lies beside `source`.
 PatchModel load_patch_model(const ModelFile& file, const fs::path& source, const std::string& device,
                             Precision precision);
 

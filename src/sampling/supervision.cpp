@@ -27,4 +27,14 @@ std::vector<float> head_answers(std::span<const std::uint8_t> labels, const Prep
   return answers;
 }
 
+std::vector<float> picture_answers(const CaseFacts& facts, const Head& head) {
+  std::vector<float> answers;
+  answers.reserve(head.names.size());
+  for (const bool known : facts.annotated) {
+    answers.push_back(known || head.target == HeadTarget::whole_case ? 0 : unknown_answer);
+  }
+  for (const int index : facts.shown) answers[index] = 1;
+  return answers;
+}
+
 }  // namespace trainer

@@ -1,6 +1,7 @@
 #include "train/batches.h"
 
 #include "base/requests.h"
+#include "sampling/picture_sample.h"
 #include "telemetry/activity.h"
 #include "train/decisions.h"
 
@@ -17,12 +18,16 @@ CasePool pool_of(const Run& run) {
 }
 
 std::function<Sample(const Draw&)> sample_maker(const Run& run) {
-  std::vector<CaseFacts> facts;
-  facts.reserve(run.cases->size());
-  for (std::size_t index = 0; index < run.cases->size(); ++index) facts.push_back(run.facts_of(index));
-  return [cases = run.cases, facts, plan = run.manifest.plan, augment = run.config().augment](const Draw& draw) {
-    const Activity activity(fmt::format("loading {} for step {}", cases->name(draw.case_index), draw.step));
-    return make_sample(cases->open(draw.case_index), facts[draw.case_index], draw, plan, augment);
+  std::vector<std::pair<std::string, CaseFacts>> known;
+  known.reserve(run.manifest.cases.size());
+  for (std::size_t i = 0; i < run.manifest.cases.size(); ++i) known.emplace_back(run.name_of(i), run.facts_of(i));
+  return [cases = run.cases, load_picture = run.load_picture, known = std::move(known), plan = run.manifest.plan,
+          augment = run.config().augment](const Draw& draw) {
+    const auto& [name, facts] = known[draw.case_index];
+    const Activity activity(fmt::format("loading {} for step {}", name, draw.step));
+    return plan.task == Task::segmentation
+               ? make_sample(cases->open(draw.case_index), facts, draw, plan, augment)
+               : make_picture_sample(load_picture(draw.case_index), facts, draw, plan, augment);
   };
 }
 
@@ -45,7 +50,8 @@ std::vector<Sample> Batches::take(std::int64_t step) {
 
     std::vector<Sample> batch;
     try {
-      for (const Draw& draw : draws) batch.push_back(wait_for(draw));
+      for (const Draw& draw : draws) batch.push_back(wait_for_sample(loader_, draw, run_.heartbeat));
+      mix_up(batch, config.augment.mixup);
       return batch;
     } catch (const BadCase& fault) {
       quarantine(run_, draws[batch.size()].case_index, step, fault);
@@ -54,15 +60,16 @@ std::vector<Sample> Batches::take(std::int64_t step) {
 }
 
 std::vector<Draw> Batches::draws_for(std::int64_t step) const {
-  return draw_batch(run_.config(), run_.journal.timeline(step), step, cases_,
-                    [&](std::size_t index) { return !run_.journal.is_quarantined(run_.cases->name(index), step); });
+  const auto draw = run_.manifest.plan.task == Task::segmentation ? draw_batch : draw_pictures;
+  return draw(run_.config(), run_.journal.timeline(step), step, cases_,
+              [&](std::size_t index) { return !run_.journal.is_quarantined(run_.name_of(index), step); });
 }
 
-Sample Batches::wait_for(const Draw& draw) {
+Sample wait_for_sample(Loader& loader, const Draw& draw, Heartbeat& heartbeat) {
   while (true) {
     throw_if_stop_requested();
-    if (auto sample = loader_.take(draw, std::chrono::milliseconds(50))) {
-      run_.heartbeat.beat();
+    if (auto sample = loader.take(draw, std::chrono::milliseconds(50))) {
+      heartbeat.beat();
       return std::move(*sample);
     }
   }

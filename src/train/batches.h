@@ -16,11 +16,13 @@ class Batches {
 
  private:
   std::vector<Draw> draws_for(std::int64_t step) const;
-  Sample wait_for(const Draw& draw);
 
   const Run& run_;
   const CasePool cases_;
   Loader loader_;
 };
+
+// Throws Stopped, and what the loader threw.
+Sample wait_for_sample(Loader& loader, const Draw& draw, Heartbeat& heartbeat);
 
 }  // namespace trainer

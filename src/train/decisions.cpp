@@ -46,7 +46,7 @@ void quarantine(const Run& run, std::size_t case_index, std::int64_t step, const
   for (const CaseRecord& record : run.manifest.cases) {
     if (record.role == Role::left_out) continue;
     ++cases;
-    if (record.name == run.cases->name(case_index) || run.journal.is_quarantined(record.name, most_steps)) {
+    if (record.name == run.name_of(case_index) || run.journal.is_quarantined(record.name, most_steps)) {
       names.push_back(record.name);
     } else if (record.role == Role::training) {
       can_train = true;
@@ -59,7 +59,7 @@ void quarantine(const Run& run, std::size_t case_index, std::int64_t step, const
                 "({}) allows: {}. Mend them and start again.",
                 fault.what(), names.size(), cases, share, join(names, ", "));
   }
-  const std::string& name = run.cases->name(case_index);
+  const std::string& name = run.name_of(case_index);
   record(run, {.kind = Kind::quarantine, .step = step, .subject = name});
   run.events.record("quarantined", {{"step", step}, {"case", name}, {"cause", fault.what()}});
   log::warn("{} The case is quarantined from step {} on.", fault.what(), step);

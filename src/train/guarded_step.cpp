@@ -51,7 +51,7 @@ std::optional<StepResult> step_within_memory(const Run& run, Learner& learner, s
     } else {
       throw Error(ExitCode::cannot_continue,
                   "step {} does not fit in memory, even one sample at a time: {}. Allow more "
-                  "memory and start again, or start a new run with a smaller train.patch_size or model.features.",
+                  "memory and start again, or start a new run with a smaller patch, picture or model.",
                   step, cause);
     }
   }
@@ -70,7 +70,7 @@ Json guarded_step(const Run& run, Learner& learner, Batches& batches, std::int64
   const std::vector<Sample> batch = batches.take(step);
   std::vector<std::string> names;
   names.reserve(batch.size());
-  for (const Sample& sample : batch) names.push_back(run.cases->name(sample.draw.case_index));
+  for (const Sample& sample : batch) names.push_back(run.name_of(sample.draw.case_index));
   const Activity activity(fmt::format("step {} with {}", step, join(names, ", ")));
 
   const double learning_rate = learning_rate_at(run.config().train, step, total_steps_at(run, step));
@@ -95,7 +95,7 @@ Json guarded_step(const Run& run, Learner& learner, Batches& batches, std::int64
     return skipped(not_finite);
   }
   Json line{{"loss", mean_of(result->losses)}};
-  if (run.manifest.plan.head.target != HeadTarget::none) {
+  if (const Plan& plan = run.manifest.plan; plan.task == Task::segmentation && plan.head.target != HeadTarget::none) {
     line["segmentation_loss"] = mean_of(result->segmentation_losses);
     line["classification_loss"] = mean_of(result->classification_losses);
   }

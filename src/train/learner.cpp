@@ -4,13 +4,14 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "device/autocast.h"
-#include "model/unet.h"
+#include "model/fine_tuning.h"
 #include "task/losses.h"
 #include "train/optimizer.h"
 
@@ -50,18 +51,27 @@ at::Tensor stack_rows(std::span<const Sample> samples, std::vector<float> Sample
   return at::stack(rows).to(device);
 }
 
-// Whichever way a step ends, no gradient outlives it.
-class GradientScope {
+// Whichever way a try at a step ends, no gradient outlives it. Buffers, such as a batch norm's, are put back unless the
+// step is kept.
+class Attempt {
  public:
-  explicit GradientScope(const NamedTensors& parameters) : parameters_(parameters) {}
-  GradientScope(const GradientScope&) = delete;
-  GradientScope& operator=(const GradientScope&) = delete;
-  ~GradientScope() {
-    for (const auto& [name, parameter] : parameters_) parameter.mutable_grad().reset();
+  explicit Attempt(const NamedTensors& weights) : weights_(weights) {
+    for (const auto& [name, weight] : weights_) {
+      if (!weight.requires_grad()) buffers_[name] = weight.clone();
+    }
+  }
+  Attempt(const Attempt&) = delete;
+  Attempt& operator=(const Attempt&) = delete;
+  ~Attempt() {
+    for (const auto& [name, weight] : weights_) weight.mutable_grad().reset();
+    for (const auto& [name, before] : buffers_) weights_.at(name).copy_(before);
   }
 
+  void keep() { buffers_.clear(); }
+
  private:
-  const NamedTensors& parameters_;
+  const NamedTensors& weights_;
+  NamedTensors buffers_;
 };
 
 }  // namespace
@@ -74,8 +84,9 @@ class Learner::Parts {
         device(config.device),
         // As in nnU-Net, the coarsest of several outputs has no weight.
         outputs(config.model.deep_supervision ? std::max<std::size_t>(plan.stages.size(), 3) - 2 : 1),
-        network(std::make_shared<UNet>(plan, device)),
-        optimizer(config.train, network->parameters()) {}
+        network(make_network(plan, device, config.model.path.value_or(""))),
+        parameters(network->parameters()),
+        optimizer(config.train, parameters) {}
 
   // Adds these samples' gradients, times `factor`, and returns a row for each: its loss, and that loss's two parts.
   at::Tensor accumulate(std::span<const Sample> samples, double factor) const {
@@ -85,16 +96,18 @@ class Learner::Parts {
     {
       const Autocast autocast(device, config.train.precision.value());
       output = network->forward(stack_volumes(samples, &Sample::image, device), outputs,
-                                {.probability = config.model.dropout, .keys = keys});
+                                {.probability = config.model.drop_path.value_or(config.model.dropout), .keys = keys});
     }
+    const bool segments = plan.task == Task::segmentation;
     const at::Tensor segmentation =
-        segmentation_loss(std::exchange(output.scores, {}), stack_volumes(samples, &Sample::label, device),
-                          stack_rows(samples, &Sample::annotated, device), plan.labeling);
+        segments ? segmentation_loss(std::exchange(output.scores, {}), stack_volumes(samples, &Sample::label, device),
+                                     stack_rows(samples, &Sample::annotated, device), plan.labeling)
+                 : at::zeros({std::ssize(samples)}, device);
     const at::Tensor classification =
         output.classes.defined()
             ? classification_loss(output.classes, stack_rows(samples, &Sample::answers, device), plan.head.target)
             : at::zeros_like(segmentation);
-    const at::Tensor losses = segmentation + (config.classification.weight * classification);
+    const at::Tensor losses = segmentation + ((segments ? config.classification.weight : 1) * classification);
     (losses.sum() * factor).backward();
     return at::stack({losses, segmentation, classification}, 1).detach().flatten();
   }
@@ -109,7 +122,7 @@ class Learner::Parts {
                                    loss_scale / static_cast<double>(batch.size())));
     }
     std::vector<at::Tensor> norms;
-    for (const auto& [name, parameter] : network->parameters()) {
+    for (const auto& [name, parameter] : parameters) {
       if (parameter.grad().defined()) norms.push_back(at::linalg_vector_norm(parameter.grad()));
     }
     figures.push_back(at::linalg_vector_norm(at::stack(norms)).view({1}));
@@ -141,7 +154,8 @@ class Learner::Parts {
   const Plan plan;
   const at::Device device;
   const std::size_t outputs;
-  const std::shared_ptr<UNet> network;
+  const std::shared_ptr<Network> network;
+  const NamedTensors parameters;
   Optimizer optimizer;
   Counters counters;
   std::vector<at::Tensor> host_copies;
@@ -151,19 +165,21 @@ Learner::Learner(const Config& config, const Plan& plan) : parts_(std::make_uniq
 
 Learner::~Learner() = default;
 
-void Learner::start() {
+std::vector<std::string> Learner::start() {
   const Config& config = parts_->config;
+  parts_->network->initialize(Key(static_cast<std::uint64_t>(config.seed)).with("weights"));
+  std::vector<std::string> notes;
   if (config.init_from) {
-    copy_from(read_weights(*config.init_from).weights, "", parts_->network->parameters(), *config.init_from);
-  } else {
-    parts_->network->initialize(Key(static_cast<std::uint64_t>(config.seed)).with("weights"));
+    const ModelFile file = read_weights(*config.init_from);
+    notes = take_weights(*parts_->network, as_weights_of(parts_->plan, file.weights), *config.init_from);
   }
   for (const auto& [name, tensor] : parts_->optimizer.state()) tensor.zero_();
   parts_->counters = {.loss_scale = config.train.precision == Precision::fp16 ? first_loss_scale : 1};
+  return notes;
 }
 
 void Learner::restore(const TensorSet& state) {
-  copy_from(state, weights_prefix, parts_->network->parameters(), "the checkpoint");
+  copy_from(state, weights_prefix, parts_->network->weights(), "the checkpoint");
   copy_from(state, optimizer_prefix, parts_->optimizer.state(), "the checkpoint");
   parts_->counters = parse_json(state.metadata.at("counters"), "the checkpoint");
 }
@@ -172,11 +188,14 @@ StepResult Learner::step(std::span<const Sample> batch, int micro_batch, double 
                          const std::function<void()>& between) {
   // An overflow that the scale caused loses no step: the same batch is tried at half the scale.
   for (double scale = parts_->counters.loss_scale;; scale /= 2) {
-    const GradientScope gradients(parts_->network->parameters());
+    Attempt attempt(parts_->network->weights());
     StepResult result = parts_->measure(batch, static_cast<std::size_t>(micro_batch), scale, between);
     if (!std::ranges::all_of(result.losses, [](float loss) { return std::isfinite(loss); })) return result;
     result.applied = std::isfinite(result.gradient_norm);
-    if (result.applied) parts_->apply(result, learning_rate);
+    if (result.applied) {
+      parts_->apply(result, learning_rate);
+      attempt.keep();
+    }
     if (result.applied || scale <= 1) return result;
   }
 }
@@ -184,7 +203,7 @@ StepResult Learner::step(std::span<const Sample> batch, int micro_batch, double 
 TensorSet Learner::state() {
   TensorSet set;
   parts_->host_copies.clear();
-  add_views(set, weights_prefix, parts_->network->parameters(), parts_->host_copies);
+  add_views(set, weights_prefix, parts_->network->weights(), parts_->host_copies);
   add_views(set, optimizer_prefix, parts_->optimizer.state(), parts_->host_copies);
   set.metadata["counters"] = to_line(parts_->counters);
   return set;
@@ -193,13 +212,13 @@ TensorSet Learner::state() {
 TensorSet Learner::weights() {
   TensorSet set;
   parts_->host_copies.clear();
-  add_views(set, "", parts_->network->parameters(), parts_->host_copies);
+  add_views(set, "", parts_->network->weights(), parts_->host_copies);
   return set;
 }
 
 bool Learner::weights_are_finite() const {
   std::vector<at::Tensor> sums;
-  for (const auto& [name, parameter] : parts_->network->parameters()) sums.push_back(parameter.detach().sum());
+  for (const auto& [name, parameter] : parts_->parameters) sums.push_back(parameter.detach().sum());
   return std::isfinite(at::stack(sums).sum().item<float>());
 }
 

@@ -30,8 +30,8 @@ class Learner {
   Learner& operator=(const Learner&) = delete;
   ~Learner();
 
-  // Step 0: the seed's weights, or those of init_from.
-  void start();
+  // Step 0: the seed's weights, or those of init_from. Returns a line for each of those that was not taken as it is.
+  std::vector<std::string> start();
   void restore(const TensorSet& state);
 
   // One update from the whole batch, `micro_batch` samples at a time, with a call to `between` before each part.

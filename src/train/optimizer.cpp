@@ -7,11 +7,21 @@
 #include <c10/core/GradMode.h>
 
 namespace trainer {
+namespace {
+
+// Not a norm, a bias, or one of a transformer's tables, which are added to features as a bias is.
+bool is_kernel(const std::string& name, const at::Tensor& parameter) {
+  return parameter.dim() > 1 && !name.ends_with("pos_embed") && !name.ends_with("cls_token") &&
+         !name.ends_with("relative_position_bias_table");
+}
+
+}  // namespace
 
 Optimizer::Optimizer(const TrainConfig& train, NamedTensors parameters)
     : kind_(train.optimizer.value()),
       momentum_(train.momentum.value()),
       weight_decay_(train.weight_decay.value()),
+      decay_norms_(train.decay_norms.value_or(true)),
       parameters_(std::move(parameters)) {
   for (const auto& [name, parameter] : parameters_) {
     state_["momentum." + name] = at::zeros_like(parameter);
@@ -20,27 +30,33 @@ Optimizer::Optimizer(const TrainConfig& train, NamedTensors parameters)
 }
 
 void Optimizer::update(std::int64_t count, double learning_rate, double divisor) {
+  for (const bool decaying : {true, false}) update_group(decaying, count, learning_rate, divisor);
+}
+
+void Optimizer::update_group(bool decaying, std::int64_t count, double learning_rate, double divisor) {
   const c10::NoGradGuard no_gradients;
   std::vector<at::Tensor> parameters;
   std::vector<at::Tensor> gradients;
   std::vector<at::Tensor> momenta;
   std::vector<at::Tensor> variances;
   for (const auto& [name, parameter] : parameters_) {
-    if (!parameter.grad().defined()) continue;
+    if (!parameter.grad().defined() || decaying != (decay_norms_ || is_kernel(name, parameter))) continue;
     parameters.push_back(parameter);
     gradients.push_back(parameter.grad().contiguous());  // the fused kernels walk raw memory
     momenta.push_back(state_.at("momentum." + name));
     if (kind_ == OptimizerKind::adamw) variances.push_back(state_.at("variance." + name));
   }
+  if (parameters.empty()) return;
+  const double weight_decay = decaying ? weight_decay_ : 0;
   const auto scalar = [&](double value) { return at::full({}, value, parameters[0].options()); };
   if (kind_ == OptimizerKind::sgd) {
     if (momentum_ == 0) momenta.clear();
-    at::_fused_sgd_(parameters, gradients, momenta, weight_decay_, momentum_, learning_rate, /*dampening=*/0,
+    at::_fused_sgd_(parameters, gradients, momenta, weight_decay, momentum_, learning_rate, /*dampening=*/0,
                     /*nesterov=*/momentum_ > 0, /*maximize=*/false, /*is_first_step=*/false, scalar(divisor));
   } else {
     const std::vector counts(parameters.size(), scalar(static_cast<double>(count)));
     at::_fused_adamw_(parameters, gradients, momenta, variances, {}, counts, learning_rate, momentum_, /*beta2=*/0.999,
-                      weight_decay_, /*eps=*/1e-8, /*amsgrad=*/false, /*maximize=*/false, scalar(divisor));
+                      weight_decay, /*eps=*/1e-8, /*amsgrad=*/false, /*maximize=*/false, scalar(divisor));
   }
 }
 

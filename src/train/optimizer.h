@@ -19,9 +19,12 @@ class Optimizer {
   const NamedTensors& state() const { return state_; }
 
  private:
+  void update_group(bool decaying, std::int64_t count, double learning_rate, double divisor);
+
   OptimizerKind kind_;
   double momentum_;
   double weight_decay_;
+  bool decay_norms_;
   NamedTensors parameters_;
   NamedTensors state_;
 };

@@ -86,7 +86,10 @@ class Training {
       validator_.restore(checkpoint->state);
     } else {
       if (config_.init_from) require_first_weights(*config_.init_from, run_.manifest);
-      learner_.start();
+      for (const std::string& note : learner_.start()) {
+        log::info("init_from: {}", note);
+        run_.events.record("first_weights_adapted", {{"change", note}});
+      }
     }
     const std::int64_t step = checkpoint ? checkpoint->label.step : 0;
     const std::int64_t reached = metrics_.rewind(step, checkpoint ? checkpoint->state.metadata["metrics"] : "");
@@ -149,9 +152,11 @@ class Training {
     store_.publish(run_.folder.summary(), to_pretty(summary));
     wait_until_durable();
     // The model comes last: it is what marks the run as finished.
-    const double mean_dice = summary["mean_dice"].is_null() ? 0 : summary["mean_dice"].get<double>();
-    const EncodedTensors model = encode_model(
-        {.plan = run_.manifest.plan, .step = step_, .mean_dice = mean_dice, .weights = learner_.weights()});
+    const Json& figure = summary[run_.manifest.plan.score_name()];
+    const EncodedTensors model = encode_model({.plan = run_.manifest.plan,
+                                               .step = step_,
+                                               .score = figure.is_null() ? 0 : figure.get<double>(),
+                                               .weights = learner_.weights()});
     retry_write([&] { write_durably(real_file_system(), run_.folder.model(), model.pieces()); });
     return summary;
   }

@@ -7,13 +7,12 @@
 
 namespace trainer {
 
-// Segments the validation cases on their original grids, and keeps the best model.
+// Validates, and keeps the best model.
 class Validator {
  public:
   Validator(const Run& run, Learner& learner, CheckpointStore& store);
 
-  // The summary for the learner's weights, which are those of `step`. Cases that were scored before a restart are not
-  // scored again. At the run's last step it measures surfaces and writes the masks too. Throws Stopped and NotFinite.
+  // The summary for the learner's weights, which are those of `step`. Throws Stopped and NotFinite.
   Json validate(std::int64_t step);
 
   // A checkpoint carries a best model that is not durable yet, since no later start would validate its step again.
@@ -22,14 +21,12 @@ class Validator {
   void restore(const TensorSet& state);
 
  private:
-  std::optional<Json> score_case(std::size_t index, std::int64_t step);
-  void write_mask(const std::string& name, const PreparedCase& prepared, Mask mask);
-  void keep_if_best(std::int64_t step, double mean_dice);
+  void keep_if_best(std::int64_t step, double score);
 
   const Run& run_;
   Learner& learner_;
   CheckpointStore& store_;
-  std::optional<double> best_dice_;
+  std::optional<double> best_score_;
   std::weak_ptr<const std::string> unsynced_best_;
 };
 

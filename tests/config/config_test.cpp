@@ -37,7 +37,7 @@ TEST_F(ConfigFile, AWrongValueSaysWhatWasExpected) {
   EXPECT_THAT(refusal("train: {optimizer: adam}\n"), HasSubstr("Did you mean adamw?"));
   for (const auto* bad :
        {"train: {steps: 1.5}", "train: {steps: -1}", "train: {learning_rate: .nan}", "train: {learning_rate: nan}",
-        "train: {patch_size: [8, 8]}", "train: 5", "seed:", "seed: 1\nseed: 2", "device: gpu", "device: 'cuda:'",
+        "train: {patch_size: [8]}", "train: 5", "seed:", "seed: 1\nseed: 2", "device: gpu", "device: 'cuda:'",
         "train: {steps: 5, epochs: 5}", "train: {batch_size: 2, accumulate: 3}", "---\nseed: 1", "a: &a [*a]"}) {
     EXPECT_THAT(refusal(bad), testing::StartsWith("78: ")) << bad;
   }

@@ -8,6 +8,7 @@ import pytest
 
 from tests.container.conftest import IMAGE
 from tests.e2e.faults import reach
+from tests.rig.pictures import COCO
 from tests.rig.processes import HIPPOCAMPUS, ROOT, Job, read_or_empty
 from tests.rig.runs import Experiment, run
 from tests.rig.scans import write_dataset
@@ -91,3 +92,24 @@ def test_the_tarball_runs_the_demo_from_any_folder_of_the_bare_base(tmp_path):
     assert "mean Dice" in run(
         ["docker", "run", "--rm", "--network", "none", "-v", f"{folder}:/some where:ro", base, *demo]
     )
+
+
+@pytest.mark.skipif(not COCO.exists(), reason="the COCO pictures are not there")
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("name", ["vit_base", "swin_tiny"])
+def test_a_full_size_transformer_is_killed_and_ends_the_same_with_dockers_small_shm(container, name):
+    experiment = Experiment(container.folder)
+    experiment.config.write_text(
+        f"output: out\ndata: {{datasets: [{{path: /coco}}]}}\nmodel: {{name: {name}}}\ncheckpoint: {{every_steps: 3}}\n"
+        "train: {steps: 10, batch_size: 2, accumulate: 2, precision: bf16}\n"
+    )
+    command = container.command("--config", "cfg.yaml", options=["-v", f"{COCO}:/coco:ro"])
+    run([*command, "--set", "output=calm"])
+    with Job(command, container.folder / "log") as job:
+        job.wait_until(experiment.durable, "a checkpoint")
+        container.docker("kill")
+        assert job.wait() == 137
+    assert "the init holds it in memory" in job.log
+    run(command)
+    assert 0 < experiment.events("resumed")[0]["step"] < 10
+    assert experiment.result()[0] == (experiment.folder / "calm/model.safetensors").read_bytes()

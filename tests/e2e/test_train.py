@@ -132,5 +132,5 @@ def test_the_manual_lists_every_key(reference):
         for name, value in resolved.items()
         for key in (value if isinstance(value, dict) else [""])
     ]
-    manual = (ROOT / "docs/config.md").read_text()
+    manual = (ROOT / "docs/config.md").read_text() + (ROOT / "docs/pictures.md").read_text()
     assert [key for key in keys if f"`{key}`" not in manual] == []

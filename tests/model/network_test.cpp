@@ -56,7 +56,7 @@ TEST(UNet, HasNnUNetsNamesAndOneOutputForEachLevel) {
   EXPECT_THAT(shape("encoder.stages.0.0.convs.0.conv.weight"), ElementsAre(4, 2, 1, 3, 3));
   EXPECT_THAT(shape("decoder.transpconvs.1.weight"), ElementsAre(6, 4, 1, 2, 2));
   EXPECT_THAT(shape("decoder.stages.0.convs.0.conv.weight"), ElementsAre(6, 12, 3, 3, 3));
-  const auto scores = network.forward(noise({1, 2, 4, 8, 12}, 1), 2).scores;
+  const auto scores = network.forward(noise({1, 2, 4, 8, 12}, 1), 2, {}).scores;
   EXPECT_THAT(scores.at(0).sizes().vec(), ElementsAre(1, 3, 4, 8, 12));
   EXPECT_THAT(scores.at(1).sizes().vec(), ElementsAre(1, 3, 4, 4, 6));
 }
@@ -72,7 +72,7 @@ TEST(UNet, AResidualEncoderHasNnUNetsNamesAndFeedsTheHead) {
   EXPECT_THAT(shape("encoder.stem.convs.0.conv.weight"), ElementsAre(4, 1, 3, 3, 3));
   EXPECT_THAT(shape("encoder.stages.1.blocks.0.skip.1.conv.weight"), ElementsAre(6, 4, 1, 1, 1));
   EXPECT_THAT(shape("encoder.stages.1.blocks.1.conv2.conv.weight"), ElementsAre(6, 6, 3, 3, 3));
-  const NetworkOutput output = network.forward(noise({2, 1, 3, 8, 4}, 1));
+  const NetworkOutput output = network.forward(noise({2, 1, 3, 8, 4}, 1), 1, {});
   EXPECT_THAT(output.scores.at(0).sizes().vec(), ElementsAre(2, 2, 3, 8, 4));
   EXPECT_THAT(output.classes.sizes().vec(), ElementsAre(2, 3));
 }

@@ -1,0 +1,45 @@
+#include "dataset/load_picture.h"
+
+#include <future>
+#include <thread>
+
+#include "base/checksum.h"
+#include "base/retry.h"
+#include "cache/case_store.h"
+#include "formats/scan.h"
+#include "system/awake_clock.h"
+
+namespace trainer {
+namespace {
+
+// A read that is stuck in the kernel cannot be called off, so its thread is left behind.
+std::string read_within(const fs::path& path, Duration deadline) {
+  constexpr std::chrono::milliseconds pace(50);
+  std::packaged_task<std::string()> task([path] { return read_file(path, largest_picture_file); });
+  auto contents = task.get_future();
+  std::thread(std::move(task)).detach();
+  for (AwakeClock clock; contents.wait_for(pace) != std::future_status::ready;) {
+    throw_if_stop_requested();
+    if (clock.advance(pace) < deadline) continue;
+    throw BadFile(path, "was not read within {}. Replace it, or mend its disk.", format_duration(deadline));
+  }
+  return contents.get();
+}
+
+}  // namespace
+
+Picture load_picture(const std::string& name, const fs::path& path, const std::string& checksum, Duration deadline) {
+  try {
+    const std::string file = retry_read([&] { return read_within(path, deadline); });
+    if (trainer::checksum(file) != checksum) {
+      throw BadFile(path, "is damaged, or has changed since it was checked. Put the original back.");
+    }
+    return decode_picture(bytes_of(file), path);
+  } catch (const IoError& error) {
+    throw BadCase(name, "loading", fmt::format("{} Put the file back, or let this user read it.", error.what()));
+  } catch (const BadFile& error) {
+    throw BadCase(name, "loading", error.what());
+  }
+}
+
+}  // namespace trainer

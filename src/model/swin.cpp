@@ -1,0 +1,111 @@
+#include "model/swin.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/linear.h>
+
+namespace trainer {
+namespace {
+
+std::string block_name(std::size_t stage, std::int64_t block) {
+  return fmt::format("layers.{}.blocks.{}", stage, block);
+}
+
+std::int64_t padded(std::int64_t side, std::int64_t window) { return (side + window - 1) / window * window; }
+
+// From (sample, row, column, feature) to (window, token, feature), and back.
+at::Tensor to_windows(const at::Tensor& x, std::int64_t window) {
+  return x.unflatten(2, {-1, window})
+      .unflatten(1, {-1, window})
+      .transpose(2, 3)
+      .reshape({-1, window * window, x.size(3)});
+}
+
+at::Tensor from_windows(const at::Tensor& x, std::int64_t window, std::int64_t side) {
+  return x.view({-1, side / window, side / window, window, window, x.size(2)})
+      .transpose(2, 3)
+      .reshape({-1, side, side, x.size(2)});
+}
+
+at::Tensor relative_offsets(std::int64_t window, at::Device device) {
+  const at::Tensor steps = at::arange(window, device);
+  const at::Tensor place = (steps.unsqueeze(1) * ((2 * window) - 1) + steps).flatten();
+  return (place.unsqueeze(1) - place + (2 * window * (window - 1))).flatten();
+}
+
+// (window, 1, token, token)
+at::Tensor seam_mask(std::int64_t side, std::int64_t window, at::Device device) {
+  const at::Tensor steps = at::arange(side, device);
+  const at::Tensor band = steps.ge(side - window).to(at::kLong) + steps.ge(side - (window / 2));
+  const at::Tensor region = to_windows((band.unsqueeze(1) * 3 + band).view({1, side, side, 1}), window);
+  return region.ne(region.transpose(1, 2)).unsqueeze(1).to(at::kFloat) * -100;
+}
+
+}  // namespace
+
+Swin::Swin(const Plan& plan, at::Device device) : Transformer(plan, device, /*epsilon=*/1e-5) {
+  std::int64_t width = plan.network.width;
+  add_embedding(swin_patch, width);
+  add_norm("patch_embed.norm", width);
+  for (std::size_t level = 0; level < plan.network.blocks.size(); ++level) {
+    if (level > 0) {
+      add_norm(fmt::format("layers.{}.downsample.norm", level), 4 * width);
+      add_parameter(fmt::format("layers.{}.downsample.reduction.weight", level), {2 * width, 4 * width});
+      width *= 2;
+    }
+    const std::int64_t side = plan.patch[0] / (swin_patch << level);
+    const std::int64_t window = std::min(side, swin_window);
+    const Stage& stage =
+        stages_.emplace_back(side, window, plan.network.heads << level, relative_offsets(window, device),
+                             side > window ? seam_mask(padded(side, window), window, device) : at::Tensor());
+    for (std::int64_t i = 0; i < plan.network.blocks[level]; ++i) {
+      add_block(block_name(level, i), width);
+      add_parameter(block_name(level, i) + ".attn.relative_position_bias_table",
+                    {((2 * window) - 1) * ((2 * window) - 1), stage.heads});
+    }
+  }
+  add_norm("norm", width);
+  add_linear("head.fc", width, std::ssize(plan.head.names));
+}
+
+// Each two by two tokens become one, column by column.
+at::Tensor Swin::merge_patches(const std::string& name, const at::Tensor& x) const {
+  const at::Tensor joined = x.unflatten(2, {-1, 2}).unflatten(1, {-1, 2}).permute({0, 1, 3, 4, 2, 5}).flatten(3);
+  return at::linear(norm(name + ".norm", joined), weight(name + ".reduction.weight")).to(at::kFloat);
+}
+
+at::Tensor Swin::attend_in_windows(const std::string& name, at::Tensor x, const Stage& stage, bool shifted) const {
+  const std::int64_t shift = stage.window / 2;
+  const std::int64_t side = padded(stage.side, stage.window);
+  const std::int64_t tokens = stage.window * stage.window;
+  at::Tensor bias = weight(name + ".attn.relative_position_bias_table").index_select(0, stage.offsets);
+  bias = bias.t().contiguous().view({1, stage.heads, tokens, tokens});
+  if (shifted) {
+    x = x.roll({-shift, -shift}, {1, 2});
+    bias = (bias + stage.seams).repeat({x.size(0), 1, 1, 1});
+  }
+  if (side > stage.side) x = at::constant_pad_nd(x, {0, 0, 0, side - stage.side, 0, side - stage.side});
+  x = from_windows(attend(name, to_windows(x, stage.window), stage.heads, bias), stage.window, side);
+  if (side > stage.side) x = x.narrow(1, 0, stage.side).narrow(2, 0, stage.side);
+  return shifted ? x.roll({shift, shift}, {1, 2}) : x;
+}
+
+NetworkOutput Swin::forward(const at::Tensor& images, std::size_t /*resolutions*/, const Dropout& dropout) const {
+  at::Tensor x = norm("patch_embed.norm", embed(images));
+  std::int64_t depth = 0;
+  for (std::size_t level = 0; level < stages_.size(); ++level) {
+    const Stage& stage = stages_[level];
+    if (level > 0) x = merge_patches(fmt::format("layers.{}.downsample", level), x);
+    for (std::int64_t i = 0; i < plan().blocks[level]; ++i) {
+      const std::string name = block_name(level, i);
+      const auto attention = [&](const at::Tensor& tokens) {
+        return attend_in_windows(name, tokens, stage, i % 2 == 1 && stage.seams.defined());
+      };
+      x = block(name, depth++, std::move(x), attention, dropout);
+    }
+  }
+  return {.scores = {}, .classes = linear("head.fc", norm("norm", x).mean({1, 2}))};
+}
+
+}  // namespace trainer

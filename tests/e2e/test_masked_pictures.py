@@ -1,0 +1,65 @@
+"""Segmenting pictures."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.e2e.faults import reach
+from tests.rig.pictures import save_picture, write_masked_pictures
+from tests.rig.processes import TRAINER
+from tests.rig.runs import Experiment, run
+from tests.rig.scans import read_tensors
+
+
+@pytest.fixture
+def discs(tmp_path):
+    experiment = Experiment(tmp_path)
+    write_masked_pictures(experiment.data)
+    experiment.settings = ["train.patch_size=[48, 32]"]
+    return experiment
+
+
+@pytest.mark.parametrize("spacing", ["auto", "[2, 2]"])
+def test_pictures_of_any_kind_get_png_masks_of_their_own_size(discs, spacing):
+    assert "pixels, red by z-score" in discs.run(f"data.spacing={spacing}")
+    assert read_tensors(discs.out / "model.safetensors")["encoder.stages.0.0.convs.0.conv.weight"][0] == [4, 3, 3, 3]
+    masks = discs.predict(discs.data / "images")
+    for truth in (discs.data / "masks").iterdir():
+        assert np.mean(np.asarray(Image.open(masks / truth.name)) == np.asarray(Image.open(truth))) > 0.96
+    assert discs.evaluate(discs.data / "masks", masks)["mean_dice"] > 0.85 and discs.summary()["mean_dice"] > 0.85
+    assert len(list(discs.out.glob("validation/data/*.png"))) == 2
+    again = run([TRAINER, "predict", "--run", discs.out, "--input", discs.data / "images", "--output", masks])
+    assert "skipping 10 cases" in again
+
+
+def test_a_killed_run_ends_with_the_same_weights(discs):
+    discs.settings += ["train.steps=400"]
+    discs.run("output=calm")
+    with discs.start() as job:
+        reach(discs, job, 70)
+    discs.run("data.workers=2")
+    assert discs.events("resumed")[0]["step"] >= 20
+    assert discs.result()[0] == (discs.folder / "calm/model.safetensors").read_bytes()
+
+
+def test_a_grey_mask_saved_as_rgb_is_read_and_masks_that_would_be_misread_are_refused(discs):
+    def stored(number):
+        return np.asarray(Image.open(discs.data / f"masks/{number}.png"))
+
+    save_picture(discs.data / "masks/0.png", np.dstack([stored(0)] * 3))
+    save_picture(discs.data / "masks/1.png", np.dstack([stored(1), stored(1) * 2, stored(1)]))
+    save_picture(discs.data / "masks/2.png", stored(2).T)
+    save_picture(discs.data / "masks/3.jpg", stored(3))
+    (discs.data / "masks/3.png").unlink()
+    output = discs.run(verb="check", code=65)
+    assert "3 of 10 cases" in output
+    assert all(text in output for text in ("1.png: has 3 channels", "2.png: lies on another grid", "3.jpg: is a JPEG"))
+
+
+def test_pictures_and_volumes_do_not_mix(discs, reference, tmp_path):
+    assert "has a z" in discs.run("train.patch_size=[16, 16, 16]", verb="check", code=78)
+    volumes = f"data.datasets[0].path={reference.data}"
+    assert "train.patch_size has no z" in discs.run(volumes, verb="check", code=78)
+    assert "no effect when segmenting" in discs.run("augment.mixup=0.2", verb="check", code=78)
+    command = [TRAINER, "predict", "--run", reference.out, "--input", discs.data / "images/1.png", "--output"]
+    assert "is a picture, but the model is for volumes" in run([*command, tmp_path / "masks"], 65)

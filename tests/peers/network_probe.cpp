@@ -1,0 +1,29 @@
+// Usage: network_probe MODEL IN OUT
+// Passes IN's "images" through a model, and its "upstream" gradient back. OUT gets "logits" and each parameter's
+// gradient.
+
+#include "base/file_system.h"
+#include "checkpoint/model_file.h"
+#include "model/network.h"
+
+int main(int argc, char** argv) {
+  using namespace trainer;
+  const std::vector<fs::path> paths(argv + 1, argv + argc);
+  const ModelFile model = read_model(paths.at(0));
+  const auto network = make_network(model.plan, at::kCPU, "");
+  copy_from(model.weights, "", network->weights(), paths[0]);
+
+  const ModelFile input = read_weights(paths.at(1));
+  const NetworkOutput output = network->forward(to_tensor(input.weights.tensors.at("images")), 1, {});
+  const at::Tensor logits = output.scores.empty() ? output.classes : output.scores[0];
+  logits.backward(to_tensor(input.weights.tensors.at("upstream")).view_as(logits));
+
+  NamedTensors results{{"logits", logits}};
+  for (const auto& [name, parameter] : network->parameters()) {
+    if (parameter.grad().defined()) results[name] = parameter.grad();
+  }
+  TensorSet set;
+  std::vector<at::Tensor> copies;
+  add_views(set, "", results, copies);
+  write_durably(real_file_system(), paths.at(2), EncodedTensors(set).pieces());
+}
