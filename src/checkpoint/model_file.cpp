@@ -13,6 +13,9 @@ constexpr int model_format = 1;
 
 ModelFile read_tensors(const fs::path& path, Verify verify) {
   const auto file = std::make_shared<const std::string>(retry_read([&] { return read_file(path); }));
+  if (file->starts_with("PK\x03\x04")) {
+    throw BadFile(path, "is in PyTorch's own format. Save its state_dict with safetensors.torch.save_file.");
+  }
   return {.plan = {}, .weights = decode_tensors(bytes_of(*file), path, verify), .owner = file};
 }
 

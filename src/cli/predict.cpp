@@ -50,6 +50,8 @@ Recipe read_recipe(const PredictOptions& options) {
   }
   if (options.mirror) recipe.mirror_axes = recipe.plan.mirror_axes;
   if (options.mirror && recipe.mirror_axes.empty()) log::warn("--mirror does nothing: training did not mirror");
+  if (recipe.plan.task == Task::classification && options.overlap != default_overlap)
+    log::warn("--overlap does nothing: the model classifies");
   recipe.options.overlap = options.overlap;
   recipe.options.largest_component =
       find_targets(recipe.plan.labeling, options.largest_component, "--largest-component", ExitCode::usage);
@@ -93,7 +95,8 @@ void predict_command(Process& process, const PredictOptions& options) {
     set_up_compute(config);
     return predict_classes(pictures, options.output, plan, load_models(recipe, config), config, heartbeat);
   }
-  const auto scans = list_scans(options.input, "--input", std::ssize(plan.preprocessing.channels));
+  const auto scans =
+      list_scans(options.input, "--input", plan.preprocessing.one_file ? 1 : std::ssize(plan.preprocessing.channels));
   process.hold(options.output);
   const MaskFolder output(options.output, identity_of(recipe));
   set_up_compute(config);

@@ -34,9 +34,10 @@ struct Preprocessing {
   Real3 spacing{};
   std::vector<ChannelPlan> channels;
   int dimensions = 3;      // 2 for pictures, which are one slice along z
+  bool one_file = false;   // whether all channels come from one picture
   double centre_crop = 0;  // the share of its shorter side that a picture to classify keeps; 0 stretches all of it
 };
-TRAINER_JSON(Preprocessing, spacing, channels, dimensions, centre_crop)
+TRAINER_JSON(Preprocessing, spacing, channels, dimensions, one_file, centre_crop)
 
 // What the network finds and what is scored: one class, or a region of several.
 struct Target {

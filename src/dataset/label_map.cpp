@@ -63,6 +63,22 @@ void give_up_regions_if_renamed(Dataset& dataset, const std::map<int, std::strin
   }
 }
 
+// Binary masks are saved with 1 by some programs and with 255 by others.
+void require_one_white(int index, const std::vector<CheckedCase>& cases) {
+  std::map<int, std::string> examples;
+  for (const CheckedCase& checked : cases) {
+    if (checked.files.dataset != index || !checked.informs_plan()) continue;
+    const auto& values = checked.survey.values;
+    if (values.size() - values.count(0) > 1) return;
+    if (values.size() > values.count(0)) examples.emplace(values.rbegin()->first, checked.files.label);
+  }
+  if (examples.size() != 2 || !examples.contains(1) || !examples.contains(255)) return;
+  throw BadFile(examples[1],
+                "marks with 1, but {} with 255. Say whether that is one class, as in data.datasets[{}].labels: "
+                "{{1: lesion, 255: lesion}}.",
+                examples[255], index);
+}
+
 // What the masks add to the declared labels, or take from them.
 std::map<int, std::string> labels_in_use(const Dataset& dataset, int index, const std::vector<CheckedCase>& cases) {
   std::map<int, std::string> seen;
@@ -75,7 +91,10 @@ std::map<int, std::string> labels_in_use(const Dataset& dataset, int index, cons
   for (const int value : dataset.optional_labels) {
     if (!seen.contains(value)) labels.erase(value);
   }
-  if (dataset.labels_are_open) labels.merge(seen);
+  if (dataset.labels_are_open) {
+    require_one_white(index, cases);
+    labels.merge(seen);
+  }
   return labels;
 }
 

@@ -1,63 +1,133 @@
 #include <algorithm>
 #include <set>
 
+#include "base/log.h"
 #include "base/read_file.h"
 #include "dataset/layout_readers.h"
 #include "dataset/scan_folder.h"
 #include "system/text.h"
 
+// Nearly any tree of pictures can be read as classes, so those that are likely something else are refused.
 namespace trainer {
 namespace {
 
-// Such a folder is part of a layout that we failed to recognise. Taking it for a class would train on nonsense.
-bool is_no_class(const fs::path& folder) {
-  constexpr std::array words{"images",   "imgs", "imagestr", "masks", "labels",     "labelstr", "annotations",  "train",
-                             "training", "val",  "valid",    "test",  "validation", "testing",  "segmentations"};
-  const std::string name = lower_case(folder.filename().string());
-  return std::ranges::count(words, name.substr(0, name.find_first_of("_- 0123456789"))) > 0;
+using Classes = std::map<std::string, std::vector<fs::path>>;
+
+constexpr std::array part_words{"train", "training", "val", "valid", "validation", "eval", "dev", "test", "testing"};
+constexpr std::array mask_words{"mask",  "masks",       "label",       "labels",       "gt",
+                                "truth", "groundtruth", "annotations", "segmentations"};
+
+// "seg" and "train" for "Seg_train2017".
+std::vector<std::string> words_of(const fs::path& name) {
+  std::string text = lower_case(name.filename().string());
+  std::ranges::replace_if(text, [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
+  const auto words = split(text, ' ');
+  return {words.begin(), words.end()};
 }
 
-// Returns the classes that have a picture.
-std::set<std::string> add_classes(Listing& listing, const fs::path& folder, std::optional<Role> role) {
-  std::set<std::string> classes;
-  for (const fs::path& entry : list_folder(folder)) {
-    if (!fs::is_directory(entry)) continue;
-    for (const fs::path& picture : find_pictures_below(entry)) {
-      CaseFiles& files = listing.cases.emplace_back();
-      files.id = picture.lexically_relative(listing.dataset.root);
-      files.images = {picture};
-      files.shown = {entry.filename()};
-      files.role = role;
-      classes.insert(entry.filename());
+bool has_word(const fs::path& name, std::span<const char* const> wanted) {
+  return std::ranges::any_of(words_of(name), [&](const auto& word) { return std::ranges::count(wanted, word) > 0; });
+}
+
+[[noreturn]] void refuse_masks(const fs::path& mask, const fs::path& picture) {
+  throw BadFile(mask,
+                "looks like the mask of {}, not a picture to classify. To segment, name the folders images and "
+                "masks; to classify, move it away or rename it.",
+                picture);
+}
+
+void require_no_masks(const Classes& classes) {
+  std::map<std::string, const fs::path*> unmarked;
+  for (const auto& [name, pictures] : classes) {
+    std::map<std::string, const fs::path*> by_stem;
+    for (const fs::path& picture : pictures) by_stem.emplace(lower_case(picture.stem().string()), &picture);
+    for (const auto& [stem, picture] : by_stem) {
+      const auto twin = by_stem.find(pairing_key(stem));
+      if (twin != by_stem.end() && twin->first != stem && has_word(stem, mask_words))
+        refuse_masks(*picture, *twin->second);
+      if (!has_word(name, mask_words)) unmarked.emplace(pairing_key(stem), picture);
     }
   }
+  for (const auto& [name, pictures] : classes) {
+    const auto has_twin = [&](const fs::path& picture) { return unmarked.contains(pairing_key(picture.stem())); };
+    if (!has_word(name, mask_words) || !std::ranges::all_of(pictures, has_twin)) continue;
+    refuse_masks(pictures[0], *unmarked.at(pairing_key(pictures[0].stem())));
+  }
+}
+
+// A train is a vehicle, but two such names among a few are parts of a split.
+void require_no_parts(const Classes& classes, const fs::path& folder) {
+  std::vector<std::string> parts;
+  for (const auto& [name, pictures] : classes) {
+    if (has_word(name, part_words)) parts.push_back(name);
+  }
+  if (parts.size() < 2 || classes.size() > 5) return;
+  throw BadFile(folder,
+                "its folders {} look like a split, not like classes. Name them train and val, with a folder for "
+                "each class inside; links will do.",
+                join(parts, " and "));
+}
+
+Classes find_classes(const fs::path& folder) {
+  Classes classes;
+  std::vector<std::string> empty;
+  for (const fs::path& entry : list_folder(folder)) {
+    if (!fs::is_directory(entry)) continue;
+    std::vector<fs::path> pictures = find_pictures_below(entry);
+    if (pictures.empty()) empty.push_back(entry.filename());
+    if (!pictures.empty()) classes[entry.filename()] = std::move(pictures);
+  }
+  if (!classes.empty() && !empty.empty())
+    log::warn("{}: these folders hold no pictures, so they are no classes: {}", folder, join(empty, ", "));
+  require_no_masks(classes);
+  require_no_parts(classes, folder);
   return classes;
+}
+
+void add_cases(Listing& listing, const Classes& classes, std::optional<Role> role) {
+  for (const auto& [name, pictures] : classes) {
+    for (const fs::path& picture : pictures) {
+      listing.cases.push_back(
+          {.id = picture.lexically_relative(listing.dataset.root), .images = {picture}, .shown = {name}, .role = role});
+    }
+  }
+}
+
+// None if "train" is itself a class, by its own pictures or those of the folders beside it.
+std::optional<fs::path> find_training_part(const fs::path& folder) {
+  auto training = first_present(folder, {"train", "training"});
+  if (!training || !fs::is_directory(*training) || !find_pictures(*training).empty()) return std::nullopt;
+  const auto is_class = [](const fs::path& entry) {
+    return fs::is_directory(entry) && !has_word(entry, part_words) && !find_pictures(entry).empty();
+  };
+  return std::ranges::count_if(list_folder(folder), is_class) > 1 ? std::nullopt : training;
 }
 
 }  // namespace
 
 std::optional<Listing> read_class_folders(const fs::path& folder, std::optional<int> fold) {
-  const auto training = first_present(folder, {"train", "training"});
-  const auto held_out = first_present(folder, {"val", "valid", "validation"});
-  // CIFAR and ImageNet have vehicles, and "train" can be one.
-  const bool has_parts = training && fs::is_directory(*training) && find_pictures(*training).empty();
-  const bool split = has_parts && held_out;
+  const auto training = find_training_part(folder);
+  const auto held_out = training ? first_present(folder, {"val", "valid", "validation", "eval", "dev"}) : std::nullopt;
+  const Classes classes = find_classes(training.value_or(folder));
+  if (classes.size() < 2) return std::nullopt;
+  for (const fs::path& entry : training ? list_folder(folder) : std::vector<fs::path>()) {
+    if (entry != training && entry != held_out && fs::is_directory(entry)) log::warn("{}: is not used.", entry);
+  }
   Listing listing;
   listing.dataset.root = folder;
   listing.dataset.pictures = HeadTarget::whole_case;
-  const auto classes = add_classes(listing, has_parts ? *training : folder,
-                                   split ? role_in_split(Role::training, fold, folder) : std::nullopt);
-  const auto suspects = std::ranges::count_if(classes, is_no_class) - (classes.contains("train") ? 1 : 0);
-  if (classes.size() < 2 || (suspects > 0 && classes.size() < 10)) return std::nullopt;
-  listing.dataset.classes = {classes.begin(), classes.end()};
-  if (!split) return listing;
+  for (const auto& [name, pictures] : classes) listing.dataset.classes.push_back(name);
+  add_cases(listing, classes, held_out ? role_in_split(Role::training, fold, folder) : std::nullopt);
+  if (!held_out) return listing;
 
-  const auto validated = add_classes(listing, *held_out, role_in_split(Role::validation, fold, folder));
-  if (validated.empty()) throw BadFile(*held_out, "has no folders of pictures by class. Sort it as {} is.", *training);
-  for (const std::string& name : validated) {
-    if (classes.contains(name)) continue;
-    throw BadFile(*held_out / name, "is no class of {}. Name it as there, or move it away.", *training);
+  const Classes validated = find_classes(*held_out);
+  if (validated.empty())
+    throw BadFile(*held_out, "has no folders of pictures by class. Sort it as the training part is.");
+  for (const auto& [name, pictures] : validated) {
+    if (!classes.contains(name))
+      throw BadFile(*held_out / name, "is no class of the training part. Name it as there, or move it away.");
   }
+  add_cases(listing, validated, role_in_split(Role::validation, fold, folder));
   return listing;
 }
 

@@ -37,12 +37,13 @@ Annotations read_annotations(const fs::path& file) {
 }
 
 // The folder in which most of the first pictures are: COCO's own, or one of the usual others.
-fs::path find_picture_folder(const fs::path& file, const Annotations& annotations) {
+fs::path find_picture_folder(const fs::path& file, const std::optional<fs::path>& base,
+                             const Annotations& annotations) {
   const fs::path here = file.parent_path();
   const std::string stem = file.stem();
   const std::string part = stem.substr(stem.rfind('_') + 1);
   std::vector<fs::path> folders;
-  for (const fs::path& root : {here, here.parent_path()}) {
+  for (const fs::path& root : base ? std::vector{*base} : std::vector{here, here.parent_path()}) {
     folders.insert(folders.end(), {root / part, root / "images" / part, root / "images", root});
   }
   const auto held = [&](const fs::path& folder) {
@@ -52,8 +53,10 @@ fs::path find_picture_folder(const fs::path& file, const Annotations& annotation
   };
   fs::path best = std::ranges::max(folders, {}, held);
   if (held(best) > 0) return best;
-  throw BadFile(file, "its pictures, such as {}, are not near it. Name their folder as the dataset's base.",
-                annotations.pictures.begin()->second);
+  throw BadFile(file,
+                "its pictures, such as {}, are not in {}. Name the folder that holds them, or their folders, as the "
+                "dataset's base.",
+                annotations.pictures.begin()->second, folders.back());
 }
 
 void add_pictures(Listing& listing, const fs::path& file, const Annotations& annotations, const fs::path& folder,
@@ -66,12 +69,18 @@ void add_pictures(Listing& listing, const fs::path& file, const Annotations& ann
   for (const auto& [id, name] : annotations.categories) {
     if (std::ranges::count(classes, name) == 0) classes.push_back(name);
   }
+  // Looking for each missing picture in another letter case would list a large folder again and again.
+  std::map<std::string, fs::path> in_any_case;
+  for (const fs::path& entry : list_folder(folder)) in_any_case.emplace(lower_case(entry.native()), entry);
   std::set<std::string> listed;
   for (const auto& [id, name] : annotations.pictures) {
     if (!listed.insert(name).second) throw BadFile(file, "lists {} twice. Give it one id.", name);
     CaseFiles& files = listing.cases.emplace_back();
     files.id = prefix + name;
-    files.images = {resolve_listed(folder, name)};
+    std::string path = folder / name;
+    std::ranges::replace(path, '\\', '/');
+    const auto found = in_any_case.find(lower_case(path));
+    files.images = {found == in_any_case.end() || is_present(path) ? path : found->second.native()};
     files.role = role;
     const auto shown = annotations.shown.find(id);
     if (shown == annotations.shown.end()) continue;
@@ -114,7 +123,7 @@ std::optional<Listing> read_coco(const fs::path& path, const std::optional<fs::p
     if (annotations.pictures.empty() || annotations.categories.empty() || annotations.shown.empty()) {
       throw BadFile(*file, R"(lacks "images", "categories" or "annotations". Name a file of COCO instances.)");
     }
-    const fs::path folder = base ? *base : find_picture_folder(*file, annotations);
+    const fs::path folder = find_picture_folder(*file, base, annotations);
     if (role == Role::training) listing.dataset.root = folder;
     const char* prefix = role == Role::validation ? "val/" : "train/";
     add_pictures(listing, *file, annotations, folder, held_out ? role_in_split(role, fold, path) : std::nullopt,

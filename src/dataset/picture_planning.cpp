@@ -4,7 +4,9 @@
 #include <set>
 
 #include "base/log.h"
+#include "checkpoint/model_file.h"
 #include "dataset/planning.h"
+#include "system/text.h"
 
 namespace trainer {
 namespace {
@@ -58,6 +60,24 @@ Preprocessing plan_preprocessing(PicturesConfig& pictures, Architecture name, bo
   return plan;
 }
 
+// One of our own models says how it saw its pictures, and what its head's outputs mean.
+void follow_first_weights(Config& config, const Head& head) {
+  if (!config.init_from) return;
+  const auto metadata = read_weights(*config.init_from).weights.metadata;
+  if (!metadata.contains("plan")) return;
+  const Plan first = parse_json(metadata.at("plan"), *config.init_from);
+  if (first.task != Task::classification) return;
+  const auto by_colour = [&](double ChannelPlan::* member) {
+    const auto& channels = first.preprocessing.channels;
+    return Real3{channels.at(0).*member, channels.at(1).*member, channels.at(2).*member};
+  };
+  config.pictures.mean = config.pictures.mean.value_or(by_colour(&ChannelPlan::mean));
+  config.pictures.deviation = config.pictures.deviation.value_or(by_colour(&ChannelPlan::deviation));
+  if (first.head.names.size() == head.names.size() && first.head.names != head.names) {
+    log::warn("{}: its head is kept, since it has the right size, but it learnt other classes.", *config.init_from);
+  }
+}
+
 void resolve_recipe(Config& config, std::int64_t training_cases) {
   TrainConfig& train = config.train;
   const bool on_cpu = config.device == "cpu";
@@ -83,7 +103,14 @@ PictureClasses merge_classes(const Collection& collection, std::vector<CaseRecor
   std::vector<std::string>& names = merged.head.names;
   std::map<std::string, int> places;
   for (const Dataset& dataset : collection.datasets) {
+    // Letter case tells classes apart within a dataset, as it must for letters, but not between datasets.
+    const std::set own(dataset.classes.begin(), dataset.classes.end());
+    std::map<std::string, int> others;
+    for (const auto& [name, place] : places) {
+      if (!own.contains(name)) others.emplace(lower_case(name), place);
+    }
     for (const std::string& name : dataset.classes) {
+      if (const auto same = others.extract(lower_case(name))) places.emplace(name, same.mapped());
       if (places.emplace(name, names.size()).second) names.push_back(name);
     }
   }
@@ -108,6 +135,7 @@ PictureClasses merge_classes(const Collection& collection, std::vector<CaseRecor
 Plan plan_pictures(Head head, std::int64_t training_cases, Config& config) {
   const bool one_class = head.target == HeadTarget::whole_case;
   const std::int64_t size = config.pictures.size.emplace(config.pictures.size.value_or(224));
+  follow_first_weights(config, head);
   Plan plan;
   plan.task = Task::classification;
   plan.network = plan_network(config.model, size);

@@ -169,6 +169,8 @@ Plan plan_run(Plan plan, const std::vector<CheckedCase>& cases, std::int64_t tra
 
   Preprocessing& preprocessing = plan.preprocessing;
   preprocessing.dimensions = surveys[0]->is_picture ? 2 : 3;
+  preprocessing.one_file = surveys[0]->is_picture &&
+                           std::ranges::none_of(cases, [](const auto& each) { return each.files.images.size() > 1; });
   complete_axes(config, preprocessing.dimensions);
   if (config.model.blocks && config.model.blocks->size() < 2) {
     throw Error(ExitCode::bad_config, "model.blocks has one stage, but a U-Net has two or more. List each stage's.");

@@ -1,7 +1,9 @@
 #include <libdeflate.h>
 
 #include <opencv2/imgcodecs.hpp>
+#include <regex>
 
+#include "formats/complaints.h"
 #include "formats/readers.h"
 #include "formats/voxels.h"
 
@@ -84,25 +86,51 @@ void check_jpeg(std::string_view file, const fs::path& path) {
   if (file.find("\xff\xd9", at) == std::string_view::npos) refuse_damaged(path);
 }
 
-std::size_t count_tiff_pages(std::string_view file, const fs::path& path) {
+// libjpeg paints over what is missing. A few stray bytes after the pixels, or any between headers, do no harm.
+bool tells_of_lost_pixels(const std::string& complaints) {
+  static const std::regex stray(R"((\d+) extraneous bytes before marker 0x(..))");
+  if (std::smatch found; std::regex_search(complaints, found, stray)) {
+    return found[2] >= "d0" && found[2] <= "d9" && std::stoll(found[1]) > 16;
+  }
+  return complaints.starts_with("Corrupt JPEG data") || complaints.starts_with("Premature end");
+}
+
+// Counts the pages. For labels, it has a palette's indices read as greys.
+std::size_t adapt_tiff(std::string& file, const fs::path& path, Reading reading) {
+  constexpr std::uint64_t bits_tag = 258;
+  constexpr std::uint64_t colours_tag = 262;
+  constexpr std::uint64_t palette = 3;
+  constexpr char black_is_zero = 1;
   const Numbers numbers{.file = file, .path = path, .big_endian = file[0] == 'M'};
   const bool big = numbers.at(2, 2) == '+';
   const std::size_t link = big ? 8 : 4;
   const std::size_t counter = big ? 8 : 2;
   std::size_t pages = 0;
-  for (std::uint64_t at = numbers.at(link, link); at != 0;) {
+  for (std::uint64_t at = numbers.at(link, link); at != 0; at = numbers.at(at, link)) {
     if (++pages > longest_axis) refuse_damaged(path);
-    at = numbers.at(at + counter + (numbers.at(at, counter) * (big ? 20 : 12)), link);
+    std::uint64_t bits = 1;
+    for (auto entries = numbers.at(std::exchange(at, at + counter), counter); entries > 0; --entries) {
+      const std::uint64_t tag = numbers.at(at, 2);
+      const std::uint64_t value = at + 4 + link;
+      at = value + link;
+      if (tag == bits_tag) bits = numbers.at(value, 2);
+      if (tag != colours_tag || numbers.at(value, 2) != palette || reading != Reading::labels) continue;
+      if (bits != 8) throw BadFile(path, "has a palette of {} bits. Save the mask with 8, or as PNG.", bits);
+      file[value + (numbers.big_endian ? 1 : 0)] = black_is_zero;
+    }
   }
   return pages;
 }
 
-std::vector<cv::Mat> decode_pages(std::string& file, const fs::path& path, int flags) {
+std::vector<cv::Mat> decode_pages(std::string& file, const fs::path& path, Reading reading) {
+  constexpr int flags =
+      cv::IMREAD_ANYDEPTH | cv::IMREAD_ANYCOLOR;  // unlike IMREAD_UNCHANGED, these apply EXIF's rotation
   if (file.size() > largest_picture_file)
     throw BadFile(path, "has over 2 GB, the limit for a picture. Save it as NIfTI.");
-  const std::size_t count = is_tiff(file) ? count_tiff_pages(file, path) : 1;
+  const std::size_t count = is_tiff(file) ? adapt_tiff(file, path, reading) : 1;
   const cv::Mat bytes(1, static_cast<int>(file.size()), CV_8U, file.data());
   std::vector<cv::Mat> pages;
+  const Complaints complaints;
   try {
     if (count == 1) {
       pages.push_back(cv::imdecode(bytes, flags));
@@ -112,7 +140,8 @@ std::vector<cv::Mat> decode_pages(std::string& file, const fs::path& path, int f
   } catch (const cv::Exception&) {
     refuse_damaged(path);
   }
-  if (pages.empty() || pages.size() != count || pages[0].empty()) refuse_damaged(path);
+  if (pages.empty() || pages.size() != count || pages[0].empty() || tells_of_lost_pixels(complaints.text()))
+    refuse_damaged(path);
   for (const cv::Mat& page : pages) {
     if (page.size() == pages[0].size() && page.type() == pages[0].type()) continue;
     throw BadFile(path, "its pages differ in size or type. Save it without previews.");
@@ -129,8 +158,7 @@ Decoded decode(Bytes file, const fs::path& path, Reading reading) {
   std::string bytes(text_of(file));
   const PngTraits traits = bytes.starts_with(png_magic) ? adapt_png(bytes, path, reading) : PngTraits();
   if (bytes.starts_with(jpeg_magic)) check_jpeg(bytes, path);
-  // Unlike IMREAD_UNCHANGED, these apply EXIF's rotation.
-  return {.pages = decode_pages(bytes, path, cv::IMREAD_ANYDEPTH | cv::IMREAD_ANYCOLOR), .traits = traits};
+  return {.pages = decode_pages(bytes, path, reading), .traits = traits};
 }
 
 template <class T>

@@ -56,7 +56,8 @@ class Scripted final : public Network {
     }
     const bool flat = plan_.preprocessing.dimensions == 2;
     const at::Tensor input = flat ? images.squeeze(2) : images;
-    std::vector<at::Tensor> outputs = tensors_of(module_.forward({input}));
+    std::vector<at::Tensor> outputs = tensors_of(call(input));
+    require_same_buffers();
     require_shapes(outputs, input);
     if (plan_.task == Task::classification) return {.scores = {}, .classes = outputs[0]};
     for (at::Tensor& scores : outputs) scores = flat ? scores.unsqueeze(2) : scores;
@@ -78,22 +79,42 @@ class Scripted final : public Network {
     }
   }
 
-  // In both modes, since they can give different things. Training would change the buffers, which are loaded later.
+  c10::IValue call(const at::Tensor& input) const {
+    try {
+      return module_.forward({input});
+    } catch (const std::exception& error) {
+      const std::string cause = cause_of(error);
+      if (is_out_of_memory(error) || std::string_view(error.what()).find("CUDA") != std::string_view::npos) throw;
+      refuse(fmt::format("fails on an input of {}: {}. Build it for that, or change the patch or the batch.",
+                         input.sizes().vec(), cause));
+    }
+  }
+
+  // In both modes, since they can give different things. This changes the buffers, which are loaded later.
   void try_out() const {
     const c10::NoGradGuard no_gradients;
     const auto [x, y, z] = plan_.patch;
-    const std::vector<std::int64_t> shape{2, std::ssize(plan_.preprocessing.channels), z, y, x};
     const std::array keys{Key(0), Key(1)};
     try {
-      forward(at::zeros(shape, device()).slice(0, 1), 1, {});
-      forward(at::zeros(shape, device()), 1, {.keys = keys});
-    } catch (const Error&) {
-      throw;
+      const at::Tensor images = at::zeros({2, std::ssize(plan_.preprocessing.channels), z, y, x}, device());
+      NamedTensors before;
+      for (const auto& [name, buffer] : module_.named_buffers()) before[name] = buffer.clone();
+      forward(images.slice(0, 1), 1, {});
+      for (const auto& [name, buffer] : before) {
+        if (buffer.equal(weight(name))) continue;
+        refuse(fmt::format("changes {} outside training, so validation would alter it. Script it; do not trace it.",
+                           name));
+      }
+      forward(images, 1, {.keys = keys});
     } catch (const std::exception& error) {
-      if (is_out_of_memory(error)) return;  // training has the means to cope
-      refuse(fmt::format("fails on {} channels of {} in {}D: {} Build it for those, or change the patch's size.",
-                         shape[1], fmt::join(std::span(plan_.patch).first(plan_.preprocessing.dimensions), "x"),
-                         plan_.preprocessing.dimensions, cause_of(error)));
+      if (!is_out_of_memory(error)) throw;  // training has the means to cope with that
+    }
+  }
+
+  void require_same_buffers() const {
+    for (const auto& [name, buffer] : module_.named_buffers()) {
+      if (buffer.is_same(weight(name))) continue;
+      refuse(fmt::format("assigns a new tensor to its buffer {}, which would not be saved. Use copy_ instead.", name));
     }
   }
 

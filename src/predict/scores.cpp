@@ -71,7 +71,7 @@ std::string format_figure(const Json& value, int decimals = 4) {
 
 std::string format_classes(const std::string& title, const Json& averages, std::size_t cases, bool skip_empty) {
   constexpr std::string_view row = "{:<28} {:>6} {:>6} {:>13} {:>8}\n";
-  std::string table = fmt::format(row, title, "Dice", "cases", "surface Dice", "HD95 mm");
+  std::string table = fmt::format(row, title, "Dice", "cases", "surface Dice", "HD95");
   for (const auto& [value, entry] : averages.at("classes").items()) {
     if (skip_empty && entry.at("cases") == 0) continue;
     table += fmt::format(row, fmt::format("{} {}", value, entry.value("name", "")), format_figure(entry.at("dice")),

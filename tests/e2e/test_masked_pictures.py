@@ -1,5 +1,7 @@
 """Segmenting pictures."""
 
+import json
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -63,3 +65,27 @@ def test_pictures_and_volumes_do_not_mix(discs, reference, tmp_path):
     assert "no effect when segmenting" in discs.run("augment.mixup=0.2", verb="check", code=78)
     command = [TRAINER, "predict", "--run", reference.out, "--input", discs.data / "images/1.png", "--output"]
     assert "is a picture, but the model is for volumes" in run([*command, tmp_path / "masks"], 65)
+
+
+def test_numbered_pictures_are_not_channels(discs):
+    discs.run("train.steps=1")
+    for number in range(3):
+        save_picture(discs.folder / f"new/IMG_{number:04}.png", np.full((20, 20), number, np.uint8))
+    assert len(list(discs.predict(discs.folder / "new").glob("IMG_000?.png"))) == 3
+
+
+def test_a_tiff_masks_palette_is_read_by_index(tmp_path):
+    mask = Image.fromarray(np.eye(4, dtype=np.uint8))
+    mask.putpalette([255, 255, 255, 0, 9, 0])
+    mask.save(tmp_path / "mask.tif")
+    assert json.loads(run([TRAINER, "inspect", tmp_path / "mask.tif", "--label", "--json"]))["labels"] == {
+        "0": 12,
+        "1": 4,
+    }
+
+
+def test_binary_masks_of_1_and_of_255_must_be_declared(discs):
+    for number, path in enumerate((discs.data / "masks").iterdir()):
+        save_picture(path, (np.asarray(Image.open(path)) == 1) * np.uint8(255 if number % 2 else 1))
+    assert "marks with 1, but" in discs.run(verb="check", code=65)
+    assert "teaching disc (1)" in discs.run("data.datasets[0].labels={1: disc, 255: disc}", verb="check")

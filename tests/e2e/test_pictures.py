@@ -76,11 +76,48 @@ def test_train_and_val_folders_are_the_split(tmp_path):
     assert "val/rouge: is no class of" in experiment.run(verb="check", code=65)
 
 
-def test_an_unknown_layout_is_not_taken_for_classes(tmp_path):
+@pytest.mark.parametrize(
+    ("files", "code", "message"),
+    [
+        ("images/N masks_png/N", 65, "looks like the mask of"),
+        ("Original/N Ground_Truth/N", 65, "looks like the mask of"),
+        ("benign/xN benign/xN_mask malignant/yN", 65, "looks like the mask of"),
+        ("seg_train/a/N seg_train/b/N seg_test/a/N", 65, "look like a split"),
+        ("car/N bus/N train/steam/N train/diesel/N", 0, "(bus, car, train)"),
+        ("beaker/N flask/N test_tube/N", 0, "(beaker, flask, test_tube)"),
+        ("with_mask/N without_mask/N", 0, "(with_mask, without_mask)"),
+        ("train/a/N train/b/N eval/a/N", 0, "10 cases to train on and 5 to validate"),
+        ("train/a/N train/b/N val2017/a/N", 0, "val2017: is not used"),
+    ],
+)
+def test_only_classes_are_taken_for_classes(tmp_path, files, code, message):
     experiment = classifying(tmp_path)
-    for seed, folder in enumerate(("images", "masks_png")):
-        save_picture(experiment.data / folder / "0.png", tinted(seed, []))
-    assert "no folders of pictures by class" in experiment.run(verb="check", code=65)
+    for seed, name in enumerate(name.replace("N", str(number)) for name in files.split() for number in range(5)):
+        save_picture(experiment.data / f"{name}.png", tinted(seed, []))
+    assert message in experiment.run(verb="check", code=code)
+
+
+def test_datasets_share_their_classes_whatever_the_letter_case(colours):
+    other = write_class_folders(colours.folder / "other", 9, first=30)
+    (other / "red").rename(other / "Red")
+    (other / "blue").rename(other / "navy")
+    assert "4 classes (blue, green, red, navy)" in colours.run(
+        "data.datasets=[{path: data}, {path: other}]", verb="check"
+    )
+
+
+def test_fine_tuning_one_of_our_models_keeps_its_scaling(colours):
+    colours.run("output=first", "train.steps=1", "pictures.mean=[0.1, 0.2, 0.3]")
+    colours.run("init_from=first", "train.steps=1")
+    assert json.loads((colours.out / "manifest.json").read_text())["config"]["pictures"]["mean"] == [0.1, 0.2, 0.3]
+
+
+def test_a_jpeg_that_lost_its_middle_is_refused_and_stray_bytes_are_not(colours):
+    whole = save_picture(colours.data / "red/cut.jpg", tinted(50, [], 200)).read_bytes()
+    (colours.data / "red/cut.jpg").write_bytes(whole[:3000] + whole[-3000:])
+    (colours.data / "red/stray.jpg").write_bytes(whole.replace(b"\xff\xdb", b"ab\xff\xdb", 1))
+    output = colours.run(verb="check", code=65)
+    assert "1 of 32 cases" in output and "cut.jpg: is truncated or damaged" in output and "Corrupt" not in output
 
 
 def test_coco_gives_several_classes_a_picture(tmp_path):
@@ -92,6 +129,8 @@ def test_coco_gives_several_classes_a_picture(tmp_path):
     assert "16 cases to train on" in experiment.run(
         "output=alone", f"data.datasets[0].path={file}", "data.fold=all", verb="check"
     )
+
+    assert "16 to validate" in experiment.run("output=based", "data.datasets[0].base=data", verb="check")
 
     annotations = json.loads(file.read_text())
     annotations["annotations"] = annotations["annotations"][2:]

@@ -101,12 +101,25 @@ def test_a_skipped_step_leaves_no_trace_in_the_buffers(tmp_path):
     assert {tensor.item() for name, tensor in weights.items() if name.endswith("tracked")} == {2 * (80 - skipped)}
 
 
+class Reassigning(torch.nn.Conv3d):
+    def __init__(self):
+        super().__init__(1, 3, 1)
+        self.register_buffer("seen", torch.zeros(1))
+
+    def forward(self, x):
+        if self.training:
+            self.seen = self.seen + 1
+        return torch.nn.functional.conv3d(x, self.weight)
+
+
 @pytest.mark.parametrize(
     ("network", "message"),
     [
         (monai_unet(outputs=5), "Give it 3 outputs"),
-        (monai_unet(inputs=2), "fails on 1 channels of 16x16x16 in 3D"),
-        (monai_unet(axes=2), "fails on 1 channels of 16x16x16 in 3D"),
+        (monai_unet(inputs=2), "fails on an input of [1, 1, 16, 16, 16]"),
+        (monai_unet(axes=2), "fails on an input of [1, 1, 16, 16, 16]"),
+        (Reassigning(), "assigns a new tensor to its buffer seen"),
+        (torch.jit.trace(monai_unet(), torch.zeros(1, 1, 16, 16, 16), check_trace=False), "do not trace it"),
         (monai_unet().half(), "is not float32"),
     ],
 )
@@ -121,4 +134,5 @@ def test_other_files_are_refused(tmp_path):
     assert "is not the scripted network" in experiment.run("train.steps=3", code=65)
     experiment.run("train.steps=3", "model.path=out/network.pt")
     torch.save(monai_unet().state_dict(), tmp_path / "mine.pt")
+    assert "PyTorch's own format" in experiment.run("output=other", "model={}", "init_from=mine.pt", code=65)
     assert "is no TorchScript" in experiment.run("output=other", code=78)
