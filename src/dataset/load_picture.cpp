@@ -17,12 +17,14 @@ std::string read_within(const fs::path& path, Duration deadline) {
   constexpr std::chrono::milliseconds pace(50);
   std::packaged_task<std::string()> task([path] { return read_file(path, largest_picture_file); });
   auto contents = task.get_future();
-  std::thread(std::move(task)).detach();
+  std::thread reader(std::move(task));
   for (AwakeClock clock; contents.wait_for(pace) != std::future_status::ready;) {
+    if (clock.advance(pace) < deadline && !stop_requested()) continue;
+    reader.detach();
     throw_if_stop_requested();
-    if (clock.advance(pace) < deadline) continue;
     throw BadFile(path, "was not read within {}. Replace it, or mend its disk.", format_duration(deadline));
   }
+  reader.join();  // or the next reader might start first, and malloc would open another arena for it
   return contents.get();
 }
 

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/_upsample_bicubic2d_aa.h>
 #include <ATen/ops/cat.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 

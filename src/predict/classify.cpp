@@ -1,5 +1,7 @@
 #include "predict/classify.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
