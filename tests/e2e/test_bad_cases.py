@@ -3,12 +3,13 @@
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.e2e.faults import cache_entry, never_opening, stop_at
-from tests.rig.processes import children_of, send
+from tests.rig.processes import children_of, read_or_empty, send
 from tests.rig.runs import flip_bit
 from tests.rig.scans import make_case, save_scan
 
@@ -51,9 +52,8 @@ def test_a_file_that_never_returns_costs_one_case(experiment):
 def test_a_file_that_crashes_its_decoder_costs_one_case(experiment):
     def crash_whoever_waits():
         for decoder in children_of(job.pid):
-            with open(f"/proc/{decoder}/wchan") as wchan:
-                if "lease" in wchan.read():
-                    send(decoder, signal.SIGSEGV)
+            if "lease" in read_or_empty(Path(f"/proc/{decoder}/wchan")):
+                send(decoder, signal.SIGSEGV)
         return job.process.poll()
 
     with never_opening(experiment.data / "imagesTr/case_4.nii.gz"), experiment.start() as job:
@@ -90,7 +90,7 @@ def test_found_later_it_is_quarantined_the_same_way_with_any_workers_and_replays
 def test_a_source_that_spoils_while_its_prepared_copy_lasts_changes_nothing(experiment, reference):
     stop_at(experiment, 10)
     flip_bit(experiment.data / "imagesTr/case_0.nii.gz")
-    assert "Its prepared copy is used" in experiment.run()
+    assert "unless the cache has it prepared" in experiment.run()
     assert experiment.result() == reference.result()
 
 
