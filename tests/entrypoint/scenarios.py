@@ -26,7 +26,7 @@ def is_first_start(folder):
 
 def sleep_for_good():
     while True:
-        time.sleep(1000)
+        time.sleep(0.1)  # Python handles a signal that comes just before a sleep only after it
 
 
 def sixteen_workers(folder):
