@@ -37,4 +37,8 @@ endif()
 # LibTorch's prefix comes first, since the other may hold another version of it.
 set(CMAKE_SKIP_BUILD_RPATH ON)
 set(runtime_path "${TRAINER_TORCH_PREFIX}/lib:${TRAINER_PREFIX}/lib")
-target_link_options(common INTERFACE "-Wl,--disable-new-dtags,-rpath,${runtime_path}" -Wl,--allow-shlib-undefined)
+# The packaged program finds its libraries beside it, and leaves out the prefix that this compiler would add. An RPATH,
+# unlike a RUNPATH, serves the libraries too, and wins over the user's LD_LIBRARY_PATH.
+set(packaged "$<BOOL:$<TARGET_PROPERTY:PACKAGED>>")
+target_link_options(common INTERFACE "-Wl,--disable-new-dtags,-rpath,$<IF:${packaged},$ORIGIN/../lib,${runtime_path}>"
+                    "$<${packaged}:-specs=builtin.specs>" -Wl,--allow-shlib-undefined)

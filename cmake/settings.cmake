@@ -9,6 +9,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
 # out are meant to keep their defaults.
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -ffp-contract=off -ffunction-sections
                     -fdata-sections)
+# No path of the build machine gets into a binary, so two builds of one commit are identical.
+add_compile_options("-ffile-prefix-map=${PROJECT_SOURCE_DIR}=../.." "-ffile-prefix-map=${TRAINER_PREFIX}=prefix"
+                    "-ffile-prefix-map=${TRAINER_TORCH_PREFIX}=prefix")
 if(TRAINER_SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=${TRAINER_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${TRAINER_SANITIZE})
