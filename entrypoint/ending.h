@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace trainer::init {
@@ -12,6 +13,7 @@ struct Ending {
   bool oom_kill_seen = false;  // the cgroup's count rose while it ran
   bool killed_by_init = false;
   std::int64_t peak_memory = 0;  // of the largest process
+  std::optional<int> rank = {};  // if there are several here
 
   int shell_code() const { return signal != 0 ? 128 + signal : exit_code; }
 

@@ -8,8 +8,10 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <deque>
 #include <system_error>
 
+#include "entrypoint/gang.h"
 #include "entrypoint/gpu.h"
 #include "entrypoint/launch.h"
 #include "entrypoint/process_tree.h"
@@ -46,8 +48,7 @@ class EventLoop {
   explicit EventLoop(const Options& options)
       : options_(options),
         signals_(take_over_signals(original_mask_)),
-        supervisor_(options,
-                    (options.supervises() || options.cpus.automatic || options.numa.automatic) && may_have_gpu()) {
+        supervisor_(options, options.needs_gpus() && may_have_gpu()) {
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
     if (options.parent_death_signal != 0) ::prctl(PR_SET_PDEATHSIG, options.parent_death_signal);
     if (options.supervises()) notify_.emplace();
@@ -92,12 +93,21 @@ class EventLoop {
   void read_notices() {
     // Bounded, so that a flood of notices cannot starve signals.
     for (int i = 0; notify_ && i < 1024; ++i) {
-      const auto received = notify_->receive(user_ ? user_->uid : 0);
+      auto received = notify_->receive(user_ ? user_->uid : 0);
       if (!received) break;
-      if (received->notice.uses_exit_codes) announcer_ = received->sender;
-      if (received->notice.heartbeat) beater_ = received->sender;
-      supervisor_.on_notice(received->notice, received->sender == main_);
+      auto& [notice, sender] = *received;
+      if (notice.uses_exit_codes) note_sender(announcers_, sender);
+      if (notice.heartbeat) note_sender(beaters_, sender);
+      if (notice.status && !gang_.note_status(sender, *notice.status)) notice.status.reset();
+      supervisor_.on_notice(notice, gang_.has(sender));
     }
+  }
+
+  // Keeps the latest, as many as there are main processes.
+  void note_sender(std::deque<pid_t>& senders, pid_t sender) const {
+    std::erase(senders, sender);
+    senders.push_back(sender);
+    if (std::ssize(senders) > options_.ranks_here(gpu_.at_start().size())) senders.pop_front();
   }
 
   void read_signals() {
@@ -108,8 +118,8 @@ class EventLoop {
         reap();
       } else if (is_stop_request(signal)) {
         supervisor_.on_stop_request(signal);
-      } else if (signal != SIGTTIN && signal != SIGTTOU && main_ != 0) {
-        if (signal == SIGCONT) lend_terminal(::getpgrp(), main_);
+      } else if (signal != SIGTTIN && signal != SIGTTOU && gang_.group() != 0) {
+        if (signal == SIGCONT) lend_terminal(::getpgrp(), gang_.group());
         tree_.signal_group(signal);
         if (options_.verbosity > 2) say("forwarded " + signal_name(signal));
       }
@@ -119,7 +129,7 @@ class EventLoop {
   // Between two starts there is nobody to forward SIGHUP or SIGQUIT to, and they would have ended most children.
   bool is_stop_request(int signal) const {
     return signal == SIGTERM || signal == SIGINT || (signal == SIGHUP && had_terminal_) ||
-           (main_ == 0 && (signal == SIGHUP || signal == SIGQUIT));
+           (gang_.group() == 0 && (signal == SIGHUP || signal == SIGQUIT));
   }
 
   void reap() {
@@ -130,12 +140,12 @@ class EventLoop {
       const pid_t pid = ::wait4(-1, &status, WNOHANG | WUNTRACED, &usage);
       if (pid <= 0) return;
       if (WIFSTOPPED(status)) {
-        if (pid == main_ && had_terminal_ && supervisor_.is_running()) follow_suspension(main_, WSTOPSIG(status));
+        if (pid == gang_.group() && had_terminal_ && supervisor_.is_running()) follow_suspension(pid, WSTOPSIG(status));
         continue;
       }
       tree_.forget(pid);
-      if (pid == main_) {
-        on_main_ended(status, usage);
+      if (gang_.has(pid)) {
+        on_main_ended(pid, status, usage);
       } else if (pid == probe_) {
         probe_ = 0;
         supervisor_.on_gpu_checked(gpu_.on_answer(status));
@@ -146,14 +156,24 @@ class EventLoop {
     ::kill(::getpid(), SIGCHLD);
   }
 
-  void on_main_ended(int status, const rusage& usage) {
+  void on_main_ended(pid_t pid, int status, const rusage& usage) {
     read_notices();  // its last words
-    pass_terminal(std::exchange(main_, 0), ::getpgrp());
-    supervisor_.on_main_ended({.exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
-                               .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
-                               .oom_kill_seen = status != 0 && cgroup_.oom_kills() > oom_kills_,
-                               .killed_by_init = killing_ || killed_hung_,
-                               .peak_memory = std::max<std::int64_t>(usage.ru_maxrss * 1024, tree_.peak_memory())});
+    const pid_t group = gang_.group();
+    gang_.on_ended(pid,
+                   {.exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+                    .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
+                    .oom_kill_seen = status != 0 && cgroup_.oom_kills() > oom_kills_,
+                    .killed_by_init = killing_ || killed_hung_,
+                    .peak_memory = std::max<std::int64_t>(usage.ru_maxrss * 1024, tree_.peak_memory())},
+                   !supervisor_.is_running());
+    if (gang_.group() != 0) {
+      if (status != 0) supervisor_.on_rank_failed();
+      return;
+    }
+    pass_terminal(group, ::getpgrp());
+    const Gang::Verdict verdict = gang_.verdict(supervisor_.uses_exit_codes());
+    supervisor_.on_notice({.status = verdict.status});
+    supervisor_.on_main_ended(verdict.ending);
   }
 
   void look_around() {
@@ -197,7 +217,7 @@ class EventLoop {
       case kill_tree: kill_survivors(); break;
       case abandon_tree: init::say("these cannot be killed:" + describe_threads(tree_.list())); break;
       case ask_to_save:
-        if (!tree_.signal_member(announcer_, memory_pressure_signal)) tree_.stop(SIGTERM);
+        if (!signal_each(announcers_, memory_pressure_signal)) tree_.stop(SIGTERM);
         break;
       case report_hang: init::say(action.text + describe_threads(tree_.list())); break;
       case check_gpu: ask_about_gpu(); break;
@@ -208,10 +228,15 @@ class EventLoop {
     }
   }
 
+  // Whether any was there.
+  bool signal_each(const std::deque<pid_t>& pids, int signal) const {
+    return std::ranges::count_if(pids, [&](pid_t pid) { return tree_.signal_member(pid, signal); }) > 0;
+  }
+
   void kill_hung_processes() {
     killed_hung_ = true;
-    tree_.signal_member(beater_, SIGKILL);
-    if (main_ != 0) ::kill(main_, SIGKILL);
+    signal_each(beaters_, SIGKILL);
+    for (const pid_t pid : gang_.living()) ::kill(pid, SIGKILL);
   }
 
   void start_command() {
@@ -223,16 +248,22 @@ class EventLoop {
       for (const auto& warning : tuning.warnings) say(warning);
     }
     oom_kills_ = cgroup_.oom_kills();
-    announcer_ = beater_ = 0;
+    announcers_ = beaters_ = {};
     killing_ = killed_hung_ = false;
-    main_ = launch({.options = options_,
-                    .signal_mask = original_mask_,
-                    .user = user_,
-                    .notify = notify_ ? &*notify_ : nullptr,
-                    .relay = relay_ ? &*relay_ : nullptr});
-    if (main_ < 0) throw std::system_error(errno, std::generic_category(), "cannot start a process");
-    tree_.begin(main_);
-    if (options_.verbosity > 1) say("started " + options_.command[0] + " as process " + std::to_string(main_));
+    gang_ = {};
+    for (const RankSetup& rank : plan_ranks(options_, gpu_.at_start(), environment_variable)) {
+      const pid_t pid = launch({.options = options_,
+                                .signal_mask = original_mask_,
+                                .user = user_,
+                                .notify = notify_ ? &*notify_ : nullptr,
+                                .relay = relay_ ? &*relay_ : nullptr,
+                                .rank = rank,
+                                .group = gang_.group()});
+      if (pid < 0) throw std::system_error(errno, std::generic_category(), "cannot start a process");
+      gang_.add(pid, rank.rank);
+      if (options_.verbosity > 1) say("started " + options_.command[0] + " as process " + std::to_string(pid));
+    }
+    tree_.begin(gang_.group());
   }
 
   void kill_survivors() {
@@ -278,9 +309,9 @@ class EventLoop {
   std::optional<User> user_;
   bool guards_memory_ = false;
 
-  pid_t main_ = 0;
-  pid_t announcer_ = 0;  // which is not the main process if a script runs the trainer
-  pid_t beater_ = 0;
+  Gang gang_;
+  std::deque<pid_t> announcers_;  // which are not the main processes if a script runs the trainer
+  std::deque<pid_t> beaters_;
   pid_t probe_ = 0;
   std::int64_t oom_kills_ = 0;
   bool paused_ = false;

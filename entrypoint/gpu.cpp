@@ -15,11 +15,8 @@ namespace {
 constexpr int gpu_is_lost = 15;  // nvidia-smi's exit code
 constexpr std::int64_t release_slack_mib = 64;
 
-bool is_visible(const Gpu& gpu, std::string_view visible) {
-  return std::ranges::any_of(split(visible, ','), [&](std::string_view entry) {
-    entry = trim(entry);
-    return entry == gpu.index || (entry.starts_with("GPU-") && gpu.uuid.starts_with(entry));
-  });
+bool is_named(const Gpu& gpu, std::string_view entry) {
+  return entry == gpu.index || (entry.starts_with("GPU-") && gpu.uuid.starts_with(entry));
 }
 
 }  // namespace
@@ -33,9 +30,14 @@ std::vector<Gpu> parse_gpus(std::string_view answer, const std::optional<std::st
             .uuid = std::string(trim(fields[1])),
             .bus_id = std::string(trim(fields[2])),
             .used_mib = parse_number<std::int64_t>(trim(fields[3])).value_or(0)};
-    if (!visible || is_visible(gpu, *visible)) gpus.push_back(std::move(gpu));
+    gpus.push_back(std::move(gpu));
   }
-  return gpus;
+  if (!visible) return gpus;
+  std::vector<Gpu> named;
+  for (const auto entry : split(*visible, ',')) {
+    std::ranges::copy_if(gpus, std::back_inserter(named), [&](const Gpu& gpu) { return is_named(gpu, trim(entry)); });
+  }
+  return named;
 }
 
 bool may_have_gpu() {

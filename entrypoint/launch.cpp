@@ -45,8 +45,10 @@ void give_standard_streams(const User& user, bool terminal_too) {
 
 [[noreturn]] void become_command(const LaunchSettings& settings, pid_t init, pid_t init_group) {
   const Options& options = settings.options;
-  ::setpgid(0, 0);
-  lend_terminal(init_group, ::getpid());
+  ::setpgid(0, settings.group);
+  if (settings.group == 0) lend_terminal(init_group, ::getpid());
+  move_to(settings.rank.placement);
+  for (const auto& [name, value] : settings.rank.variables) set_variable(name.c_str(), value);
   if (settings.relay != nullptr) {
     ::dup2(settings.relay->child_ends()[0], STDOUT_FILENO);
     ::dup2(settings.relay->child_ends()[1], STDERR_FILENO);
@@ -56,7 +58,7 @@ void give_standard_streams(const User& user, bool terminal_too) {
     set_variable("NOTIFY_SOCKET", settings.notify->address());
     ::unsetenv("WATCHDOG_PID");  // without it, any descendant may send heartbeats
     if (options.watchdog) set_variable("WATCHDOG_USEC", std::to_string(options.watchdog->count()));
-    hand_over(settings.notify->stored());
+    if (settings.group == 0) hand_over(settings.notify->stored());  // other ranks would only keep them from being freed
   }
 
   std::vector<std::string> words = options.command;
@@ -83,7 +85,7 @@ pid_t launch(const LaunchSettings& settings) {
   const pid_t init_group = ::getpgrp();
   const pid_t pid = ::fork();
   if (pid == 0) become_command(settings, init, init_group);
-  if (pid > 0) ::setpgid(pid, pid);  // on both sides, so that the group exists whichever runs first
+  if (pid > 0) ::setpgid(pid, settings.group);  // on both sides, so that the group exists whichever runs first
   return pid;
 }
 

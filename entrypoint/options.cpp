@@ -68,7 +68,7 @@ struct Flag {
 
 constexpr Text a_duration = "a duration such as 500ms, 30s or 10m";
 
-constexpr std::array<Flag, 14> flags{{
+constexpr std::array<Flag, 16> flags{{
     {"grace", "D", "time between SIGTERM and SIGKILL (10s)", a_duration,
      [](Options& o, Text t) { return store(o.grace, parse_duration(t)); }},
     {"restarts", "N", "restarts in a row without progress (0)", "a whole number from 0",
@@ -92,6 +92,10 @@ constexpr std::array<Flag, 14> flags{{
        o.termination_log = t == "off" ? "" : t;
        return !t.empty();
      }},
+    {"procs", "N|auto", "start this many ranks, or one for each GPU", "auto, off or a number from 1 to 1024",
+     [](Options& o, Text t) { return store_choice(o.procs, t, integer(t, 1, 1024)); }},
+    {"nodes", "N", "how many such inits there are, on as many nodes (1)", "a number from 1 to 4096",
+     [](Options& o, Text t) { return store(o.nodes, integer(t == "off" ? "1" : t, 1, 4096)); }},
     {"cpus", "LIST|auto", "pin to these CPUs, or those next to the GPU", "auto, off or a list such as 0-3,8",
      [](Options& o, Text t) { return store_choice(o.cpus, t, parse_cpu_list(t)); }},
     {"numa", "NODE|auto", "pin to this node's CPUs, and prefer its memory", "auto, off or a node's number",

@@ -52,6 +52,8 @@ struct Options {
   Duration gpu_deadline = std::chrono::seconds(30);
   std::string termination_log = "/dev/termination-log";
 
+  Choice<int> procs;
+  int nodes = 1;
   Choice<CpuSet> cpus;
   Choice<int> numa;
   Choice<User> user;
@@ -64,6 +66,10 @@ struct Options {
   std::set<int> success_codes;
   int parent_death_signal = 0;
 
+  int ranks_here(std::size_t gpus) const {
+    return procs.automatic && gpus > 0 ? static_cast<int>(gpus) : procs.value.value_or(1);
+  }
+  bool needs_gpus() const { return supervises() || cpus.automatic || numa.automatic || procs.automatic; }
   bool supervises() const { return restarts > 0 || watchdog || memory_guard; }
   bool tunes() const { return cpus.is_set() || numa.is_set() || user.is_set() || shm_size || cuda_alloc_conf; }
 };

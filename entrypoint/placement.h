@@ -20,4 +20,16 @@ struct Placement {
 Placement choose_placement(const Options& options, const CpuSet& allowed, const std::vector<Gpu>& gpus,
                            const std::string& root = "");
 
+// For each of `procs` ranks, within what choose_placement() left `allowed`. With `auto`, rank N goes next to GPU N.
+// Ranks that would have the same CPUs divide them. Nothing is pinned unless a flag asked for that.
+std::vector<Placement> share_out(const Options& options, int procs, const CpuSet& allowed, const std::vector<Gpu>& gpus,
+                                 const std::string& root = "");
+
+// Applies it to this process. Returns what was not permitted.
+struct Refusals {
+  bool cpus = false;
+  bool node = false;
+};
+Refusals move_to(const Placement& placement);
+
 }  // namespace trainer::init

@@ -75,9 +75,13 @@ void Supervisor::on_memory(std::int64_t used, std::int64_t limit) {
           " is asked to stop before the kernel kills it");
 }
 
+void Supervisor::on_rank_failed() {
+  if (phase_ == Phase::running) begin_stopping(stop_tree, SIGTERM);
+}
+
 void Supervisor::on_main_ended(const Ending& ending) {
   child_.ending = ending;
-  report_ = options_.command[0] + " ";
+  report_ = options_.command[0] + (ending.rank ? " (rank " + std::to_string(*ending.rank) + ") " : " ");
   if (child_.cause == Cause::hang) report_ += "hung, and then ";
   if (child_.cause == Cause::memory) report_ += "neared the memory limit, and then ";
   report_ += describe(ending, uses_exit_codes_) + ". It ran for " + format_duration(now_ - child_.started) +

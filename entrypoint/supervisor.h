@@ -53,6 +53,7 @@ class Supervisor {
   void on_pause();  // the watchdog, and an extension that was running, start over
   void on_stop_request(int signal);
   void on_memory(std::int64_t used, std::int64_t limit);
+  void on_rank_failed();  // while others run, which are now stopped
   void on_main_ended(const Ending& ending);
   void on_tree_empty();
   void on_gpu_checked(const GpuVerdict& verdict);
@@ -66,6 +67,7 @@ class Supervisor {
   std::optional<Duration> watchdog() const { return phase_ == Phase::running ? child_.watchdog : std::nullopt; }
   Duration silence() const { return now_ - child_.last_beat; }
   bool stop_was_requested() const { return stop_signal_ != 0; }
+  bool uses_exit_codes() const { return uses_exit_codes_; }
   bool is_running() const { return phase_ == Phase::running; }
   bool is_clearing() const { return phase_ == Phase::stopping || phase_ == Phase::killing; }
 

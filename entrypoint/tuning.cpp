@@ -1,15 +1,12 @@
 #include "entrypoint/tuning.h"
 
 #include <grp.h>
-#include <linux/mempolicy.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
@@ -27,20 +24,14 @@ struct Notes {
 };
 
 void place(const Placement& placement, Notes& notes) {
-  if (placement.cpus) {
-    const std::string what = "CPUs " + format_cpu_list(*placement.cpus);
-    (pin_to(*placement.cpus) ? notes.applied : notes.refused).push_back(what);
-  }
+  const Refusals refused = move_to(placement);
+  if (placement.cpus)
+    (refused.cpus ? notes.refused : notes.applied).push_back("CPUs " + format_cpu_list(*placement.cpus));
   if (!placement.remark.empty()) notes.applied.push_back(placement.remark);
-  if (!placement.node) return;
-  // Preferred, not bound: a full node should spill over, not end the job.
-  std::array<std::uint64_t, 17> mask{};
-  const auto node = static_cast<std::size_t>(*placement.node);
-  mask.at(node / 64) = std::uint64_t{1} << (node % 64);
-  if (::syscall(SYS_set_mempolicy, MPOL_PREFERRED, mask.data(), node + 2) == 0) {
-    notes.applied.push_back("memory from node " + std::to_string(node));
-  } else {
+  if (refused.node) {
     notes.refused.emplace_back("memory policy (pinned threads get local memory anyway)");
+  } else if (placement.node) {
+    notes.applied.push_back("memory from node " + std::to_string(*placement.node));
   }
 }
 
@@ -132,7 +123,8 @@ Tuning apply_tuning(const Options& options, const std::vector<Gpu>& gpus, const 
   Tuning tuning{.user = choose_user(options, notes)};
   if (options.cpus.is_set() || options.numa.is_set()) place(choose_placement(options, allowed_cpus(), gpus), notes);
   if (options.shm_size) grow_shm(*options.shm_size, notes);
-  limit_threads(options, cgroup, notes);
+  if (options.ranks_here(gpus.size()) == 1)
+    limit_threads(options, cgroup, notes);  // several ranks each get their share
   if (const auto warning = configure_allocator(options, notes)) tuning.warnings.push_back(*warning);
   set_default("CUBLAS_WORKSPACE_CONFIG", ":4096:8", notes);
   set_default("OPENCV_OPENCL_RUNTIME", "disabled", notes);

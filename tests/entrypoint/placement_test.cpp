@@ -43,6 +43,23 @@ TEST_F(TwoSockets, AutoLeavesThingsAloneWhenItHasNothingToGoBy) {
   EXPECT_THAT(place({"--cpus", "auto"}, "1", "0-3"), HasSubstr("no allowed CPU"));
 }
 
+TEST_F(TwoSockets, RanksGoNextToTheirGpusAndDivideWhatTheyShare) {
+  const auto shares = [&](std::vector<std::string> flags, const std::string& visible) {
+    flags.emplace_back("job");
+    const auto gpus =
+        parse_gpus("0, a, 00000000:3B:00.0, 0\n1, b, 00000000:AF:00.0, 0\n2, c, 00000000:AF:00.0, 0\n", visible);
+    const Options options = parse_options(flags, [](const std::string&) { return std::nullopt; });
+    std::vector<std::string> lists;
+    for (const Placement& share : share_out(options, 3, parse_cpu_list("0-15").value(), gpus, root.path())) {
+      lists.push_back(format_cpu_list(share.cpus.value_or(CpuSet())));
+    }
+    return lists;
+  };
+  EXPECT_THAT(shares({"--cpus", "auto"}, "2,0,1"), ElementsAre("4-7", "0-3,8-11", "12-15"));
+  EXPECT_THAT(shares({"--cpus", "0-15"}, ""), ElementsAre("0-4", "5-9", "10-15"));
+  EXPECT_THAT(shares({}, "0,1,2"), ElementsAre("", "", ""));
+}
+
 TEST_F(TwoSockets, WhatIsNamedMustBeThere) {
   EXPECT_EQ(place({"--numa", "1", "--cpus", "4-5"}, "0"), "4-5 on node 1");
   EXPECT_THROW(place({"--numa", "2"}, "0"), UsageError);
