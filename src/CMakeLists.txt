@@ -29,7 +29,12 @@ precompiled_header(torch_pch torch_pch.h common torch)
 set(with_torch device/device.cpp device/autocast.cpp device/cpu_memory.cpp device/tensors.cpp device/gpu_${gpu}.cpp
                model/norm_activation.cpp model/network.cpp model/unet.cpp model/transformer.cpp model/vit.cpp
                model/swin.cpp model/scripted.cpp model/fine_tuning.cpp task/losses.cpp predict/patch_model.cpp
-               train/optimizer.cpp train/learner.cpp)
+               team/board.cpp team/collectives.cpp team/nccl_${gpu}.cpp train/gradient_sum.cpp train/optimizer.cpp
+               train/learner.cpp)
+set(c10d_headers "-isystem${TRAINER_TORCH_PREFIX}/include/torch/csrc/api/include"
+                 "-idirafter${CMAKE_CURRENT_SOURCE_DIR}/team/gloo_declarations")
+set_source_files_properties(team/collectives.cpp team/nccl_cuda.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
+  "-DUSE_DISTRIBUTED;-DUSE_C10D_GLOO;-DUSE_C10D_NCCL;${c10d_headers}")
 # at::parallel_for is inlined, and is serial without OpenMP.
 set_source_files_properties(model/norm_activation.cpp PROPERTIES COMPILE_OPTIONS -fopenmp SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(model/norm_kernels.cpp PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math"
@@ -38,7 +43,7 @@ set_source_files_properties(model/norm_kernels.cpp PROPERTIES COMPILE_OPTIONS "-
 # torch_library(NAME USES library...)
 function(torch_library name)
   file(GLOB plain CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" "${name}/*.cpp")
-  list(FILTER plain EXCLUDE REGEX "/gpu_")
+  list(FILTER plain EXCLUDE REGEX "_(cuda|none).cpp$")
   list(REMOVE_ITEM plain ${with_torch})
   list(FILTER with_torch INCLUDE REGEX "^${name}/")
   trainer_library(${name} PCH torch_pch SOURCES ${with_torch} HIDES torch ${ARGN})
@@ -50,16 +55,23 @@ function(torch_library name)
   endif()
 endfunction()
 
-torch_library(device USES config)
+torch_library(device USES config telemetry)
+torch_library(team USES config telemetry)
 torch_library(model USES device checkpoint)
 torch_library(task USES device image)
 torch_library(predict USES model sampling checkpoint)
-torch_library(train USES predict task)
+torch_library(train USES predict task team)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-add_executable(trainer ${cli_sources})
-target_link_libraries(trainer PRIVATE trainer_train trainer_dataset)
-target_precompile_headers(trainer REUSE_FROM common_pch)
+add_library(trainer_cli OBJECT ${cli_sources})
+target_link_libraries(trainer_cli PUBLIC trainer_train trainer_dataset)
+target_precompile_headers(trainer_cli REUSE_FROM common_pch)
 set_source_files_properties(cli/main.cpp cli/set_up.cpp PROPERTIES COMPILE_DEFINITIONS
                             "TRAINER_VERSION=\"${PROJECT_VERSION}\";TRAINER_FLAVOR=\"${TRAINER_FLAVOR}\"")
-target_link_options(trainer PRIVATE -rdynamic) # for names in stack traces
+add_executable(trainer)
+add_executable(trainer-packaged EXCLUDE_FROM_ALL)
+set_target_properties(trainer-packaged PROPERTIES PACKAGED ON)
+foreach(program trainer trainer-packaged)
+  target_link_libraries(${program} PRIVATE trainer_cli)
+  target_link_options(${program} PRIVATE -rdynamic) # for names in stack traces
+endforeach()

@@ -62,6 +62,19 @@ FileSystem& real_file_system() {
   return files;
 }
 
+FileSystem& no_file_system() {
+  class Nothing final : public FileSystem {
+    void create_directory(const fs::path& /*path*/) override {}
+    void write_file(const fs::path& /*path*/, std::span<const Bytes> /*pieces*/) override {}
+    void write_tail(const fs::path& /*path*/, std::size_t /*offset*/, Bytes /*bytes*/) override {}
+    void sync(const fs::path& /*path*/) override {}
+    void rename(const fs::path& /*from*/, const fs::path& /*to*/) override {}
+    void remove_all(const fs::path& /*path*/) override {}
+  };
+  static Nothing files;
+  return files;
+}
+
 fs::path temporary_name(const fs::path& path) { return folder_of(path) / ("." + path.filename().string() + ".tmp"); }
 
 void write_durably(FileSystem& files, const fs::path& path, std::span<const Bytes> pieces) {

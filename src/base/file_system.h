@@ -34,6 +34,9 @@ class FileSystem {
 
 FileSystem& real_file_system();
 
+// Takes every write and stores nothing, for the ranks that must leave the files to rank 0.
+FileSystem& no_file_system();
+
 // ".NAME.tmp" beside `path`. It is always the same name, so what a kill leaves behind is reused and cannot pile up.
 fs::path temporary_name(const fs::path& path);
 

@@ -63,7 +63,13 @@ void write(Level level, std::string_view message) {
   }
 }
 
+void speak_as_follower(int rank) {
+  console().logger.set_pattern(fmt::format("%Y-%m-%d %H:%M:%S rank {}: %v", rank), spdlog::pattern_time_type::utc);
+  console().logger.set_level(spdlog::level::warn);
+}
+
 int terminal_columns() {
+  if (!console().logger.should_log(spdlog::level::info)) return 0;
   winsize size{};
   if (::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0 || environment_variable("TERM") == "dumb") return 0;
   return size.ws_col > 0 ? size.ws_col : 80;

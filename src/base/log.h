@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <functional>
 #include <string_view>
 #include <utility>
 
@@ -11,6 +12,12 @@ namespace trainer::log {
 enum class Level { info, warning, error };
 
 void write(Level level, std::string_view message);
+
+// From now on, each line also goes to `copy`, which must not block.
+void copy_to(std::function<void(std::string_view line)> copy);
+
+// From now on, lines name this rank, and only warnings and errors are written: rank 0 says the rest.
+void speak_as_follower(int rank);
 
 template <class... Args>
 void info(fmt::format_string<Args...> format, Args&&... args) {

@@ -13,6 +13,7 @@ namespace {
 constinit std::atomic<bool> stop{false};
 constinit std::atomic<bool> short_of_memory{false};
 constinit std::atomic<bool> save{false};
+constinit std::atomic<const Error*> ending{nullptr};
 
 void on_signal(int signal) {
   if (signal == memory_pressure_signal) short_of_memory = true;
@@ -36,14 +37,25 @@ void install_request_handlers() {
   for (const int signal : {SIGPIPE, SIGXFSZ}) ::sigaction(signal, &action, nullptr);
 }
 
-bool stop_requested() { return stop; }
+bool stop_signalled() { return stop; }
+
+void request_end(ExitCode code, const std::string& message) {
+  static const Error first(code, "{}", message);
+  ending = &first;
+}
+
+bool stop_requested() { return stop || ending != nullptr; }
+
+void request_save() { save = true; }
 
 bool memory_is_short() { return short_of_memory; }
 
 bool take_save_request() { return save.exchange(false); }
 
 void throw_if_stop_requested() {
-  if (stop) throw Stopped();
+  const Error* error = ending;
+  if (stop || (error != nullptr && error->code() == ExitCode::stopped)) throw Stopped();
+  if (error != nullptr) throw Error(*error);
 }
 
 void sleep_unless_stopped(Duration duration) {

@@ -3,19 +3,27 @@
 #include "base/error.h"
 #include "system/units.h"
 
-// What signals ask of the process. Handlers only set flags; the work looks at them between its steps.
+// What signals, and other ranks, ask of the process. Handlers only set flags; the work looks at them between its steps.
 namespace trainer {
 
 // Safe to call before any constructor has run.
 void install_request_handlers();
 
 // SIGTERM, SIGINT, SIGHUP, or the init's memory guard.
+bool stop_signalled();
+
+// For the sake of another rank: the work is to unwind with this error. Only the first request counts.
+void request_end(ExitCode code, const std::string& message);
+
+// Either of those.
 bool stop_requested();
 
 // The stop came from the memory guard, so a checkpoint must not be copied or staged.
 bool memory_is_short();
 
-// True once for each SIGUSR1.
+void request_save();
+
+// True once for each SIGUSR1 or request_save().
 bool take_save_request();
 
 // Unwinds work that has nothing to save.

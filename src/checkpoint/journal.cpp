@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <ranges>
 
-#include "base/json.h"
 #include "base/retry.h"
 
 namespace trainer {
@@ -29,6 +28,11 @@ Journal::Journal(FileSystem& files, fs::path path) : files_(files), path_(std::m
   require_known_format(path_, stored.at("version"), journal_format);
   stored.at("decisions").get_to(decisions_);
 }
+
+Journal::Journal(const Json& decisions)
+    : files_(no_file_system()), decisions_(decisions.get<std::vector<Decision>>()) {}
+
+Json Journal::decisions() const { return decisions_; }
 
 void Journal::record(const Decision& decision) {
   std::vector<Decision> longer = decisions_;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/file_system.h"
+#include "base/json.h"
 #include "config/config.h"
 
 namespace trainer {
@@ -37,6 +38,10 @@ class Journal {
  public:
   // Reads the file if there is one.
   Journal(FileSystem& files, fs::path path);
+
+  // A copy of rank 0's, which stores nothing.
+  explicit Journal(const Json& decisions);
+  Json decisions() const;
 
   // Returns once the decision is durable, and waits for a disk that fails.
   void record(const Decision& decision);

@@ -29,6 +29,10 @@ std::optional<Manifest> read_manifest(const fs::path& path) {
                 "run from this one's weights.",
                 error.what());
   }
+  return manifest_from_json(json, path);
+}
+
+Manifest manifest_from_json(const Json& json, const fs::path& path) {
   require_known_format(path, json.at("version"), manifest_format);
   return Manifest{.run_id = json.at("run_id"),
                   .versions = json.at("versions"),
@@ -44,21 +48,24 @@ std::optional<Manifest> read_manifest(const fs::path& path) {
                   .cases = json.at("cases")};
 }
 
+Json manifest_to_json(const Manifest& manifest) {
+  return {{"version", manifest_format},
+          {"run_id", manifest.run_id},
+          {"versions", manifest.versions},
+          {"hardware", manifest.hardware},
+          {"requested", config_to_json(manifest.requested)},
+          {"config", config_to_json(manifest.config)},
+          {"first_steps", manifest.first_steps},
+          {"first_micro_batch", manifest.first_micro_batch},
+          {"first_weights", manifest.first_weights},
+          {"plan", manifest.plan},
+          {"declarations", manifest.declarations},
+          {"datasets", manifest.datasets},
+          {"cases", manifest.cases}};
+}
+
 void write_manifest(FileSystem& files, const fs::path& path, const Manifest& manifest) {
-  const Json json{{"version", manifest_format},
-                  {"run_id", manifest.run_id},
-                  {"versions", manifest.versions},
-                  {"hardware", manifest.hardware},
-                  {"requested", config_to_json(manifest.requested)},
-                  {"config", config_to_json(manifest.config)},
-                  {"first_steps", manifest.first_steps},
-                  {"first_micro_batch", manifest.first_micro_batch},
-                  {"first_weights", manifest.first_weights},
-                  {"plan", manifest.plan},
-                  {"declarations", manifest.declarations},
-                  {"datasets", manifest.datasets},
-                  {"cases", manifest.cases}};
-  write_if_changed(files, path, to_sealed(json));
+  write_if_changed(files, path, to_sealed(manifest_to_json(manifest)));
 }
 
 std::string new_run_id() {

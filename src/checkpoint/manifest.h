@@ -48,6 +48,9 @@ struct Manifest {
   std::vector<CaseRecord> cases;
 };
 
+Json manifest_to_json(const Manifest& manifest);
+Manifest manifest_from_json(const Json& json, const fs::path& path);
+
 std::optional<Manifest> read_manifest(const fs::path& path);
 void write_manifest(FileSystem& files, const fs::path& path, const Manifest& manifest);
 

@@ -51,23 +51,27 @@ void check_folder(const fs::path& folder, std::string_view key) {
   }
 }
 
-FolderLock::FolderLock(const fs::path& folder) {
+FolderLock::FolderLock(const fs::path& folder, Duration patience) {
+  constexpr Duration pace = std::chrono::milliseconds(20);
   const fs::path path = folder / ".lock";
   fd_ = open_lock_file(folder, path);
   struct flock whole{};
   whole.l_type = F_WRLCK;
-  // A holder that was just killed takes a moment to go.
-  for (int attempt = 0; ::fcntl(fd_.get(), F_OFD_SETLK, &whole) != 0; ++attempt) {
+  for (Duration waited{}; ::fcntl(fd_.get(), F_OFD_SETLK, &whole) != 0; waited += pace) {
     if (errno != EAGAIN && errno != EACCES) {
       log::warn("{}: cannot lock: {}. Nothing stops a second run from using this folder.", path, error_text(errno));
       break;
     }
-    if (attempt == 50) {
-      const std::string holder(trim(read_small_file(path).value_or("")));
+    const std::string known(trim(read_small_file(path).value_or("")));
+    const std::string holder = known.empty() ? "another process" : known;
+    if (waited >= patience) {
       throw Error(ExitCode::bad_output, "{}: is in use by {}. Stop that one first, or choose another output.", folder,
-                  holder.empty() ? "another process" : holder);
+                  holder);
     }
-    sleep_unless_stopped(std::chrono::milliseconds(20));
+    if (waited == std::chrono::seconds(1)) {
+      log::info("{}: is in use by {}. Waiting up to {} for it to end.", folder, holder, format_duration(patience));
+    }
+    sleep_unless_stopped(pace);
   }
   if (::ftruncate(fd_.get(), 0) == 0) write_all(fd_.get(), describe_this_process());
 }

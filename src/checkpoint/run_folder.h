@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "system/unique_fd.h"
+#include "system/units.h"
 
 namespace trainer {
 
@@ -31,8 +32,8 @@ void check_folder(const fs::path& folder, std::string_view key);
 // Creates a folder and holds it for this process alone. The kernel lets go when the process ends, however it ends.
 class FolderLock {
  public:
-  // Throws Error with ExitCode::bad_output, naming the holder if there is one.
-  explicit FolderLock(const fs::path& folder);
+  // Waits that long for a holder to go. Throws Error with ExitCode::bad_output, naming the holder if there is one.
+  FolderLock(const fs::path& folder, Duration patience);
 
  private:
   UniqueFd fd_;

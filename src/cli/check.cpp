@@ -13,7 +13,7 @@ void check_command(Process& process, const ConfigOptions& options) {
   const std::optional<Manifest> stored = find_run(folder);
   const bool continues = stored && has_trained(folder);
   Config config = continues ? config_to_continue(requested, *stored) : requested;
-  resolve_for_machine(config);
+  resolve_for_machine(config, requested.device);
   check_folder(config.output, "output");
   check_folder(config.data.cache.value(), "data.cache");
 

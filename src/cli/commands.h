@@ -48,6 +48,12 @@ struct ExportOptions {
   bool best = false;
 };
 
+struct FolderOptions {
+  fs::path folder = ".";
+  bool json = false;
+};
+
+void doctor_command(Process& process, const FolderOptions& options);
 void inspect_command(Process& process, const InspectOptions& options);
 void train_command(Process& process, const ConfigOptions& options);
 void check_command(Process& process, const ConfigOptions& options);

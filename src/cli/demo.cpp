@@ -19,6 +19,10 @@ train: {steps: 800, learning_rate: 0.01}
 
 void demo_command(Process& process, const fs::path& folder, const std::vector<std::string>& assignments) {
   const fs::path config = folder / "demo.yaml";
+  if (ranks_from_environment().size > 1) {
+    throw Error(ExitCode::usage, "the demo is for one rank. Make its data with one, then train on {} with more.",
+                config);
+  }
   process.hold(folder);
   if (!is_present(folder / "phantoms" / "dataset.json")) {
     log::info("making phantom scans in {}", folder / "phantoms");

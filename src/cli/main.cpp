@@ -134,6 +134,12 @@ void run(Process& process, std::vector<std::string> arguments) {
   add_export_options(*exporter, exporting);
   exporter->callback([&] { export_command(process, exporting); });
 
+  FolderOptions place;
+  auto* doctor = app.add_subcommand("doctor", "Look this machine over, and say how to mend each problem");
+  doctor->add_option("DIR", place.folder, "Where the output would go; here by default")->type_name("");
+  doctor->add_flag("--json", place.json, "Print JSON");
+  doctor->callback([&] { doctor_command(process, place); });
+
   fs::path demo_folder;
   auto* demo = app.add_subcommand("demo", "Make up some scans in a folder, and train on them for about a minute");
   demo->add_option("DIR", demo_folder, "Where the scans, the config and the run go")->required()->type_name("");
@@ -163,6 +169,7 @@ int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   if (arguments == std::vector<std::string>{decoder_command}) serve_as_decoder();
   ::setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
+  ::setenv("TORCH_NCCL_ENABLE_MONITORING", "0", 0);  // it would take a paused container for a hang
 
   Process process;
   try {

@@ -14,7 +14,6 @@
 #include "dataset/planning.h"
 #include "dataset/prepare.h"
 #include "dataset/split.h"
-#include "device/device.h"
 #include "train/learner.h"
 
 namespace trainer {
@@ -66,7 +65,6 @@ Manifest plan_manifest(const Config& requested, const Config& config, const Coll
   if (config.init_from) manifest.first_weights = checksum_of_weights(*config.init_from);
   manifest.run_id = new_run_id();
   manifest.versions = program_versions();
-  manifest.hardware = describe_hardware(config.device);
   manifest.first_steps = manifest.config.train.steps.value();
   manifest.first_micro_batch = micro_batch_size(manifest.config.train);
   manifest.declarations = checksum_of_declarations(collection);

@@ -28,7 +28,7 @@ Config config_for(const PredictOptions& options) {
   } catch (const Error&) {
     throw Error(ExitCode::usage, "--device is \"{}\"; expected auto, cpu, cuda or cuda:N.", options.device);
   }
-  resolve_for_machine(config);
+  resolve_for_machine(config, options.device);
   return config;
 }
 

@@ -26,12 +26,28 @@ Process::Process()
     : heartbeat_("starting", start_deadline,
                  [this](const std::string& phase, const std::string& report) { exit_hung(phase, report); }) {}
 
-Events& Process::open_events(const RunFolder& folder) {
-  events_ = new Events(real_file_system(), folder.events());
+Events& Process::open_events(FileSystem& files, const RunFolder& folder) {
+  events_ = new Events(files, folder.events());
   return *events_;
 }
 
+Team& Process::join(const Ranks& ranks, const GuardConfig& guards, const std::function<void()>& tick) {
+  team_.emplace(ranks).join(guards, heartbeat_, tick,
+                            [this](const Ending& ending) { end(ending.code, ending.message); });
+  return *team_;
+}
+
 void Process::exit(ExitCode code, std::string_view message) {
+  heartbeat_.enter("exiting", std::chrono::minutes(1));
+  if (team_) team_->leave(code, message);
+  end(code, message);
+}
+
+void Process::undo() {
+  if (const auto* action = undo_.exchange(nullptr)) (*action)();
+}
+
+void Process::end(ExitCode code, std::string_view message) {
   heartbeat_.enter("exiting", std::chrono::minutes(1));
   if (!message.empty()) heartbeat_.report_ending(std::string(message));
   if (Events* events = events_) {
@@ -43,6 +59,7 @@ void Process::exit(ExitCode code, std::string_view message) {
     events->flush(flush_patience);
   }
   if (!message.empty()) log::write(code == ExitCode::stopped ? log::Level::info : log::Level::error, message);
+  undo();
   ::_exit(to_int(code));
 }
 
@@ -53,6 +70,7 @@ void Process::exit_hung(const std::string& phase, const std::string& report) {
   if (events != nullptr) events->record("hang", {{"phase", phase}, {"cause", report}});
   log::write(log::Level::error, report);
   if (events != nullptr) events->flush(flush_patience);
+  undo();
   ::_exit(to_int(ExitCode::io_error));
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "checkpoint/run_folder.h"
+#include "team/team.h"
 #include "telemetry/events.h"
 #include "telemetry/heartbeat.h"
 
@@ -17,20 +18,32 @@ class Process {
 
   Heartbeat& heartbeat() { return heartbeat_; }
 
-  // Locks a folder until the process ends.
-  void hold(const fs::path& folder) { locks_.emplace_back(folder); }
+  // Locks a folder until the process ends. A holder that was just killed takes a moment to go.
+  void hold(const fs::path& folder, Duration patience = std::chrono::seconds(1)) {
+    locks_.emplace_back(folder, patience);
+  }
+
+  // Waits for the other ranks, if there are any, calling `tick`. From here on they end together.
+  Team& join(const Ranks& ranks, const GuardConfig& guards, const std::function<void()>& tick);
+
+  // For what must be undone however the process ends, short of SIGKILL. At most one.
+  void undo_at_exit(std::function<void()> undo) { undo_ = new std::function<void()>(std::move(undo)); }
 
   // From here on, a hang and the way that the process ends are recorded there too.
-  Events& open_events(const RunFolder& folder);
+  Events& open_events(FileSystem& files, const RunFolder& folder);
 
-  // Logs the message, if any, and exits without waiting for other threads.
+  // Tells the other ranks, logs the message, if any, and exits without waiting for other threads.
   [[noreturn]] void exit(ExitCode code, std::string_view message);
 
  private:
+  [[noreturn]] void end(ExitCode code, std::string_view message);
+  void undo();
   [[noreturn]] void exit_hung(const std::string& phase, const std::string& report);
 
   std::vector<FolderLock> locks_;
   std::atomic<Events*> events_ = nullptr;
+  std::atomic<std::function<void()>*> undo_ = nullptr;
+  std::optional<Team> team_;
   Heartbeat heartbeat_;
 };
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/log.h"
 #include "checkpoint/run_folder.h"
+#include "device/choice.h"
 #include "device/device.h"
 #include "formats/libraries.h"
 #include "system/posix.h"
@@ -12,16 +14,32 @@
 
 namespace trainer {
 
-void resolve_for_machine(Config& config) {
+void resolve_for_machine(Config& config, const std::string& wanted_device, const Ranks& ranks) {
   if (config.debug) ::setenv("CUDA_LAUNCH_BLOCKING", "1", 0);  // CUDA reads it as it starts, which is next
-  config.device = choose_device(config.device);
+  if (config.device != "cpu") config.device = choose_device(wanted_device, config.device, ranks, find_gpus());
   const bool on_cpu = config.device == "cpu";
-  const int cpus = usable_cpu_count(Cgroup());
+  const int cpus = usable_cpu_count(Cgroup(), ranks.local_size);
   const int threads = parse_number<int>(environment_variable("OMP_NUM_THREADS").value_or("")).value_or(cpus);
   config.train.precision = config.train.precision.value_or(best_precision(config.device));
   config.train.threads = config.train.threads.value_or(std::clamp(threads, 1, on_cpu ? 1024 : 4));
   config.data.workers = config.data.workers.value_or(std::clamp(on_cpu ? cpus / 4 : cpus - 1, 1, 12));
   config.data.cache = config.data.cache.value_or(RunFolder{config.output}.default_cache());
+}
+
+void take_device(Process& process, const Config& config) {
+  set_up_compute(config);
+  if (!config.device_clock) return;
+  const auto index = gpu_index(config.device);
+  const std::string uuid = index ? find_gpus().usable.at(*index) : "";
+  if (const auto refusal = index ? nvml::lock_clock(uuid, *config.device_clock) : "the device is the CPU") {
+    log::warn(
+        "device_clock is not applied: {}. Locking a clock needs root with CAP_SYS_ADMIN; or run nvidia-smi "
+        "--lock-gpu-clocks on the host.",
+        *refusal);
+    return;
+  }
+  log::info("the GPU's clock is locked at {} MHz until the exit", *config.device_clock);
+  process.undo_at_exit([uuid] { nvml::unlock_clock(uuid); });
 }
 
 Json program_versions() {

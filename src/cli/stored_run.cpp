@@ -11,9 +11,8 @@
 #include "dataset/label_map.h"
 #include "dataset/planning.h"
 #include "dataset/split.h"
-#include "device/device.h"
 #include "system/text.h"
-#include "train/training.h"
+#include "train/keeper.h"
 
 namespace trainer {
 namespace {
@@ -99,7 +98,6 @@ CheckedRun check_stored_run(Manifest stored, const Config& config, const Journal
 
   run.manifest.config = config;
   run.manifest.versions = program_versions();
-  run.manifest.hardware = describe_hardware(config.device);
   return run;
 }
 

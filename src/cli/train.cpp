@@ -1,5 +1,6 @@
 #include "base/retry.h"
 #include "checkpoint/model_file.h"
+#include "cli/briefing.h"
 #include "cli/commands.h"
 #include "cli/describe.h"
 #include "cli/set_up.h"
@@ -12,6 +13,9 @@
 #include "formats/scan.h"
 #include "predict/classify.h"
 #include "predict/scores.h"
+#include "system/posix.h"
+#include "system/topology.h"
+#include "train/keeper.h"
 #include "train/training.h"
 
 namespace trainer {
@@ -33,11 +37,10 @@ CheckedRun prepare_to_start(const std::optional<Manifest>& stored, const Config&
   return run;
 }
 
-CheckedRun prepare_to_resume(const Manifest& stored, const Config& config, const Journal& journal, Events& events,
+CheckedRun prepare_to_resume(const Manifest& stored, const Config& config, const Journal& journal,
                              Heartbeat& heartbeat) {
   CheckedRun run = check_stored_run(stored, config, journal, config.data.cache.value(), heartbeat);
   prepare_cases(run.manifest, run.cases, heartbeat);
-  report_changes(stored, run.manifest, events);
   return run;
 }
 
@@ -76,13 +79,45 @@ void print_result(const RunFolder& folder, const Json& summary) {
   print(summary.contains("map") ? format_classification(summary) : format_summary(summary));
 }
 
-}  // namespace
+// In a cluster, the pod that this one replaces may still be saving.
+Duration lock_patience(const Ranks& ranks) {
+  if (ranks.on_one_node() && !environment_variable("KUBERNETES_SERVICE_HOST")) return std::chrono::seconds(1);
+  const auto grace = parse_duration(environment_variable("TRAINER_INIT_GRACE").value_or(""));
+  return grace.value_or(std::chrono::seconds(25)) + std::chrono::seconds(10);
+}
 
-void train_command(Process& process, const ConfigOptions& options) {
-  const Config requested = load_config(options.file, options.assignments);
+void require_share_for_each(const Config& config, const Ranks& ranks) {
+  if (config.train.batch_size >= ranks.size) return;
+  throw Error(
+      ExitCode::bad_config,
+      "train.batch_size is {}, which is the batch of all ranks together, and too small for {} ranks. Use fewer, "
+      "or start a new run with a larger batch.",
+      config.train.batch_size.value(), ranks.size);
+}
+
+Json train_on(Process& process, const CheckedRun& run, std::vector<std::string> repaired, Team& team, Journal& journal,
+              Events& events) {
+  const Manifest& manifest = run.manifest;
+  Heartbeat& heartbeat = process.heartbeat();
+  heartbeat.enter("building the model", manifest.config.guards.step_deadline);
+  take_device(process, manifest.config);
+  const bool segments = manifest.plan.task == Task::segmentation;
+  return train({.folder = {manifest.config.output},
+                .manifest = manifest,
+                .cases = segments ? open_case_store(manifest, run.cases, heartbeat, events) : nullptr,
+                .load_picture = segments ? nullptr : open_pictures(manifest, run.cases),
+                .repaired = std::move(repaired),
+                .team = team,
+                .journal = journal,
+                .events = events,
+                .heartbeat = heartbeat,
+                .encode_mask = encode_mask});
+}
+
+void lead(Process& process, const Config& requested, const Ranks& ranks) {
   const RunFolder folder{requested.output};
   Heartbeat& heartbeat = process.heartbeat();
-  process.hold(folder.root);
+  process.hold(folder.root, lock_patience(ranks));
 
   const std::optional<Manifest> stored = find_run(folder);
   const bool continues = stored && has_trained(folder);
@@ -95,36 +130,72 @@ void train_command(Process& process, const ConfigOptions& options) {
     return;
   }
 
-  Events& events = process.open_events(folder);
-  protect_model(folder, journal);
-  resolve_for_machine(config);
-  check_folder(config.data.cache.value(), "data.cache");
+  if (is_lost_with_container(folder.root)) {
+    log::warn(
+        "{}: is not on a volume, so the run is lost with this container. Mount one, as with -v \"$PWD:/workspace\".",
+        folder.root);
+  }
+  Events& events = process.open_events(real_file_system(), folder);
+  Team* team = nullptr;
   CheckedRun run;
   try {
-    run = continues ? prepare_to_resume(*stored, config, journal, events, heartbeat)
+    team = &process.join(ranks, config.guards, [] {});
+    protect_model(folder, journal);
+    resolve_for_machine(config, requested.device, ranks);
+    check_folder(config.data.cache.value(), "data.cache");
+    run = continues ? prepare_to_resume(*stored, config, journal, heartbeat)
                     : prepare_to_start(stored, requested, config, events, heartbeat);
   } catch (const Stopped&) {
     if (stored) sync_staged_checkpoint(folder, *stored, journal, events, heartbeat);
     throw;
   }
+  require_share_for_each(run.manifest.config, ranks);
+  run.manifest.hardware = describe_hardware(config.device, ranks.size);
+  if (continues) report_changes(*stored, run.manifest, events);
   store_run(folder, run.manifest, heartbeat);
   log::info("{}", describe(run.manifest));
 
-  heartbeat.enter("building the model", config.guards.step_deadline);
-  set_up_compute(run.manifest.config);
-  const Plan& plan = run.manifest.plan;
-  const bool segments = plan.task == Task::segmentation;
-  const Json summary = train({.folder = folder,
-                              .manifest = run.manifest,
-                              .cases = segments ? open_case_store(run.manifest, run.cases, heartbeat, events) : nullptr,
-                              .load_picture = segments ? nullptr : open_pictures(run.manifest, run.cases),
-                              .repaired = review_cases(run, journal),
-                              .journal = journal,
-                              .events = events,
-                              .heartbeat = heartbeat,
-                              .encode_mask = encode_mask});
-  events.record("finished", {{"step", summary["step"]}, {plan.score_name(), summary[plan.score_name()]}});
+  const std::vector<std::string> repaired = review_cases(run, journal);
+  try {
+    brief_followers(*team, run.manifest, journal, repaired);
+  } catch (const Stopped&) {
+    sync_staged_checkpoint(folder, run.manifest, journal, events, heartbeat);
+    throw;
+  }
+  const Json summary = train_on(process, run, repaired, *team, journal, events);
+  const char* score = run.manifest.plan.score_name();
+  events.record("finished", {{"step", summary["step"]}, {score, summary[score]}});
   print_result(folder, summary);
+}
+
+bool has_finished(const Config& requested) {
+  const RunFolder folder{requested.output};
+  const auto stored = read_manifest(folder.manifest());
+  return stored && has_trained(folder) &&
+         finished_summary(folder, config_to_continue(requested, *stored).train.steps.value());
+}
+
+void follow(Process& process, const Config& requested, const Ranks& ranks) {
+  log::speak_as_follower(ranks.rank);
+  // Rank 0 comes to no meeting for a run that has finished.
+  std::chrono::steady_clock::time_point next_look;
+  Team& team = process.join(ranks, requested.guards, [&] {
+    if (std::chrono::steady_clock::now() < next_look) return;
+    if (has_finished(requested)) process.exit(ExitCode::ok, "");
+    next_look = std::chrono::steady_clock::now() + std::chrono::seconds(10);
+  });
+  const Briefing briefing = await_briefing(team, requested);
+  Journal journal(briefing.decisions);
+  train_on(process, briefing.run, briefing.repaired, team, journal,
+           process.open_events(no_file_system(), {requested.output}));
+}
+
+}  // namespace
+
+void train_command(Process& process, const ConfigOptions& options) {
+  const Config requested = load_config(options.file, options.assignments);
+  const Ranks ranks = ranks_from_environment();
+  ranks.leads() ? lead(process, requested, ranks) : follow(process, requested, ranks);
 }
 
 }  // namespace trainer

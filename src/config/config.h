@@ -129,6 +129,7 @@ struct TrainConfig {
   int accumulate = 1;
   std::optional<Precision> precision;
   std::optional<int> threads;
+  bool deterministic = true;
   std::optional<OptimizerKind> optimizer;
   std::optional<double> learning_rate;
   std::optional<double> weight_decay;
@@ -154,6 +155,13 @@ struct ValidationConfig {
 
 struct LogConfig {
   Duration every = std::chrono::seconds(10);
+  std::int64_t max_size = 32 << 20;
+  bool tensorboard = true;
+};
+
+struct MonitorConfig {
+  Duration every = std::chrono::seconds(10);
+  std::optional<std::string> prometheus;  // PORT or HOST:PORT
 };
 
 struct GuardConfig {
@@ -161,6 +169,8 @@ struct GuardConfig {
   Duration load_deadline = std::chrono::minutes(5);
   Duration decode_deadline = std::chrono::minutes(10);
   Duration write_deadline = std::chrono::minutes(30);
+  Duration peer_deadline = std::chrono::minutes(1);
+  Duration join_deadline = std::chrono::hours(1);
   double quarantine_share = 0.05;
   int skips_in_a_row = 3;
 };
@@ -170,6 +180,7 @@ struct Config {
   std::int64_t seed = 0;
   std::string device = "auto";
   std::optional<std::int64_t> device_memory_limit;
+  std::optional<int> device_clock;
   std::optional<fs::path> init_from;
   bool debug = false;
   DataConfig data;
@@ -181,6 +192,7 @@ struct Config {
   CheckpointConfig checkpoint;
   ValidationConfig validation;
   LogConfig log;
+  MonitorConfig monitor;
   GuardConfig guards;
 };
 

@@ -36,6 +36,7 @@ DecoderProcess::DecoderProcess() {
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
   ::posix_spawn_file_actions_adddup2(&actions, child_end.get(), STDIN_FILENO);
+  ::posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);  // Gloo's sockets would stay open
 
   std::string name = "trainer";
   std::string command = decoder_command;

@@ -7,7 +7,7 @@
 #include <torch/csrc/api/include/torch/version.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
 
-#include "base/log.h"
+#include "device/choice.h"
 #include "device/cpu_memory.h"
 #include "device/gpu.h"
 #include "system/posix.h"
@@ -15,8 +15,6 @@
 
 namespace trainer {
 namespace {
-
-int gpu_index(const std::string& device) { return parse_number<int>(device.substr(device.find(':') + 1)).value_or(0); }
 
 std::string cpu_name() {
   const std::string info = read_small_file("/proc/cpuinfo").value_or("");
@@ -28,22 +26,8 @@ std::string cpu_name() {
 
 }  // namespace
 
-std::string choose_device(const std::string& requested) {
-  if (requested == "cpu") return requested;
-  const int count = gpu::count();
-  if (requested == "auto" && count == 0) {
-    if (gpu::is_built_in())
-      log::warn("this is a CUDA build, but it sees no GPU, so it runs on the CPU. {}", gpu::advice());
-    return "cpu";
-  }
-  if (gpu_index(requested) >= count) {
-    throw Error(ExitCode::no_gpu, "the device is {}, but {} GPUs are visible. {}", requested, count, gpu::advice());
-  }
-  return fmt::format("cuda:{}", gpu_index(requested));
-}
-
 Precision best_precision(const std::string& device) {
-  if (device != "cpu") return gpu::has_bf16(gpu_index(device)) ? Precision::bf16 : Precision::fp16;
+  if (device != "cpu") return gpu::has_bf16(gpu_index(device).value()) ? Precision::bf16 : Precision::fp16;
   return __builtin_cpu_supports("avx512bf16") ? Precision::bf16 : Precision::fp32;
 }
 
@@ -53,12 +37,13 @@ void set_up_compute(const Config& config) {
   ::mallopt(M_TRIM_THRESHOLD, 512 << 20);
 
   at::set_num_threads(config.train.threads.value());
-  at::globalContext().setDeterministicAlgorithms(true, false);
+  at::globalContext().setDeterministicAlgorithms(config.train.deterministic, false);
+  at::globalContext().setDeterministicCuDNN(config.train.deterministic);
   at::globalContext().setDeterministicFillUninitializedMemory(false);
-  at::globalContext().setBenchmarkCuDNN(false);
+  at::globalContext().setBenchmarkCuDNN(!config.train.deterministic);
   torch::autograd::AnomalyMode::set_enabled(config.debug);
   if (config.device != "cpu") {
-    gpu::use(gpu_index(config.device), config.device_memory_limit);
+    gpu::use(gpu_index(config.device).value(), config.device_memory_limit);
   } else if (config.device_memory_limit) {
     limit_cpu_tensor_memory(*config.device_memory_limit);
   }
@@ -73,14 +58,21 @@ bool is_out_of_memory(const std::exception& error) {
       [&](const char* sign) { return message.find(sign) != std::string_view::npos; });
 }
 
+bool is_anomaly(const std::exception& error) {
+  return std::string_view(error.what()).find("returned nan values") != std::string_view::npos;
+}
+
+std::int64_t failed_allocations(const std::string& device) { return device == "cpu" ? 0 : gpu::failed_allocations(); }
+
 void release_cached_memory() {
   gpu::empty_cache();
   ::malloc_trim(0);
 }
 
-Json describe_hardware(const std::string& device) {
+Json describe_hardware(const std::string& device, int ranks) {
   Json hardware{{"cpu", cpu_name()}, {"instructions", at::get_cpu_capability()}};
-  if (device != "cpu") hardware["gpu"] = gpu::name(gpu_index(device));
+  if (device != "cpu") hardware["gpu"] = gpu::name(gpu_index(device).value());
+  if (ranks > 1) hardware["ranks"] = ranks;
   return hardware;
 }
 

@@ -9,20 +9,24 @@
 // Devices are named "cpu" or "cuda:N". This header includes no LibTorch.
 namespace trainer {
 
-// Resolves "auto" and "cuda". Throws Error with ExitCode::no_gpu for a GPU that is not there.
-std::string choose_device(const std::string& requested);
-
 // bf16 where the hardware computes in it; else fp16 on a GPU and fp32 on a CPU.
 Precision best_precision(const std::string& device);
 
-// Applies device, device_memory_limit, debug and train.threads, all resolved. Call it once, before any tensor exists.
+// Applies device, device_memory_limit, debug, train.threads and train.deterministic, all resolved. Call it once, before
+// any tensor exists.
 void set_up_compute(const Config& config);
 
 bool is_out_of_memory(const std::exception& error);
 void release_cached_memory();
 
+// With `debug`, autograd throws at the first operation that gives a NaN.
+bool is_anomaly(const std::exception& error);
+
+// On a GPU, also those that cuDNN got over by taking another algorithm.
+std::int64_t failed_allocations(const std::string& device);
+
 // What decides the arithmetic, for the manifest.
-Json describe_hardware(const std::string& device);
+Json describe_hardware(const std::string& device, int ranks);
 std::string libtorch_version();
 
 }  // namespace trainer

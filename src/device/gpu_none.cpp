@@ -1,3 +1,5 @@
+#include <ATen/core/Tensor.h>
+
 #include <stdexcept>
 
 #include "device/gpu.h"
@@ -9,12 +11,15 @@ namespace {
 
 }  // namespace
 
-bool is_built_in() { return false; }
-int count() { return 0; }
-std::string advice() { return "This is the cpu build: use the cuda121 one."; }
+int cuda_version() { return 0; }
+std::vector<std::string> uuids(std::string& /*failure*/) { return {}; }
 std::string name(int /*index*/) { no_such_gpu(); }
 bool has_bf16(int /*index*/) { no_such_gpu(); }
 void use(int /*index*/, std::optional<std::int64_t> /*memory_limit*/) { no_such_gpu(); }
+at::Tensor upload(const at::Tensor& /*pinned*/) { no_such_gpu(); }
+void wait_for_queued_work() { no_such_gpu(); }
+void warn_of_host_syncs() { no_such_gpu(); }
+std::int64_t failed_allocations() { no_such_gpu(); }
 void empty_cache() {}
 
 }  // namespace trainer::gpu

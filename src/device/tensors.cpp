@@ -2,9 +2,12 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/stack.h>
 #include <fmt/ranges.h>
 
 #include <cstring>
+
+#include "device/gpu.h"
 
 namespace trainer {
 
@@ -31,11 +34,25 @@ bool fits(const TensorView& view, const at::Tensor& tensor) {
          at::isFloatingType(type->second) == tensor.is_floating_point();
 }
 
+at::Tensor pinned(at::IntArrayRef shape, at::ScalarType type) {
+  return at::empty(shape, at::dtype(type).pinned_memory(true));
+}
+
 }  // namespace
 
 at::Tensor borrow(const void* data, at::IntArrayRef shape, at::ScalarType type) {
   return at::from_blob(const_cast<void*>(data), shape, type);
 }
+
+at::Tensor stack_on(at::Device device, const std::vector<at::Tensor>& tensors) {
+  if (device.is_cpu()) return at::stack(tensors);
+  std::vector<std::int64_t> shape = tensors.at(0).sizes().vec();
+  shape.insert(shape.begin(), std::ssize(tensors));
+  at::Tensor stack = pinned(shape, tensors[0].scalar_type());
+  return gpu::upload(at::stack_out(stack, tensors));
+}
+
+at::Tensor upload(const at::Tensor& tensor, at::Device device) { return stack_on(device, {tensor}).squeeze(0); }
 
 at::Tensor to_tensor(const TensorView& view) {
   at::Tensor aligned = at::empty(view.shape, stored_types().at(view.dtype));
@@ -44,13 +61,18 @@ at::Tensor to_tensor(const TensorView& view) {
 }
 
 void add_views(TensorSet& set, std::string_view prefix, const NamedTensors& tensors, std::vector<at::Tensor>& copies) {
+  bool copying = false;
   for (const auto& [name, tensor] : tensors) {
-    const at::Tensor& plain = copies.emplace_back(tensor.detach().to(at::kCPU).contiguous());
+    copying = copying || !tensor.is_cpu();
+    const at::Tensor& plain = copies.emplace_back(
+        tensor.is_cpu() ? tensor.detach().contiguous()
+                        : pinned(tensor.sizes(), tensor.scalar_type()).copy_(tensor.detach(), /*non_blocking=*/true));
     set.tensors[std::string(prefix) + name] = {
         .dtype = stored_type(plain),
         .shape = plain.sizes().vec(),
         .bytes = {static_cast<const std::byte*>(plain.const_data_ptr()), plain.nbytes()}};
   }
+  if (copying) gpu::wait_for_queued_work();
 }
 
 void copy_from(const TensorSet& set, std::string_view prefix, const NamedTensors& tensors, const fs::path& source) {

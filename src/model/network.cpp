@@ -44,7 +44,7 @@ at::Tensor dropout_factors(const Dropout& dropout, const std::string& layer, std
   }
   std::vector<std::int64_t> shape{like.size(0), count};
   shape.resize(static_cast<std::size_t>(like.dim()), 1);
-  return borrow(factors.data(), shape, at::kFloat).to(like.options(), false, /*copy=*/true);
+  return upload(borrow(factors.data(), shape, at::kFloat), like.device()).to(like.scalar_type());
 }
 
 }  // namespace trainer

@@ -1,10 +1,11 @@
 #include "model/norm_activation.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
-#include <ATen/ops/group_norm.h>
 #include <ATen/ops/leaky_relu.h>
+#include <ATen/ops/native_batch_norm.h>
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/custom_function.h>
 
@@ -208,7 +209,13 @@ at::Tensor norm_and_activate(const at::Tensor& x, const at::Tensor& weight, cons
 
 at::Tensor norm_and_activate_generic(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                                      double slope) {
-  at::Tensor y = at::group_norm(x, x.size(1), weight, bias, epsilon);
+  // A batch norm of one sample is its instance norm. Unlike the group and instance norms, it stays channels-last and in
+  // the input's precision on CUDA.
+  std::vector<at::Tensor> samples = x.contiguous(channels_last).split(1);
+  for (at::Tensor& sample : samples) {
+    sample = std::get<0>(at::native_batch_norm(sample, weight, bias, {}, {}, /*training=*/true, 0, epsilon));
+  }
+  at::Tensor y = at::cat(samples);
   return at::leaky_relu_(y, slope);
 }
 

@@ -14,7 +14,7 @@ PatchModel as_patch_model(std::shared_ptr<const Network> network, const std::str
     const c10::NoGradGuard no_gradients;
     const Autocast autocast(device, precision);
     const auto [x, y, z] = patch.shape;
-    const at::Tensor input = borrow(patch.voxels.data(), {1, patch.channels, z, y, x}, at::kFloat).to(device);
+    const at::Tensor input = stack_on(device, {borrow(patch.voxels.data(), {patch.channels, z, y, x}, at::kFloat)});
     const NetworkOutput output = network->forward(input, 1, {});
     PatchScores scores;
     if (!output.scores.empty()) {

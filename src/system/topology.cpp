@@ -1,6 +1,9 @@
 #include "system/topology.h"
 
+#include <linux/magic.h>
 #include <sched.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -42,9 +45,9 @@ std::string format_cpu_list(const CpuSet& cpus) {
   return join(ranges, ",");
 }
 
-CpuSet allowed_cpus() {
+CpuSet allowed_cpus(int pid) {
   Mask mask{};
-  if (::sched_getaffinity(0, sizeof mask, mask.data()) != 0) return {0};
+  if (::sched_getaffinity(pid, sizeof mask, mask.data()) != 0) return {0};
   CpuSet cpus;
   for (int cpu = 0; cpu < max_cpus; ++cpu) {
     if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) cpus.insert(cpu);
@@ -58,10 +61,12 @@ bool pin_to(const CpuSet& cpus) {
   return ::sched_setaffinity(0, sizeof mask, mask.data()) == 0;
 }
 
-int usable_cpu_count(const Cgroup& cgroup) {
+int usable_cpu_count(const Cgroup& cgroup, int siblings) {
   const auto allowed = static_cast<double>(allowed_cpus().size());
+  const double shared = siblings > 1 ? static_cast<double>(allowed_cpus(::getppid()).size()) : allowed;
+  const double share = std::min(shared, cgroup.cpu_quota().value_or(shared)) / siblings;
   // Rounded down: threads that outrun the quota are throttled together, at every barrier.
-  return std::max(1, static_cast<int>(std::floor(std::min(allowed, cgroup.cpu_quota().value_or(allowed)))));
+  return std::max(1, static_cast<int>(std::floor(std::min(allowed, share))));
 }
 
 std::optional<CpuSet> cpus_of_node(int node, const std::string& root) {
@@ -81,6 +86,14 @@ std::optional<int> node_of_pci_device(std::string_view bus_id, const std::string
 bool in_container() {
   return ::access("/.dockerenv", F_OK) == 0 || ::access("/run/.containerenv", F_OK) == 0 ||
          environment_variable("KUBERNETES_SERVICE_HOST");
+}
+
+bool is_lost_with_container(const std::string& folder) {
+  struct stat root{};
+  struct stat there{};
+  struct statfs kind{};
+  if (!in_container() || ::stat("/", &root) != 0 || ::stat(folder.c_str(), &there) != 0) return false;
+  return there.st_dev == root.st_dev || (::statfs(folder.c_str(), &kind) == 0 && kind.f_type == TMPFS_MAGIC);
 }
 
 }  // namespace trainer

@@ -15,14 +15,15 @@ using CpuSet = std::set<int>;
 std::optional<CpuSet> parse_cpu_list(std::string_view text);
 std::string format_cpu_list(const CpuSet& cpus);
 
-// The CPUs that this thread may run on, which already reflects the container's cpuset.
-CpuSet allowed_cpus();
+// The CPUs that a process, or else this thread, may run on, which already reflects the container's cpuset.
+CpuSet allowed_cpus(int pid = 0);
 
 // Restricts this thread, and what it starts from now on. On false, errno has the cause.
 bool pin_to(const CpuSet& cpus);
 
-// How many threads can compute at once: the allowed CPUs, or fewer under a quota.
-int usable_cpu_count(const Cgroup& cgroup);
+// How many threads can compute at once: the allowed CPUs, or fewer under a quota. One of several `siblings` gets its
+// share of what their parent has.
+int usable_cpu_count(const Cgroup& cgroup, int siblings = 1);
 
 // In these, `root` is the folder that stands for "/".
 std::optional<CpuSet> cpus_of_node(int node, const std::string& root = "");
@@ -32,5 +33,8 @@ std::optional<int> node_of_pci_device(std::string_view bus_id, const std::string
 
 // Whether Docker, Podman or Kubernetes runs this process.
 bool in_container();
+
+// Whether a file there would be lost with the container: it is on the image's own layer, or in memory.
+bool is_lost_with_container(const std::string& folder);
 
 }  // namespace trainer

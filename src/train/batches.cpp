@@ -36,27 +36,49 @@ std::function<Sample(const Draw&)> sample_maker(const Run& run) {
 Batches::Batches(const Run& run)
     : run_(run), cases_(pool_of(run)), loader_(run.config().data.workers.value(), sample_maker(run)) {}
 
-std::vector<Sample> Batches::take(std::int64_t step) {
+Batch Batches::take(std::int64_t step) {
   const Config& config = run_.config();
-  const int steps_ahead = 1 + (config.data.workers.value() / config.train.batch_size.value());
   while (true) {
     run_.heartbeat.enter("loading", config.guards.load_deadline);
-    const std::vector<Draw> draws = draws_for(step);
-    std::vector<Draw> expected = draws;
+    Batch batch{.draws = draws_for(step)};
+    const std::vector<Draw> needed = needed_here(batch.draws);
+    const std::int64_t steps_ahead = 1 + (config.data.workers.value() / std::ssize(needed));
+    std::vector<Draw> expected = needed;
     for (auto later = step + 1; later <= std::min(step + steps_ahead, config.train.steps.value()); ++later) {
-      std::ranges::copy(draws_for(later), std::back_inserter(expected));
+      std::ranges::copy(needed_here(draws_for(later)), std::back_inserter(expected));
     }
     loader_.expect(expected);
 
-    std::vector<Sample> batch;
+    std::string fault;
     try {
-      for (const Draw& draw : draws) batch.push_back(wait_for_sample(loader_, draw, run_.heartbeat));
-      mix_up(batch, config.augment.mixup);
-      return batch;
-    } catch (const BadCase& fault) {
-      quarantine(run_, draws[batch.size()].case_index, step, fault);
+      for (const Draw& draw : needed) batch.share.push_back(wait_for_sample(loader_, draw, run_.heartbeat));
+    } catch (const BadCase& error) {
+      fault = to_line(Json::array({needed[batch.share.size()].case_index, error.what()}));
     }
+    fault = run_.team.first_of(fmt::format("the batch of step {}", step), fault);
+    if (fault.empty()) {
+      mix_up(batch.share, config.augment.mixup);
+      std::erase_if(batch.share, [&](const Sample& sample) { return !is_own(sample.draw.slot); });
+      return batch;
+    }
+    const Json bad = Json::parse(fault);
+    quarantine(run_, bad[0], step, bad[1]);
   }
+}
+
+bool Batches::is_own(int slot) const {
+  const int size = run_.config().train.batch_size.value();
+  return slot >= run_.team.ranks().first_slot(size) && slot < run_.team.ranks().end_slot(size);
+}
+
+// Mixup pairs a slot with its mirror image in the batch, which may be another rank's.
+std::vector<Draw> Batches::needed_here(const std::vector<Draw>& draws) const {
+  const bool mixes = run_.config().augment.mixup > 0;
+  std::vector<Draw> needed;
+  std::ranges::copy_if(draws, std::back_inserter(needed), [&](const Draw& draw) {
+    return is_own(draw.slot) || (mixes && is_own(static_cast<int>(draws.size()) - 1 - draw.slot));
+  });
+  return needed;
 }
 
 std::vector<Draw> Batches::draws_for(std::int64_t step) const {

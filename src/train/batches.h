@@ -5,6 +5,11 @@
 
 namespace trainer {
 
+struct Batch {
+  std::vector<Draw> draws;    // of all ranks
+  std::vector<Sample> share;  // this rank's
+};
+
 // Each step's batch, as the journal has it. Loader threads work ahead, but a case is quarantined only when its step
 // comes, so the outcome does not depend on how far ahead they were.
 class Batches {
@@ -12,10 +17,12 @@ class Batches {
   explicit Batches(const Run& run);
 
   // Throws Stopped.
-  std::vector<Sample> take(std::int64_t step);
+  Batch take(std::int64_t step);
 
  private:
   std::vector<Draw> draws_for(std::int64_t step) const;
+  std::vector<Draw> needed_here(const std::vector<Draw>& draws) const;
+  bool is_own(int slot) const;
 
   const Run& run_;
   const CasePool cases_;

@@ -39,7 +39,7 @@ void adopt_changes(const Run& run, std::int64_t step) {
   }
 }
 
-void quarantine(const Run& run, std::size_t case_index, std::int64_t step, const BadCase& fault) {
+void quarantine(const Run& run, std::size_t case_index, std::int64_t step, const std::string& cause) {
   std::vector<std::string> names;
   std::size_t cases = 0;
   bool can_train = false;
@@ -57,28 +57,29 @@ void quarantine(const Run& run, std::size_t case_index, std::int64_t step, const
     throw Error(ExitCode::bad_data,
                 "{}\nThat makes {} of {} cases unreadable, which is more than guards.quarantine_share "
                 "({}) allows: {}. Mend them and start again.",
-                fault.what(), names.size(), cases, share, join(names, ", "));
+                cause, names.size(), cases, share, join(names, ", "));
   }
   const std::string& name = run.name_of(case_index);
   record(run, {.kind = Kind::quarantine, .step = step, .subject = name});
-  run.events.record("quarantined", {{"step", step}, {"case", name}, {"cause", fault.what()}});
-  log::warn("{} The case is quarantined from step {} on.", fault.what(), step);
+  run.events.record("quarantined", {{"step", step}, {"case", name}, {"cause", cause}});
+  if (run.team.leads()) log::warn("{} The case is quarantined from step {} on.", cause, step);
 }
 
 void shrink_micro_batch(const Run& run, std::int64_t step, int size, const std::string& cause) {
   record(run, {.kind = Kind::micro_batch, .step = step, .subject = out_of_memory, .value = size});
   run.events.record("micro_batch_changed", {{"step", step}, {"size", size}, {"cause", out_of_memory}});
-  log::warn("step {}: {}. The same batch now goes in parts of {}.", step, cause, size);
+  if (run.team.leads()) log::warn("step {}: {}. The same batch now goes in parts of {}.", step, cause, size);
 }
 
 void skip_step(const Run& run, std::int64_t step, const char* reason, const std::vector<std::string>& cases) {
   record(run, {.kind = Kind::skip, .step = step, .subject = reason});
   const int in_a_row = run.journal.skips_in_a_row(step, reason);
   run.events.record("step_skipped", {{"step", step}, {"reason", reason}, {"in_a_row", in_a_row}, {"cases", cases}});
-  log::warn("step {} is skipped ({} in a row): {}, with {}.", step, in_a_row,
-            reason == std::string_view(not_finite) ? "the loss or a gradient is not finite"
-                                                   : "one sample does not fit in memory",
-            join(cases, ", "));
+  if (run.team.leads())
+    log::warn("step {} is skipped ({} in a row): {}, with {}.", step, in_a_row,
+              reason == std::string_view(not_finite) ? "the loss or a gradient is not finite"
+                                                     : "one sample does not fit in memory",
+              join(cases, ", "));
 }
 
 void roll_back(const Run& run, std::int64_t step) {
@@ -93,7 +94,8 @@ void roll_back(const Run& run, std::int64_t step) {
   }
   record(run, {.kind = Kind::rollback, .step = anchor + 1});
   run.events.record("rolled_back", {{"step", anchor}, {"from", step}});
-  log::warn("{} steps in a row were not finite. Going back to step {}, with other samples.", in_a_row, anchor);
+  if (run.team.leads())
+    log::warn("{} steps in a row were not finite. Going back to step {}, with other samples.", in_a_row, anchor);
 }
 
 int micro_batch_at(const Run& run, std::int64_t step) {

@@ -9,7 +9,7 @@ namespace trainer {
 void adopt_changes(const Run& run, std::int64_t step);
 
 // Throws Error with ExitCode::bad_data if that would pass guards.quarantine_share.
-void quarantine(const Run& run, std::size_t case_index, std::int64_t step, const BadCase& fault);
+void quarantine(const Run& run, std::size_t case_index, std::int64_t step, const std::string& cause);
 
 void shrink_micro_batch(const Run& run, std::int64_t step, int size, const std::string& cause);
 
@@ -20,6 +20,7 @@ void skip_step(const Run& run, std::int64_t step, const char* reason, const std:
 // before them. Throws Error with ExitCode::cannot_continue if that was tried already.
 void roll_back(const Run& run, std::int64_t step);
 
+// Of all ranks together.
 int micro_batch_at(const Run& run, std::int64_t step);
 std::int64_t total_steps_at(const Run& run, std::int64_t step);
 

@@ -1,6 +1,7 @@
 #include "train/guarded_step.h"
 
 #include <cmath>
+#include <mutex>
 #include <numeric>
 
 #include "base/log.h"
@@ -25,17 +26,35 @@ std::string first_line(const std::exception& error) {
   return std::string(message.substr(0, message.find('\n')));
 }
 
+// When its workspace does not fit, cuDNN takes another algorithm and says nothing, then and from then on.
+void report_hidden_shortage(const Run& run, std::int64_t step) {
+  static std::once_flag once;
+  std::call_once(once, [&] {
+    log::warn(
+        "step {}: GPU memory ran short, and cuDNN may have taken another algorithm, so the weights may differ from "
+        "an undisturbed run's. Raise train.accumulate, or keep other work off this GPU.",
+        step);
+    run.events.record("memory_short", {{"step", step}});
+  });
+}
+
 // None if not even one sample fits.
-std::optional<StepResult> step_within_memory(const Run& run, Learner& learner, std::span<const Sample> batch,
+std::optional<StepResult> step_within_memory(const Run& run, Learner& learner, std::span<const Sample> share,
                                              std::int64_t step, double learning_rate) {
   for (bool first_try = true;; first_try = false) {
-    const int micro_batch = micro_batch_at(run, step);
+    const int ranks = run.team.size();
+    const int micro_batch = (micro_batch_at(run, step) + ranks - 1) / ranks;
+    const std::int64_t failures = failed_allocations(run.config().device);
     std::string cause;
     try {
-      return learner.step(batch, micro_batch, learning_rate, [&] {
+      StepResult result = learner.step(share, micro_batch, learning_rate, [&] {
         run.heartbeat.enter("training", run.config().guards.step_deadline);
         throw_if_stop_requested();
       });
+      if (failed_allocations(run.config().device) != failures) report_hidden_shortage(run, step);
+      return result;
+    } catch (const Error&) {
+      throw;  // another rank's, which may well speak of memory
     } catch (const std::exception& error) {
       if (!is_out_of_memory(error)) throw;
       cause = first_line(error);
@@ -44,7 +63,7 @@ std::optional<StepResult> step_within_memory(const Run& run, Learner& learner, s
     if (first_try) {
       run.events.record("out_of_memory", {{"step", step}, {"micro_batch", micro_batch}, {"cause", cause}});
     } else if (micro_batch > 1) {
-      shrink_micro_batch(run, step, (micro_batch + 1) / 2, cause);
+      shrink_micro_batch(run, step, (micro_batch + 1) / 2 * ranks, cause);
     } else if (run.journal.skips_in_a_row(step - 1, out_of_memory) + 1 < run.config().guards.skips_in_a_row &&
                step < run.config().train.steps) {
       return std::nullopt;
@@ -57,26 +76,21 @@ std::optional<StepResult> step_within_memory(const Run& run, Learner& learner, s
   }
 }
 
-// With `debug`, autograd throws at the first operation that gives a NaN.
-bool is_anomaly(const std::exception& error) {
-  return std::string_view(error.what()).find("returned nan values") != std::string_view::npos;
-}
-
 }  // namespace
 
 Json guarded_step(const Run& run, Learner& learner, Batches& batches, std::int64_t step) {
   if (const auto reason = run.journal.skip_reason(step)) return skipped(*reason);
 
-  const std::vector<Sample> batch = batches.take(step);
+  const Batch batch = batches.take(step);
   std::vector<std::string> names;
-  names.reserve(batch.size());
-  for (const Sample& sample : batch) names.push_back(run.name_of(sample.draw.case_index));
+  names.reserve(batch.draws.size());
+  for (const Draw& draw : batch.draws) names.push_back(run.name_of(draw.case_index));
   const Activity activity(fmt::format("step {} with {}", step, join(names, ", ")));
 
   const double learning_rate = learning_rate_at(run.config().train, step, total_steps_at(run, step));
   std::optional<StepResult> result;
   try {
-    result = step_within_memory(run, learner, batch, step, learning_rate);
+    result = step_within_memory(run, learner, batch.share, step, learning_rate);
   } catch (const std::exception& error) {
     if (!is_anomaly(error)) throw;
     log::warn("step {}: {}", step, first_line(error));

@@ -11,14 +11,17 @@
 #include <cmath>
 
 #include "device/autocast.h"
+#include "device/device.h"
 #include "model/fine_tuning.h"
 #include "task/losses.h"
+#include "train/gradient_sum.h"
 #include "train/optimizer.h"
 
 namespace trainer {
 namespace {
 
 constexpr std::string_view optimizer_prefix = "optimizer.";
+constexpr std::int64_t row_size = 3;  // the figures of one sample
 
 // fp16 gradients underflow unless the loss is scaled up. The scale halves on overflow, and doubles after a calm spell.
 constexpr double first_loss_scale = 65536;
@@ -40,7 +43,7 @@ at::Tensor stack_volumes(std::span<const Sample> samples, Volume<T> Sample::* me
     const auto [x, y, z] = volume.shape;
     tensors.push_back(borrow(volume.voxels.data(), {volume.channels, z, y, x}, c10::CppTypeToScalarType<T>::value));
   }
-  return at::stack(tensors).to(device);
+  return stack_on(device, tensors);
 }
 
 at::Tensor stack_rows(std::span<const Sample> samples, std::vector<float> Sample::* member, at::Device device) {
@@ -48,7 +51,7 @@ at::Tensor stack_rows(std::span<const Sample> samples, std::vector<float> Sample
   for (const Sample& sample : samples) {
     rows.push_back(borrow((sample.*member).data(), {std::ssize(sample.*member)}, at::kFloat));
   }
-  return at::stack(rows).to(device);
+  return stack_on(device, rows);
 }
 
 // Whichever way a try at a step ends, no gradient outlives it. Buffers, such as a batch norm's, are put back unless the
@@ -74,19 +77,44 @@ class Attempt {
   NamedTensors buffers_;
 };
 
+// What one rank met, and all now throw. Its text is the first one's, so that it is recognised as that would be.
+class SharedTrouble : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+template <class Work>
+void on_all_ranks_or_none(Team& team, const Work& work) {
+  if (team.size() == 1) return work();
+  std::string trouble;
+  try {
+    work();
+  } catch (const std::bad_alloc&) {
+    trouble = "out of memory";
+  } catch (const std::exception& error) {
+    if (!is_out_of_memory(error) && !is_anomaly(error)) throw;
+    trouble = error.what();
+  }
+  trouble = team.first_of("the outcome of a pass", trouble);
+  if (!trouble.empty()) throw SharedTrouble(trouble);
+}
+
 }  // namespace
 
 class Learner::Parts {
  public:
-  Parts(Config run_config, Plan run_plan)
-      : config(std::move(run_config)),
+  Parts(Config run_config, Plan run_plan, Team& run_team)
+      : team(run_team),
+        config(std::move(run_config)),
         plan(std::move(run_plan)),
         device(config.device),
         // As in nnU-Net, the coarsest of several outputs has no weight.
         outputs(config.model.deep_supervision ? std::max<std::size_t>(plan.stages.size(), 3) - 2 : 1),
         network(make_network(plan, device, config.model.path.value_or(""))),
         parameters(network->parameters()),
-        optimizer(config.train, parameters) {}
+        optimizer(config.train, parameters) {
+    if (team.size() > 1) sum.emplace(team, parameters, network->weights(), row_size * config.train.batch_size.value());
+  }
 
   // Adds these samples' gradients, times `factor`, and returns a row for each: its loss, and that loss's two parts.
   at::Tensor accumulate(std::span<const Sample> samples, double factor) const {
@@ -113,14 +141,19 @@ class Learner::Parts {
   }
 
   // Leaves the batch's gradients, times `loss_scale`, on the parameters.
-  StepResult measure(std::span<const Sample> batch, std::size_t micro_batch, double loss_scale,
-                     const std::function<void()>& between) const {
+  StepResult measure(std::span<const Sample> share, std::size_t micro_batch, double loss_scale,
+                     const std::function<void()>& between) {
+    const int batch_size = sum ? config.train.batch_size.value() : static_cast<int>(share.size());
     std::vector<at::Tensor> figures;
-    for (std::size_t first = 0; first < batch.size(); first += micro_batch) {
-      between();
-      figures.push_back(accumulate(batch.subspan(first, std::min(micro_batch, batch.size() - first)),
-                                   loss_scale / static_cast<double>(batch.size())));
-    }
+    on_all_ranks_or_none(team, [&] {
+      for (std::size_t first = 0; first < share.size(); first += micro_batch) {
+        between();
+        figures.push_back(
+            accumulate(share.subspan(first, std::min(micro_batch, share.size() - first)), loss_scale / batch_size));
+      }
+      if (sum) sum->pack(at::cat(figures), row_size * team.ranks().first_slot(batch_size));
+    });
+    if (sum) figures = {sum->exchange()};
     std::vector<at::Tensor> norms;
     for (const auto& [name, parameter] : parameters) {
       if (parameter.grad().defined()) norms.push_back(at::linalg_vector_norm(parameter.grad()));
@@ -129,12 +162,13 @@ class Learner::Parts {
     const at::Tensor fetched = at::cat(figures).cpu();  // the step's one wait for the device
     const auto* values = fetched.const_data_ptr<float>();
     StepResult result;
-    for (std::size_t i = 0; i < batch.size(); ++i) {
+    for (int i = 0; i < batch_size; ++i) {
       result.losses.push_back(*values++);
       result.segmentation_losses.push_back(*values++);
       result.classification_losses.push_back(*values++);
     }
-    result.gradient_norm = *values / loss_scale;
+    if (sum) sum->drop_unused(values);
+    result.gradient_norm = fetched.const_data_ptr<float>()[fetched.numel() - 1] / loss_scale;
     result.loss_scale = loss_scale;
     return result;
   }
@@ -150,6 +184,23 @@ class Learner::Parts {
     counters.updates_at_this_scale = 0;
   }
 
+  StepResult step(std::span<const Sample> share, std::size_t micro_batch, double learning_rate,
+                  const std::function<void()>& between) {
+    // An overflow that the scale caused loses no step: the same batch is tried at half the scale.
+    for (double scale = counters.loss_scale;; scale /= 2) {
+      Attempt attempt(network->weights());
+      StepResult result = measure(share, micro_batch, scale, between);
+      if (!std::ranges::all_of(result.losses, [](float loss) { return std::isfinite(loss); })) return result;
+      result.applied = std::isfinite(result.gradient_norm);
+      if (result.applied) {
+        apply(result, learning_rate);
+        attempt.keep();
+      }
+      if (result.applied || scale <= 1) return result;
+    }
+  }
+
+  Team& team;
   const Config config;
   const Plan plan;
   const at::Device device;
@@ -157,11 +208,13 @@ class Learner::Parts {
   const std::shared_ptr<Network> network;
   const NamedTensors parameters;
   Optimizer optimizer;
+  std::optional<GradientSum> sum;  // with several ranks
   Counters counters;
   std::vector<at::Tensor> host_copies;
 };
 
-Learner::Learner(const Config& config, const Plan& plan) : parts_(std::make_unique<Parts>(config, plan)) {}
+Learner::Learner(const Config& config, const Plan& plan, Team& team)
+    : parts_(std::make_unique<Parts>(config, plan, team)) {}
 
 Learner::~Learner() = default;
 
@@ -184,19 +237,15 @@ void Learner::restore(const TensorSet& state) {
   parts_->counters = parse_json(state.metadata.at("counters"), "the checkpoint");
 }
 
-StepResult Learner::step(std::span<const Sample> batch, int micro_batch, double learning_rate,
+StepResult Learner::step(std::span<const Sample> share, int micro_batch, double learning_rate,
                          const std::function<void()>& between) {
-  // An overflow that the scale caused loses no step: the same batch is tried at half the scale.
-  for (double scale = parts_->counters.loss_scale;; scale /= 2) {
-    Attempt attempt(parts_->network->weights());
-    StepResult result = parts_->measure(batch, static_cast<std::size_t>(micro_batch), scale, between);
-    if (!std::ranges::all_of(result.losses, [](float loss) { return std::isfinite(loss); })) return result;
-    result.applied = std::isfinite(result.gradient_norm);
-    if (result.applied) {
-      parts_->apply(result, learning_rate);
-      attempt.keep();
-    }
-    if (result.applied || scale <= 1) return result;
+  try {
+    return parts_->step(share, static_cast<std::size_t>(micro_batch), learning_rate, between);
+  } catch (const SharedTrouble&) {
+    throw;
+  } catch (const std::exception& error) {
+    if (parts_->team.size() == 1 || !is_out_of_memory(error)) throw;
+    throw Error(ExitCode::io_error, "an allocation failed on this rank alone, after all had agreed to take the step.");
   }
 }
 

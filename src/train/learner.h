@@ -8,12 +8,13 @@
 #include "base/safetensors.h"
 #include "predict/patch_model.h"
 #include "sampling/sample.h"
+#include "team/team.h"
 
 namespace trainer {
 
 struct StepResult {
   bool applied = false;  // false if the loss or a gradient was not finite
-  // Of each sample:
+  // Of each sample of the whole batch:
   std::vector<float> losses;
   std::vector<float> segmentation_losses;
   std::vector<float> classification_losses;  // before their weight
@@ -25,7 +26,7 @@ struct StepResult {
 class Learner {
  public:
   // `config` must be resolved. Call start() or restore() next.
-  Learner(const Config& config, const Plan& plan);
+  Learner(const Config& config, const Plan& plan, Team& team = Team::alone());
   Learner(const Learner&) = delete;
   Learner& operator=(const Learner&) = delete;
   ~Learner();
@@ -34,9 +35,10 @@ class Learner {
   std::vector<std::string> start();
   void restore(const TensorSet& state);
 
-  // One update from the whole batch, `micro_batch` samples at a time, with a call to `between` before each part.
-  // Unless the result says `applied`, nothing has changed; the same holds if it throws.
-  StepResult step(std::span<const Sample> batch, int micro_batch, double learning_rate,
+  // One update from the whole batch, of which this rank has `share`. That goes `micro_batch` samples at a time, with a
+  // call to `between` before each part. Unless the result says `applied`, nothing has changed; the same holds if it
+  // throws. If one rank runs out of memory or meets an anomaly, all throw.
+  StepResult step(std::span<const Sample> share, int micro_batch, double learning_rate,
                   const std::function<void()>& between);
 
   // The views of both hold until the next call.

@@ -11,6 +11,7 @@
 #include "checkpoint/run_folder.h"
 #include "image/picture.h"
 #include "sampling/supervision.h"
+#include "team/team.h"
 #include "telemetry/events.h"
 #include "telemetry/heartbeat.h"
 
@@ -48,7 +49,8 @@ struct Run {
   std::shared_ptr<CaseStore> cases;
   std::function<Picture(std::size_t index)> load_picture;
   std::vector<std::string> repaired;  // quarantined cases that can be read again
-  Journal& journal;
+  Team& team;
+  Journal& journal;  // on a follower, these two write nothing
   Events& events;
   Heartbeat& heartbeat;
   EncodeMask encode_mask;

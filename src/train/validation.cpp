@@ -14,8 +14,9 @@ constexpr int summary_format = 1;
 
 }  // namespace
 
-Validator::Validator(const Run& run, Learner& learner, CheckpointStore& store)
+Validator::Validator(const Run& run, Learner& learner, CheckpointStore* store)
     : run_(run), learner_(learner), store_(store) {
+  if (store == nullptr) return;
   if (const auto best = read_model_if_whole(run.folder.best_model())) best_score_ = best->score;
 }
 
@@ -34,7 +35,7 @@ Json Validator::validate(std::int64_t step) {
                      : score_pictures(run_, model, step, store_));
   const Json& score = summary[plan.score_name()];
   run_.events.record("validated", {{"step", step}, {plan.score_name(), score}});
-  if (!score.is_null()) keep_if_best(step, score);
+  if (store_ != nullptr && !score.is_null()) keep_if_best(step, score);
   return summary;
 }
 
@@ -52,7 +53,7 @@ void Validator::restore(const TensorSet& state) {
   const double score = parse_json(state.metadata.at("best_score"), "the checkpoint");
   if (best_score_ >= score) return;
   best_score_ = score;
-  unsynced_best_ = store_.publish(run_.folder.best_model(), std::string(text_of(state.tensors.at("best").bytes)));
+  unsynced_best_ = store_->publish(run_.folder.best_model(), std::string(text_of(state.tensors.at("best").bytes)));
 }
 
 void Validator::keep_if_best(std::int64_t step, double score) {
@@ -63,7 +64,7 @@ void Validator::keep_if_best(std::int64_t step, double score) {
   if (!best) return;
   best_score_ = score;
   const ModelFile model{.plan = plan, .step = step, .score = score, .weights = learner_.weights()};
-  unsynced_best_ = store_.publish(run_.folder.best_model(), encode_model(model).copy());
+  unsynced_best_ = store_->publish(run_.folder.best_model(), encode_model(model).copy());
   run_.events.record("best_model", {{"step", step}, {plan.score_name(), score}});
 }
 

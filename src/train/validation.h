@@ -10,7 +10,8 @@ namespace trainer {
 // Validates, and keeps the best model.
 class Validator {
  public:
-  Validator(const Run& run, Learner& learner, CheckpointStore& store);
+  // Only rank 0 has a `store`.
+  Validator(const Run& run, Learner& learner, CheckpointStore* store);
 
   // The summary for the learner's weights, which are those of `step`. Throws Stopped and NotFinite.
   Json validate(std::int64_t step);
@@ -25,7 +26,7 @@ class Validator {
 
   const Run& run_;
   Learner& learner_;
-  CheckpointStore& store_;
+  CheckpointStore* store_;
   std::optional<double> best_score_;
   std::weak_ptr<const std::string> unsynced_best_;
 };

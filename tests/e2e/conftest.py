@@ -1,9 +1,13 @@
+import os
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from tests.rig.runs import Experiment
+from tests.rig.processes import ROOT
+from tests.rig.runs import Experiment, run
 from tests.rig.scans import write_dataset
 
 
@@ -36,3 +40,15 @@ def mount_tmpfs():
     yield mount
     for path in mounted:
         subprocess.run(["umount", "--lazy", path], check=True)
+
+
+@pytest.fixture(scope="session")
+def stand_in_driver(tmp_path_factory):
+    """The environment in which NVML is nvml_stand_in.cpp."""
+    folder = tmp_path_factory.mktemp("driver")
+    toolchain = Path(subprocess.check_output([ROOT / "toolchain/prefix", "cpu"], text=True).strip())
+    headers = f"-I{sys.prefix}/targets/x86_64-linux/include"
+    source = Path(__file__).with_name("nvml_stand_in.cpp")
+    compiler = toolchain / "bin/x86_64-conda-linux-gnu-g++"
+    run([compiler, "-shared", "-fPIC", headers, source, "-o", folder / "libnvidia-ml.so.1"])
+    return {**os.environ, "LD_LIBRARY_PATH": str(folder)}

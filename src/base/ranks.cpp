@@ -1,0 +1,41 @@
+#include "base/ranks.h"
+
+#include "base/error.h"
+#include "system/posix.h"
+#include "system/text.h"
+
+namespace trainer {
+namespace {
+
+std::optional<int> number_in(const char* name, int low, int high) {
+  const auto text = environment_variable(name);
+  if (!text) return std::nullopt;
+  const auto value = parse_number<int>(*text);
+  if (value && *value >= low && *value <= high) return value;
+  throw Error(ExitCode::usage, "{} is \"{}\"; expected a whole number from {} to {}.", name, *text, low, high);
+}
+
+}  // namespace
+
+Ranks ranks_from_environment() {
+  Ranks ranks;
+  ranks.size = number_in("WORLD_SIZE", 1, 65536).value_or(1);
+  if (ranks.size == 1) return ranks;
+
+  auto rank = number_in("RANK", 0, ranks.size - 1);
+  if (!rank) rank = number_in("JOB_COMPLETION_INDEX", 0, ranks.size - 1);
+  const auto host = environment_variable("MASTER_ADDR");
+  if (!rank || !host) {
+    throw Error(ExitCode::usage, "WORLD_SIZE is {}, but {} is not set. Set it to {}, or unset WORLD_SIZE to run alone.",
+                ranks.size, rank ? "MASTER_ADDR" : "RANK", rank ? "the host of rank 0" : "this process's rank");
+  }
+  ranks.rank = *rank;
+  ranks.host = *host;
+  ranks.port = static_cast<std::uint16_t>(number_in("MASTER_PORT", 1, 65535).value_or(ranks.port));
+  ranks.local_rank = number_in("LOCAL_RANK", 0, ranks.rank).value_or(0);
+  ranks.local_size = number_in("LOCAL_WORLD_SIZE", ranks.local_rank + 1, ranks.size).value_or(ranks.local_rank + 1);
+  ranks.launcher_has_store = environment_variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
+  return ranks;
+}
+
+}  // namespace trainer

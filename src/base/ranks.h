@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace trainer {
+
+// This process's place among those that train one run. Rank 0 leads: it alone writes.
+struct Ranks {
+  int rank = 0;
+  int size = 1;
+  int local_rank = 0;  // on this node
+  int local_size = 1;
+  std::string host;  // where the ranks meet
+  std::uint16_t port = 29500;
+  bool launcher_has_store = false;  // torchrun listens there; otherwise rank 0 does
+
+  bool leads() const { return rank == 0; }
+  bool on_one_node() const { return local_size == size; }
+
+  // This rank's slots of a batch are [first_slot, end_slot).
+  int first_slot(int batch_size) const { return static_cast<int>(std::int64_t{batch_size} * rank / size); }
+  int end_slot(int batch_size) const { return static_cast<int>(std::int64_t{batch_size} * (rank + 1) / size); }
+};
+
+// From torchrun's variables, or an Indexed Job's. Throws Error with ExitCode::usage.
+Ranks ranks_from_environment();
+
+}  // namespace trainer

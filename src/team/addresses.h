@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "system/unique_fd.h"
+
+namespace trainer {
+
+// A TCP socket that is bound to the port, on loopback or on every address. Throws IoError.
+UniqueFd listen_on(std::uint16_t port, bool loopback_only);
+
+bool is_loopback(const std::string& host);
+
+// The address that this machine would send from, to reach `host`. Nothing is sent. Throws Error.
+std::string own_address_toward(const std::string& host);
+
+}  // namespace trainer

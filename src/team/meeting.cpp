@@ -1,0 +1,141 @@
+#include "team/meeting.h"
+
+#include <fmt/ranges.h>
+
+#include <future>
+#include <random>
+
+#include "base/json.h"
+#include "base/log.h"
+#include "base/requests.h"
+#include "system/awake_clock.h"
+#include "team/addresses.h"
+#include "team/ending.h"
+
+// Rank 0 names the session under `session_key`. Every other rank puts a ticket, which is new at each start, under that
+// name. Once all have, rank 0 posts the tickets as the roster. A rank that finds another's ticket in its place has been
+// restarted, so it ends that session and waits for the next.
+namespace trainer {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr const char* session_key = "trainer/session";
+constexpr Duration pace = 20ms;
+constexpr Duration call_patience = 15s;
+constexpr Duration remark_interval = 30s;
+
+std::string random_name() {
+  std::random_device source;
+  return fmt::format("{:08x}{:08x}", source(), source());
+}
+
+// One look at the board. It owns all that it uses, since it is left behind if it blocks.
+struct Look {
+  void as_leader() {
+    if (prefix.empty()) {
+      board->set(session_key, "trainer/" + name + "/");
+      prefix = "trainer/" + name + "/";
+    }
+    Json roster = Json::array({Json()});  // rank 0 needs no ticket
+    std::vector<int> missing;
+    for (int rank = 1; rank < ranks.size; ++rank) {
+      const auto ticket = board->get(fmt::format("{}ticket/{}", prefix, rank));
+      ticket ? roster.push_back(Json::parse(*ticket)) : missing.push_back(rank);
+    }
+    obstacle = fmt::format("rank {} has not come", fmt::join(missing, ", "));
+    if (!missing.empty()) return;
+    board->set(prefix + "roster", to_line(roster));
+    take_place(roster);
+  }
+
+  void as_follower() {
+    obstacle = "rank 0 has not come";
+    const auto latest = board->get(session_key);
+    if (!latest) return;
+    if (prefix != *latest) {
+      const Json ticket{{"name", name}, {"address", own_address_toward(ranks.host)}};
+      board->set(fmt::format("{}ticket/{}", *latest, ranks.rank), to_line(ticket));
+      prefix = *latest;
+    }
+    obstacle = "rank 0 is waiting for others";
+    const auto posted = board->get(prefix + "roster");
+    if (!posted) return;
+    const Json roster = Json::parse(*posted);
+    if (std::ssize(roster) != ranks.size) {
+      throw Error(ExitCode::usage, "WORLD_SIZE is {} here, but {} on rank 0. Give every rank the same.", ranks.size,
+                  roster.size());
+    }
+    if (roster[ranks.rank]["name"] == name) return take_place(roster);
+    obstacle = "the others have not restarted yet";
+    board->set_if_absent(prefix + plea_key, encode({.rank = ranks.rank, .message = "it was started again"}));
+  }
+
+  // On rank 0's node, its own name may resolve to loopback, so the way to the last rank picks the address there.
+  void take_place(const Json& roster) {
+    const bool beside_leader = ranks.rank == ranks.local_rank;
+    address = own_address_toward(beside_leader ? roster.back()["address"].get<std::string>() : ranks.host);
+  }
+
+  Ranks ranks;
+  std::string name = random_name();
+  std::optional<Board> board = {};
+  std::string prefix = {};
+  std::string address = {};                 // once all have met
+  std::string obstacle = "nobody answers";  // until then
+};
+
+Look look_again(Look look) {
+  try {
+    if (!look.board) look.board.emplace(look.ranks);
+    look.ranks.leads() ? look.as_leader() : look.as_follower();
+  } catch (const std::exception& error) {
+    const auto* ours = dynamic_cast<const Error*>(&error);
+    if (ours != nullptr && ours->code() == ExitCode::usage) throw;
+    return {.ranks = look.ranks, .obstacle = ours != nullptr ? error.what() : "nobody answers"};
+  }
+  return look;
+}
+
+}  // namespace
+
+Session meet(const Ranks& ranks, Duration deadline, const std::function<void()>& tick) {
+  Look look{.ranks = ranks};
+  AwakeClock clock;
+  Duration now{};
+  Duration next_remark = 3s;
+  const auto wait = [&](const auto& is_over) {
+    const Duration began = now;
+    for (; !is_over(now - began); now = clock.advance(pace)) {
+      throw_if_stop_requested();
+      tick();
+      if (now > deadline) {
+        throw Error(ExitCode::io_error,
+                    "the {} ranks did not meet at {}:{} within {}: {}. Check that all are running and can reach that "
+                    "address, or raise guards.join_deadline.",
+                    ranks.size, ranks.host, ranks.port, format_duration(deadline), look.obstacle);
+      }
+      if (now < next_remark) continue;
+      next_remark = now + remark_interval;
+      log::warn("waiting for the other ranks at {}:{}: {}", ranks.host, ranks.port, look.obstacle);
+    }
+  };
+  while (look.address.empty()) {
+    std::packaged_task task([look] { return look_again(look); });
+    auto next = task.get_future();
+    std::thread(std::move(task)).detach();
+    bool ready = false;
+    wait([&](Duration waited) {
+      return (ready = next.wait_for(pace) == std::future_status::ready) || waited > call_patience;
+    });
+    look = ready ? next.get() : Look{.ranks = ranks};
+    if (!look.address.empty()) break;
+    wait([&](Duration waited) {
+      std::this_thread::sleep_for(pace);
+      return waited >= (look.board ? 2 * pace : 10 * pace);
+    });
+  }
+  return {.board = look.board.value(), .prefix = look.prefix, .address = look.address};
+}
+
+}  // namespace trainer

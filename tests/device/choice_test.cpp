@@ -1,0 +1,70 @@
+#include "device/choice.h"
+
+#include "tests/support.h"
+
+namespace trainer {
+namespace {
+
+// CUDA lists them in another order than NVML.
+GpuFacts three_gpus() {
+  return {.cuda = 12010,
+          .usable = {"c", "a", "b"},
+          .driver = {.version = "550.1", .cuda = 12040},
+          .present = {{.uuid = "a", .has_display = true, .free_memory = 40},
+                      {.uuid = "b", .free_memory = 20},
+                      {.uuid = "c", .free_memory = 10}},
+          .in_container = true};
+}
+
+TEST(Device, AutoTakesTheMostFreeMemoryWithoutADisplayAndStaysThere) {
+  GpuFacts facts = three_gpus();
+  EXPECT_EQ(choose_device("auto", "auto", {}, facts), "cuda:2");
+  EXPECT_EQ(choose_device("auto", "cuda:0", {}, facts), "cuda:0");
+  EXPECT_EQ(choose_device("auto", "cuda:7", {}, facts), "cuda:2");
+  EXPECT_EQ(choose_device("auto", "cpu", {}, facts), "cpu");
+  EXPECT_EQ(choose_device("cuda:1", "cuda:1", {}, facts), "cuda:1");
+  facts.usable = {"a"};
+  EXPECT_EQ(choose_device("cuda", "cuda", {}, facts), "cuda:0");
+}
+
+TEST(Device, TheRanksOfANodeTakeOneEach) {
+  const Ranks second{.rank = 1, .size = 2, .local_rank = 1, .local_size = 2};
+  EXPECT_EQ(choose_device("auto", "cuda:2", second, three_gpus()), "cuda:1");
+  EXPECT_EQ(choose_device("cuda:1", "cuda", second, three_gpus()), "cuda:2");
+  EXPECT_THAT(error_of([&] { choose_device("cuda:2", "cuda", second, three_gpus()); }),
+              HasSubstr("69: the device is cuda:3, but 3 GPUs"));
+}
+
+TEST(Device, OnlyANewRunOnAutoFallsBackToTheCpu) {
+  GpuFacts facts = three_gpus();
+  facts.usable.clear();
+  EXPECT_EQ(choose_device("auto", "auto", {}, facts), "cpu");
+  EXPECT_THAT(error_of([&] { choose_device("auto", "cuda:0", {}, facts); }), HasSubstr("69: "));
+  EXPECT_THAT(error_of([&] { choose_device("cuda", "cuda", {}, facts); }), HasSubstr("69: "));
+}
+
+TEST(Device, AMissingGpuGetsItsLikeliestCause) {
+  GpuFacts facts = three_gpus();
+  facts.usable.clear();
+  facts.cuda_failure = "unknown error";
+  EXPECT_THAT(explain_missing_gpu(facts), HasSubstr("CUDA says \"unknown error\""));
+  facts.visible_devices = "3";
+  EXPECT_THAT(explain_missing_gpu(facts), HasSubstr("CUDA_VISIBLE_DEVICES is \"3\""));
+  facts.present[1].is_lost = true;
+  EXPECT_THAT(explain_missing_gpu(facts), HasSubstr("reboot"));
+  facts.driver.cuda = 11080;
+  EXPECT_THAT(explain_missing_gpu(facts), HasSubstr("up to CUDA 11.8, and this build needs CUDA 12.1"));
+  facts.driver.failure = "not there";
+  EXPECT_THAT(explain_missing_gpu(facts), HasSubstr("--gpus"));
+  facts.cuda = 0;
+  EXPECT_THAT(explain_missing_gpu(facts), HasSubstr("cpu build"));
+}
+
+TEST(Device, ANewGpuIsSentToTheNewBuild) {
+  EXPECT_THAT(explain_misfit(three_gpus(), {.capability = 120}).value(), HasSubstr("cuda129"));
+  EXPECT_FALSE(explain_misfit(three_gpus(), {.capability = 90}));
+  EXPECT_FALSE(explain_misfit({.cuda = 12090}, {.capability = 120}));
+}
+
+}  // namespace
+}  // namespace trainer

@@ -1,0 +1,203 @@
+"""Several ranks over Gloo, on loopback."""
+
+import os
+import re
+import shutil
+import signal
+
+import pytest
+
+from tests.e2e.faults import cache_entry, never_opening, poison, reach, stop_at
+from tests.e2e.test_step_guards import LARGE
+from tests.rig.pictures import classifying, read_predictions, write_class_folders
+from tests.rig.processes import Job, frozen, send
+from tests.rig.ranks import Nodes, distance
+from tests.rig.runs import Experiment, flip_bit, run
+
+MODEL = "model.safetensors"
+TWO = ["--procs", "2"]
+
+
+def run_ranks(experiment, *settings, count=2, code=0):
+    return run(experiment.command(*settings, init=["--procs", str(count)]), code)
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory, reference):
+    """An undisturbed run of two ranks."""
+    experiment = Experiment(tmp_path_factory.mktemp("pair"))
+    shutil.copytree(reference.data, experiment.data)
+    run_ranks(experiment)
+    return experiment
+
+
+def test_three_ranks_with_uneven_shares_match_one_to_rounding(experiment):
+    experiment.settings = ["train.batch_size=4", "train.steps=10", "train.precision=fp32", "data.fold=all"]
+    run_ranks(experiment, count=3)
+    alone = Experiment(experiment.folder)
+    alone.out = alone.folder / "alone"
+    experiment.run("output=alone")
+    experiment.run("output=other", "train.batch_size=3")
+    assert distance(experiment.out / MODEL, alone.out / MODEL) < 1e-5
+    assert distance(experiment.out / MODEL, alone.folder / "other" / MODEL) > 1e-3
+    for ours, theirs in zip(experiment.lines("metrics.jsonl"), alone.lines("metrics.jsonl"), strict=True):
+        assert ours == pytest.approx(theirs, rel=1e-4)
+    assert experiment.summary()["mean_dice"] == pytest.approx(alone.summary()["mean_dice"], abs=1e-3)
+    assert len(experiment.summary()["cases"]) == len(list(experiment.out.glob("validation/data/*.nii.gz"))) == 10
+    assert len(experiment.events("started")) == 1 and not experiment.events("cache_rebuilt")
+
+
+def test_pictures_with_mixup_match_one_rank(tmp_path):
+    experiment = classifying(tmp_path)
+    write_class_folders(experiment.data, count=100)
+    experiment.settings = ["train.steps=5", "train.precision=fp32", "augment.mixup=1", "data.fold=all"]
+    run_ranks(experiment)
+    experiment.run("output=alone")
+    assert distance(experiment.out / MODEL, tmp_path / "alone" / MODEL) < 1e-3
+    ours, theirs = (read_predictions(out / "validation") for out in (experiment.out, tmp_path / "alone"))
+    assert list(ours) == list(theirs) and len(ours) == 100
+    for name, row in ours.items():
+        assert float(row["probability"]) == pytest.approx(float(theirs[name]["probability"]), abs=1e-3)
+
+
+def test_a_finished_run_ends_at_once_on_every_rank(pair):
+    assert "mean Dice" in run_ranks(pair)
+
+
+def test_each_rank_is_killed_in_turn_under_one_init(experiment, pair):
+    with experiment.start(init=[*TWO, "--restarts", "1", "-v"]) as job:
+        for rank, step in [(1, 30), (0, 90)]:
+            reach(experiment, job, step)
+            send(int(re.findall(r"as process (\d+)", job.log)[rank - 2]), signal.SIGKILL)
+            job.wait_for_log(rf"\(rank {rank}\) was killed by SIGKILL")
+        assert job.wait() == 0, job.log
+    assert experiment.result() == pair.result()
+
+
+def test_a_stop_saves_once_and_another_rank_count_resumes(experiment, pair):
+    with experiment.start(init=TWO) as job:
+        reach(experiment, job, 25)
+        job.signal(signal.SIGTERM)
+        assert job.wait() == 75, job.log
+    stopped = experiment.step()
+    assert max(experiment.durable()) == stopped
+    assert f"resumed from step {stopped}\n" in experiment.run()
+    assert experiment.events("hardware_changed")[0]["from"]["ranks"] == 2
+    assert experiment.summary()["mean_dice"] == pytest.approx(pair.summary()["mean_dice"], abs=0.02)
+
+
+def test_a_node_that_is_stopped_is_waited_for_without_spending_restarts(experiment, pair):
+    nodes = Nodes(experiment)
+    with nodes.start(0, restarts=1) as leader:
+        with nodes.start(1) as follower:
+            reach(experiment, leader, 25)
+            follower.signal(signal.SIGTERM)
+            assert follower.wait() == 75, follower.log
+        assert max(experiment.durable()) == experiment.step()
+        leader.wait_for_log("restarting(.|\n)*rank 1 has not come")
+        with nodes.start(1) as follower:
+            assert (leader.wait(), follower.wait()) == (0, 0), leader.log + follower.log
+    assert leader.log.count("restarting") == 1
+    assert experiment.result() == pair.result()
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_frozen_rank_ends_the_other_and_both_come_back(experiment, pair, victim):
+    experiment.settings = ["guards.peer_deadline=3s"]
+    nodes = Nodes(experiment)
+    with nodes.start(0, restarts=2) as leader, nodes.start(1, restarts=2) as follower:
+        jobs = [leader, follower]
+        reach(experiment, leader, 25)
+        with frozen(jobs[victim].child()):
+            jobs[1 - victim].wait_for_log(f"rank {victim} is lost: it gave no sign for 3s(.|\n)*restarting")
+        assert (leader.wait(), follower.wait()) == (0, 0), leader.log + follower.log
+    assert experiment.result() == pair.result()
+
+
+def test_a_rank_that_hangs_ends_the_other(experiment):
+    stop_at(experiment, 5)
+    shutil.copytree(experiment.out / "cache", experiment.folder / "dead")
+    nodes = Nodes(experiment)
+    with (
+        never_opening(*experiment.folder.glob("dead/cases/*")),
+        nodes.start(0) as leader,
+        nodes.start(1, "data.cache=dead", "guards.load_deadline=2s") as follower,
+    ):
+        assert (leader.wait(), follower.wait()) == (74, 74)
+    assert "hang: loading made no progress" in follower.log and "rank" in leader.log.rpartition("error: ")[2]
+
+
+def test_a_final_code_on_either_rank_is_that_of_both(experiment):
+    nodes = Nodes(experiment)
+    with nodes.start(0, restarts=3) as leader, nodes.start(1, "train.steps=300", restarts=3) as follower:
+        assert (leader.wait(), follower.wait()) == (78, 78)
+    assert "train.steps is 300 on rank 1, but 200 on rank 0" in leader.log
+
+    flip_bit(experiment.data / "imagesTr/case_0.nii.gz")
+    with nodes.start(0, "output=b", restarts=3) as leader, nodes.start(1, "output=b", restarts=3) as follower:
+        assert (leader.wait(), follower.wait()) == (65, 65)
+    assert "rank 0 has ended the run" in follower.log and "case_0" in follower.log
+
+
+def test_ranks_that_never_meet_say_who_is_missing(experiment):
+    with Nodes(experiment, 3).start(0, "guards.join_deadline=1s") as leader:
+        assert leader.wait() == 74
+    assert "did not meet" in leader.log and "rank 1, 2 has not come" in leader.log
+
+
+def test_rank_0_waits_for_the_lock_of_a_pod_that_is_ending(experiment):
+    environment = {**os.environ, "KUBERNETES_SERVICE_HOST": "127.0.0.1"}
+    with experiment.start() as old:
+        reach(experiment, old, 5)
+        with frozen(old.pid):
+            new = Job(experiment.command(), experiment.folder / "new", env=environment)
+            new.wait_for_log("Waiting up to 35s")
+            old.signal(signal.SIGTERM)
+        with new:
+            assert (old.wait(), new.wait()) == (75, 0)
+
+
+def test_out_of_memory_on_one_rank_splits_the_batch_on_both(experiment):
+    experiment.settings = LARGE
+    nodes = Nodes(experiment)
+    with nodes.start(0) as leader, nodes.start(1, "device_memory_limit=65M") as follower:
+        assert (leader.wait(), follower.wait()) == (0, 0), leader.log + follower.log
+    assert [event["size"] for event in experiment.events("micro_batch_changed")] == [2]
+    run_ranks(experiment, "output=split", "train.accumulate=2")
+    assert experiment.result()[0] == (experiment.folder / "split" / MODEL).read_bytes()
+
+
+def test_ranks_skip_and_quarantine_as_one_rank_does(experiment):
+    experiment.settings = ["train.steps=100", "data.cache=cache", "guards.skips_in_a_row=20"]
+    experiment.run("train.steps=1")
+    (experiment.out / "cache").symlink_to(experiment.folder / "cache")
+    spoilt, lost = experiment.cases("training")[:2]
+    poison(cache_entry(experiment, spoilt))
+    cache_entry(experiment, lost).unlink()
+    flip_bit(experiment.data / f"imagesTr/{lost}.nii.gz")
+    shutil.copytree(experiment.out, experiment.folder / "alone", symlinks=True)
+    run_ranks(experiment)
+    experiment.run("output=alone")
+    assert experiment.events("step_skipped") and experiment.events("quarantined")
+    assert (experiment.out / "journal.json").read_text() == (experiment.folder / "alone/journal.json").read_text()
+
+
+def test_divergence_rolls_all_ranks_back_and_is_exit_70(experiment):
+    assert "training diverged" in run_ranks(experiment, "train.learning_rate=1e30", "validation.every_steps=2", code=70)
+    assert [event["step"] for event in experiment.events("rolled_back")] == [0]
+
+
+def test_a_batch_too_small_to_share_is_refused(experiment):
+    assert "too small for 3 ranks" in run_ranks(experiment, count=3, code=78)
+
+
+@pytest.mark.parametrize(
+    ("variables", "cause"),
+    [
+        ({"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}, "RANK is not set"),
+        ({"WORLD_SIZE": "2", "RANK": "1"}, "MASTER_ADDR is not set"),
+        ({"WORLD_SIZE": "2", "RANK": "2"}, 'RANK is "2"; expected a whole number from 0 to 1'),
+    ],
+)
+def test_bad_variables_are_named(experiment, variables, cause):
+    assert cause in run(experiment.command(), 64, env={**os.environ, **variables})
