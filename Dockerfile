@@ -1,22 +1,39 @@
-# A base image plus the tarball of `make package`. Valid for the classic builder and for BuildKit.
+# A base image plus what `make package` packs. Valid for the classic builder and for BuildKit.
 #
-#   docker build -t trainer:cpu .     builds the tarball from source first
-#   make image                        installs the one built outside, which is quicker
-ARG BASE=ubuntu:22.04
+#   docker build -t trainer:cuda121 .    builds from source
+#   make image FLAVOR=cuda121            installs what was built outside, which is quicker
+#
+# The other flavors take two build arguments:
+#   FLAVOR=cuda129 BASE=nvidia/cuda:12.9.1-runtime-ubuntu22.04
+#   FLAVOR=cpu BASE=ubuntu:22.04
+ARG BASE=nvidia/cuda:12.1.1-runtime-ubuntu22.04
 ARG BUILD_BASE=buildpack-deps:22.04
 
 FROM ${BUILD_BASE} AS build
-ARG FLAVOR=cpu
+ARG FLAVOR=cuda121
 WORKDIR /src
 # The libraries get a layer of their own, so that a change of source does not install them again.
 COPY toolchain toolchain
 RUN toolchain/prefix cpu && toolchain/prefix "${FLAVOR}"
 COPY . .
-RUN make package FLAVOR="${FLAVOR}" && mkdir /opt/trainer && tar -xf dist/*.tar.gz -C /opt/trainer --strip-components=1
+RUN docker/gather "${FLAVOR}" && mv "build/${FLAVOR}/package/trainer" docker/fit-to-base /opt
+
+# docker/build-image takes everything from the next line on.
+FROM ${BASE} AS fit
+COPY --from=build /opt /opt
+RUN /opt/fit-to-base /opt/trainer
 
 FROM ${BASE}
-COPY --from=build /opt/trainer /opt/trainer
-# docker/build-image takes everything from the next line on.
+COPY --from=fit /opt/trainer /opt/trainer
+ARG BASE
+ARG FLAVOR=cuda121
+ARG VERSION=unknown
+ARG REVISION=unknown
+LABEL org.opencontainers.image.title="trainer" \
+      org.opencontainers.image.description="Trains segmentation and picture models unattended (${FLAVOR})" \
+      org.opencontainers.image.version="${VERSION}" \
+      org.opencontainers.image.revision="${REVISION}" \
+      org.opencontainers.image.base.name="${BASE}"
 ENV PATH=/opt/trainer/bin:${PATH} \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     TRAINER_INIT_GRACE=25s \
@@ -27,5 +44,6 @@ ENV PATH=/opt/trainer/bin:${PATH} \
     TRAINER_INIT_SHM_SIZE=1g \
     TRAINER_INIT_USER=auto
 WORKDIR /workspace
+HEALTHCHECK --interval=60s --timeout=30s --retries=3 CMD ["trainer", "status", "--health"]
 ENTRYPOINT ["trainer-init", "--", "trainer"]
 CMD ["--help"]

@@ -23,7 +23,8 @@ test:
 	@TRAINER_BIN=$(BUILD)/bin "$$(toolchain/prefix python)/bin/pytest" tests/e2e tests/entrypoint
 	@TRAINER_BIN=$(BUILD)/bin "$$(toolchain/prefix peers)/bin/pytest" tests/peers
 
-package: all
+package:
+	@docker/gather $(FLAVOR)
 	@docker/package $(FLAVOR)
 
 image: package

@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from tests.container.conftest import IMAGE
+from tests.container.conftest import FLAVOR, IMAGE
 from tests.e2e.faults import reach
 from tests.rig.pictures import COCO
 from tests.rig.processes import HIPPOCAMPUS, ROOT, Job, read_or_empty
@@ -38,9 +38,26 @@ def test_docker_stop_then_the_same_command_resumes_and_results_are_the_users(con
     assert {path.stat().st_uid for path in experiment.out.rglob("*")} == {1234}
 
 
-def test_it_trains_without_capabilities_on_a_read_only_root(container, experiment):
-    options = ["--cap-drop", "ALL", "--read-only", "--shm-size", "16k"]
-    assert "the init holds it in memory" in run(container.command("--config", "cfg.yaml", options=options))
+@pytest.mark.parametrize("user", ["0", "54321:54321"])
+def test_it_trains_as_any_user_without_capabilities_on_a_read_only_root(container, experiment, user):
+    experiment.folder.chmod(0o777)
+    options = ["--cap-drop", "ALL", "--read-only", "--shm-size", "16k", "--user", user]
+    output = run(container.command("--config", "cfg.yaml", options=options))
+    assert "the init holds it in memory" in output and "not on a volume" not in output
+
+
+@pytest.mark.parametrize("output", ["/out", "/dev/shm/out"])
+def test_an_output_that_is_not_on_a_volume_gets_a_warning(container, experiment, output):
+    command = container.command("--config", "cfg.yaml", "--set", f"output={output}", "--set", "train.steps=1")
+    assert f"{output}: is not on a volume" in run(command)
+    assert "not on a volume" in run(container.command("doctor", output), 0 if FLAVOR == "cpu" else 69)
+
+
+@pytest.mark.skipif(FLAVOR == "cpu", reason="it is about the CUDA images")
+def test_without_a_gpu_auto_says_so_and_cuda_is_exit_69(container, experiment):
+    command = container.command("--config", "cfg.yaml", "--set", "train.steps=1")
+    assert "Start the container with --gpus" in run([*command, "--set", "device=cuda"], 69)
+    assert "NO GPU: this is a CUDA build" in run([*command, "--set", "device=auto"])
 
 
 def test_the_memory_guard_gets_a_direct_checkpoint_and_the_same_weights(container, experiment):
@@ -75,6 +92,7 @@ def test_a_config_of_two_paths_trains_on_real_data(container):
     assert "patch_size: [40, 56, 40]" in read_or_empty(container.folder / "out/config.yaml")
 
 
+@pytest.mark.skipif(FLAVOR != "cpu", reason="one flavor is enough, and the others are large")
 def test_the_tarball_runs_the_demo_from_any_folder_of_the_bare_base(tmp_path):
     with tarfile.open(next(ROOT.glob("dist/*-cpu.tar.gz"))) as tarball:
         tarball.extractall(tmp_path / "some where", filter="data")

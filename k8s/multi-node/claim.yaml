@@ -1,0 +1,6 @@
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: trainer
+spec:
+  accessModes: [ReadWriteMany] # every node reads the data and the prepared cases

@@ -1,0 +1,9 @@
+# Gives each pod a name, such as trainer-0.trainer.
+apiVersion: v1
+kind: Service
+metadata:
+  name: trainer
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {app.kubernetes.io/name: trainer}

@@ -1,0 +1,5 @@
+output: /workspace/runs/first
+device: cuda # a node without a working GPU is then exit 69, not three slow days
+data:
+  datasets:
+    - path: /workspace/Task04_Hippocampus
