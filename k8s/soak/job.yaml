@@ -1,0 +1,16 @@
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: trainer
+spec:
+  backoffLimit: 0 # a failure is the verdict
+  template:
+    spec:
+      containers:
+        - name: trainer
+          args: [--duration, 72h, --volume, /soak, --output, /workspace/soak]
+          volumeMounts:
+            - {name: soak, mountPath: /soak}
+      volumes:
+        - name: soak
+          persistentVolumeClaim: {claimName: trainer-soak}

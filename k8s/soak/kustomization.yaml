@@ -1,0 +1,10 @@
+# kubectl apply -k k8s/soak
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: trainer
+resources: [../one-gpu, claim.yaml]
+patches:
+  - path: job.yaml
+images:
+  - name: trainer
+    newName: trainer-soak # from docker/soak.Dockerfile, where you have pushed it
