@@ -1,6 +1,6 @@
 """Prints the median seconds of a training step of gpu_probe's U-Net in plain PyTorch, in its better memory format.
 
-Usage: pytorch_step.py DEVICE SIDE FEATURES fp32|bf16 DETERMINISTIC
+Usage: pytorch_step.py DEVICE SIDE FEATURES fp32|bf16|fp16 DETERMINISTIC
 """
 
 import os
@@ -22,7 +22,7 @@ def stage(inputs: int, outputs: int, stride: int) -> Any:
     return nn.Sequential(*layers)
 
 
-def median_step(device: str, side: int, features: int, half: bool, layout: Any) -> float:
+def median_step(device: str, side: int, features: int, precision: str, layout: Any) -> float:
     widths = [features << level for level in range(4)]
     down = nn.ModuleList(stage(a, b, 1 if a == 1 else 2) for a, b in zip([1, *widths], widths, strict=False))
     ups = nn.ModuleList(nn.ConvTranspose3d(2 * width, width, 2, 2) for width in widths[2::-1])
@@ -36,7 +36,7 @@ def median_step(device: str, side: int, features: int, half: bool, layout: Any) 
     def step() -> float:
         start = time.perf_counter()
         x, truth = images.to(device, memory_format=layout), labels.to(device).float()
-        with torch.autocast(device, torch.bfloat16, enabled=half):
+        with torch.autocast(device, torch.float16 if precision == "fp16" else torch.bfloat16, precision != "fp32"):
             skips = [x := block(x) for block in down][:-1]
             for up, join in zip(ups, joins, strict=True):
                 x = join(torch.cat([up(x), skips.pop()], 1))
@@ -62,7 +62,7 @@ def main() -> None:
     torch.utils.deterministic.fill_uninitialized_memory = False
     torch.backends.cudnn.benchmark = deterministic != "1"
     layouts = (torch.contiguous_format, torch.channels_last_3d)
-    print(min(median_step(device, int(side), int(features), precision == "bf16", layout) for layout in layouts))
+    print(min(median_step(device, int(side), int(features), precision, layout) for layout in layouts))
 
 
 if __name__ == "__main__":

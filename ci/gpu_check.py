@@ -42,6 +42,7 @@ class Checks:
         self.device = device
         self.folder = folder
         self.on_gpu = device != "cpu"
+        self.precision = "fp32"  # until a_first_step has found the best
 
     def start(self, name: str, *settings: str, **variables: str) -> "subprocess.Popen[str]":
         command = [self.probe, str(self.folder / name), f"device={self.device}", *settings]
@@ -49,7 +50,11 @@ class Checks:
             return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=os.environ | variables)
 
     def finish(self, name: str, process: "subprocess.Popen[str]") -> Any:
-        output = process.communicate()[0]
+        try:
+            output = process.communicate(timeout=600)[0]
+        except subprocess.TimeoutExpired:
+            process.kill()
+            output = process.communicate()[0]
         log = (self.folder / f"{name}.log").read_text()
         require(process.returncode == 0, f"{name}: exit {process.returncode}\n{log[-3000:]}")
         return json.loads(output or "null")
@@ -69,6 +74,11 @@ class Checks:
         pairs = [(a[key], b[key]) for a, b in zip(ours, theirs, strict=True) for key in ("loss", "gradient_norm")]
         return float(max(abs(a / b - 1) for a, b in pairs))
 
+    def a_first_step(self) -> str:
+        facts = self.run("first", "steps=1")
+        self.precision = facts["best_precision"]
+        return "LibTorch {libtorch} on {hardware}, best in {best_precision}".format(**facts)
+
     def agreement_with_the_cpu(self) -> str:
         worst = 0.0
         for model, optimizer in (("unet", "sgd"), ("vit_tiny", "adamw"), ("swin_tiny", "adamw")):
@@ -80,7 +90,7 @@ class Checks:
         return f"five steps of U-Net, ViT and Swin in fp32 differ by at most {worst:.1e}"
 
     def same_weights_after_a_kill(self) -> str:
-        halves = ("bf16", "fp16") if self.on_gpu else ("fp32", "fp32")
+        halves = (self.precision, "fp16" if self.on_gpu else "fp32")
         for number, (model, precision) in enumerate(
             [(m, halves[0]) for m in ("unet", "vit_tiny", "swin_tiny")] + [("unet", halves[1])]
         ):
@@ -111,13 +121,14 @@ class Checks:
         self.run("split", *size[:-1], "batch=16", "steps=3", f"accumulate={16 // sizes[-1]}")
         difference = self.worst_difference("short", "split")
         require(difference < 2e-3, f"the steps differ by {difference:.1e} from those of a run that was split at once")
-        return f"16 samples went in parts of {sizes[-1]}; same weights as if split at once: {self.same_weights('short', 'split')}"
+        same = self.same_weights("short", "split")
+        return f"16 samples went in parts of {sizes[-1]}; the same weights as if split at once: {same}"
 
     def one_host_sync(self) -> str:
         if not self.on_gpu:
             raise Skipped("a CPU has nothing to wait for")
         for model in ("unet", "vit_tiny", "swin_tiny"):
-            syncs = self.run(f"syncs-{model}", f"model={model}", "precision=bf16", "time=1")["host_syncs"]
+            syncs = self.run(f"syncs-{model}", f"model={model}", f"precision={self.precision}", "time=1")["host_syncs"]
             require(syncs == 1, f"a step of {model} waits {syncs} times")
         return "in a step of U-Net, ViT and Swin"
 
@@ -139,7 +150,7 @@ class Checks:
         return f"repeatable, and within {difference:.1e} of one rank"
 
     def step_time_beside_pytorch(self) -> str:
-        side, features, precision = (128, 32, "bf16") if self.on_gpu else (32, 8, "fp32")
+        (side, features), precision = (128, 32) if self.on_gpu else (32, 8), self.precision
         settings = [f"side={side}", f"features={features}", f"precision={precision}", "dropout=0", "deep=0", "steps=20"]
         rows = []
         for exact in "10":
@@ -159,9 +170,8 @@ class Checks:
                     f"ours takes {ours * 1e3:.1f} ms, but PyTorch does not run: {peer.stderr.splitlines()[-1]}"
                 )
             theirs = float(peer.stdout)
-            rows.append(
-                f"{'deterministic' if exact == '1' else 'fastest'} {ours * 1e3:.1f} ms, {ours / theirs:.2f} of PyTorch's time"
-            )
+            mode = "deterministic" if exact == "1" else "fastest"
+            rows.append(f"{mode} {ours * 1e3:.1f} ms, {ours / theirs:.2f} of PyTorch's time")
         return f"2 patches of {side}^3 in {precision}: {'; '.join(rows)}"
 
 
@@ -169,7 +179,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         checks = Checks(sys.argv[1], sys.argv[2], Path(folder))
         everything: list[Callable[[], str]] = [
-            lambda: "LibTorch {libtorch} on {hardware}".format(**checks.run("first", "steps=1")),
+            checks.a_first_step,
             checks.agreement_with_the_cpu,
             checks.same_weights_after_a_kill,
             checks.recovery_from_out_of_memory,
@@ -179,7 +189,7 @@ def main() -> int:
         ]
         failures = 0
         for check in everything:
-            name = check.__name__.replace("<lambda>", "a first step").replace("_", " ")
+            name = check.__name__.replace("_", " ")
             try:
                 print(f"passed   {name}: {check()}", flush=True)
             except Skipped as reason:

@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "system/notify.h"
+
 namespace trainer::init {
 
 // How the main process ended.
@@ -12,8 +14,9 @@ struct Ending {
   int signal = 0;
   bool oom_kill_seen = false;  // the cgroup's count rose while it ran
   bool killed_by_init = false;
-  std::int64_t peak_memory = 0;  // of the largest process
-  std::optional<int> rank = {};  // if there are several here
+  std::int64_t peak_memory = 0;     // of the largest process
+  std::optional<int> rank = {};     // if there are several here
+  std::optional<Peers> peers = {};  // if it exited 74, and blamed other nodes
 
   int shell_code() const { return signal != 0 ? 128 + signal : exit_code; }
 

@@ -98,6 +98,7 @@ class EventLoop {
       auto& [notice, sender] = *received;
       if (notice.uses_exit_codes) note_sender(announcers_, sender);
       if (notice.heartbeat) note_sender(beaters_, sender);
+      if (notice.peers) gang_.note_peers(sender, *notice.peers);
       if (notice.status && !gang_.note_status(sender, *notice.status)) notice.status.reset();
       supervisor_.on_notice(notice, gang_.has(sender));
     }
@@ -174,6 +175,11 @@ class EventLoop {
     const Gang::Verdict verdict = gang_.verdict(supervisor_.uses_exit_codes());
     supervisor_.on_notice({.status = verdict.status});
     supervisor_.on_main_ended(verdict.ending);
+    record_exit(verdict.ending.shell_code(), supervisor_.report());
+  }
+
+  void record_exit(int code, const std::string& reason) {
+    if (notify_ && notify_->exit_record() && code != 0) write_exit_record(notify_->exit_record().get(), code, reason);
   }
 
   void look_around() {
@@ -251,6 +257,7 @@ class EventLoop {
     announcers_ = beaters_ = {};
     killing_ = killed_hung_ = false;
     gang_ = {};
+    if (notify_) notify_->exit_record().reset();  // the folder may be another run's by now
     for (const RankSetup& rank : plan_ranks(options_, gpu_.at_start(), environment_variable)) {
       const pid_t pid = launch({.options = options_,
                                 .signal_mask = original_mask_,
@@ -281,6 +288,7 @@ class EventLoop {
 
   int leave(const Action& action) {
     if (probe_ != 0) ::kill(-probe_, SIGKILL);
+    record_exit(action.number, action.text);
     write_termination_log(options_.termination_log, action.text);
     if (relay_ && !relay_->drain(supervisor_.stop_was_requested() ? 1s : std::max<Duration>(options_.grace, 1s))) {
       say("the end of the output is lost, since nothing read it");

@@ -12,10 +12,10 @@ int weight_of(const Ending& ending, bool was_told, bool uses_exit_codes) {
   const int code = ending.shell_code();
   if (code == 0) return 0;
   if (!uses_exit_codes) return was_told ? 1 : 2;
-  if (ending.signal == 0 && is_final(code)) return 5;
-  if (code == to_int(ExitCode::io_error)) return 3;
+  if (ending.signal == 0 && is_final(code)) return 6;
+  if (code == to_int(ExitCode::io_error)) return ending.peers ? 3 : 4;
   if (code == to_int(ExitCode::stopped) || (was_told && ending.signal == SIGTERM)) return 1;
-  return ending.killed_by_init ? 2 : 4;
+  return ending.killed_by_init ? 2 : 5;
 }
 
 }  // namespace
@@ -37,10 +37,16 @@ bool Gang::note_status(pid_t sender, const std::string& status) {
   return member == members_.begin();
 }
 
+void Gang::note_peers(pid_t sender, Peers peers) {
+  if (const auto member = std::ranges::find(members_, sender, &Member::pid); member != members_.end())
+    member->peers = peers;
+}
+
 void Gang::on_ended(pid_t pid, const Ending& ending, bool was_told) {
   Member& member = *std::ranges::find(members_, pid, &Member::pid);
   member.ending = ending;
   if (members_.size() > 1) member.ending->rank = member.rank;
+  if (ending.shell_code() == to_int(ExitCode::io_error)) member.ending->peers = member.peers;
   member.was_told = was_told;
   member.place = ended_++;
 }

@@ -26,6 +26,8 @@ class Gang {
   // Whether `sender`'s status is the one to show while they run. Each rank's is kept for its ending.
   bool note_status(pid_t sender, const std::string& status);
 
+  void note_peers(pid_t sender, Peers peers);
+
   // `was_told` says that the init had asked it to stop.
   void on_ended(pid_t pid, const Ending& ending, bool was_told);
 
@@ -43,6 +45,7 @@ class Gang {
     pid_t pid = 0;
     int rank = 0;
     std::optional<std::string> status = {};
+    std::optional<Peers> peers = {};
     std::optional<Ending> ending = {};
     bool was_told = false;
     int place = 0;  // in the order of endings

@@ -9,6 +9,8 @@
 #include <cstring>
 #include <system_error>
 
+#include "system/records.h"
+
 namespace trainer::init {
 namespace {
 
@@ -61,7 +63,11 @@ std::optional<NotifySocket::Received> NotifySocket::receive(uid_t child_user) {
   const std::string name = notice.fd_name.value_or("stored");
   if (notice.remove_fd) std::erase_if(stored_, [&](const StoredFd& stored) { return stored.name == name; });
   for (UniqueFd& received : fds) {
-    if (notice.store_fd && stored_.size() < most_stored) stored_.push_back({.name = name, .fd = std::move(received)});
+    if (notice.store_fd && name == exit_record_name) {
+      exit_record_ = std::move(received);
+    } else if (notice.store_fd && stored_.size() < most_stored) {
+      stored_.push_back({.name = name, .fd = std::move(received)});
+    }
   }
   return Received{.notice = notice, .sender = sender.pid};
 }

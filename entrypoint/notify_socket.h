@@ -20,6 +20,9 @@ class NotifySocket {
   const std::string& address() const { return address_; }
   const std::vector<StoredFd>& stored() const { return stored_; }
 
+  // Where the child wants its ending recorded, if it has said.
+  UniqueFd& exit_record() { return exit_record_; }
+
   struct Received {
     Notice notice;
     pid_t sender;
@@ -33,6 +36,7 @@ class NotifySocket {
   UniqueFd socket_;
   std::string address_;
   std::vector<StoredFd> stored_;
+  UniqueFd exit_record_;
 };
 
 }  // namespace trainer::init

@@ -226,6 +226,10 @@ Options parse_options(std::span<const std::string> arguments, const Environment&
   }
   if (const auto level = environment("TINI_VERBOSITY")) options.verbosity = parse_number<int>(*level).value_or(0);
 
+  if (const auto format = environment("TRAINER_LOG_FORMAT"); format && format != "text" && format != "json") {
+    refuse("TRAINER_LOG_FORMAT", *format, "text or json");
+  }
+
   if (options.command.empty()) throw UsageError("no command was given. Usage: trainer-init [FLAGS] -- COMMAND...");
   if (options.watch_output && !options.watchdog)
     throw UsageError("--watch-output needs --watchdog, such as --watchdog 10m.");

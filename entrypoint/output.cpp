@@ -4,12 +4,14 @@
 
 #include <cerrno>
 #include <condition_variable>
+#include <future>
 #include <mutex>
 #include <string>
 #include <system_error>
 #include <thread>
 
 #include "system/posix.h"
+#include "system/records.h"
 
 namespace trainer::init {
 namespace {
@@ -22,7 +24,10 @@ class Log {
     constexpr std::size_t most_waiting = 256 << 10;
     std::unique_lock lock(mutex_);
     const bool backed_up = writing_;
-    if (waiting_.size() < most_waiting) waiting_.append("trainer-init: ").append(line).append("\n");
+    if (waiting_.size() < most_waiting) {
+      waiting_ +=
+          logs_as_json() ? json_log_line("trainer-init", "info", line) : "trainer-init: " + std::string(line) + "\n";
+    }
     start_writer();
     lock.unlock();
     if (!backed_up) flush(50ms);  // so that the line normally comes before what it announces
@@ -73,6 +78,19 @@ Log& the_log() {
 void say(std::string_view line) { the_log().add(line); }
 
 void flush_log(Duration patience) { the_log().flush(patience); }
+
+void write_exit_record(int fd, int code, std::string_view reason) {
+  std::packaged_task write([file = UniqueFd(::fcntl(fd, F_DUPFD_CLOEXEC, 0)), record = exit_record(code, reason)] {
+    overwrite_record(file.get(), record);
+  });
+  const auto done = write.get_future();
+  try {
+    std::thread(std::move(write)).detach();
+  } catch (const std::system_error&) {
+    return;  // at the limit on processes
+  }
+  done.wait_for(200ms);
+}
 
 void write_termination_log(const std::string& path, std::string_view reason) {
   const UniqueFd file(::open(path.c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC | O_APPEND));

@@ -18,6 +18,9 @@ void say(std::string_view line);
 // Waits for the lines so far, but no longer than this.
 void flush_log(Duration patience);
 
+// Into the last_exit.json that a child left with us. It waits only briefly for a disk that blocks.
+void write_exit_record(int fd, int code, std::string_view reason);
+
 // Adds a line to the file that Kubernetes shows as the reason for an exit, if that file exists.
 void write_termination_log(const std::string& path, std::string_view reason);
 

@@ -14,6 +14,7 @@ using enum Action::Kind;
 constexpr Duration hung_grace = 400ms;  // it is unlikely to answer, and the restart should not wait for it
 constexpr Duration kill_patience = 5s;
 constexpr Duration release_patience = 50s;
+constexpr int most_restarts_for_peers = 30;
 constexpr std::size_t most_progress_kept = 10'000;
 
 Duration back_off(int restarts_before) {
@@ -187,7 +188,7 @@ void Supervisor::conclude() {
 
 void Supervisor::decide() {
   if (!can_restart()) return finish(own_exit_code());
-  if (made_progress()) restarts_without_progress_ = memory_stops_without_progress_ = 0;
+  if (made_progress()) restarts_without_progress_ = memory_stops_without_progress_ = restarts_for_peers_ = 0;
 
   if (child_.cause == Cause::memory) {
     if (!made_progress() && ++memory_stops_without_progress_ >= 2) {
@@ -198,6 +199,11 @@ void Supervisor::decide() {
     return restart_after(0s, "to free its memory");
   }
   if (options_.restarts == 0) return finish(own_exit_code());
+  if (const auto peers = child_.ending.value().peers) {
+    // This node may be sound, so it never ends with a final code. The bound is for nodes that blame each other.
+    if (peers == Peers::absent || restarts_for_peers_++ >= most_restarts_for_peers) return finish(own_exit_code());
+    return restart_after(back_off(restarts_for_peers_ / 4), "to wait for the other nodes");
+  }
   if (restarts_without_progress_ >= options_.restarts) {
     return finish(uses_exit_codes_ ? to_int(ExitCode::cannot_continue) : own_exit_code(),
                   "Giving up after " + std::to_string(options_.restarts) + " restarts without progress.");

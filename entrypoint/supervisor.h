@@ -67,6 +67,7 @@ class Supervisor {
   std::optional<Duration> watchdog() const { return phase_ == Phase::running ? child_.watchdog : std::nullopt; }
   Duration silence() const { return now_ - child_.last_beat; }
   bool stop_was_requested() const { return stop_signal_ != 0; }
+  const std::string& report() const { return report_; }
   bool uses_exit_codes() const { return uses_exit_codes_; }
   bool is_running() const { return phase_ == Phase::running; }
   bool is_clearing() const { return phase_ == Phase::stopping || phase_ == Phase::killing; }
@@ -121,6 +122,7 @@ class Supervisor {
   bool start_decided_ = true;
   std::set<std::size_t> progress_seen_;
   int restarts_without_progress_ = 0;
+  int restarts_for_peers_ = 0;
   int memory_stops_without_progress_ = 0;
   Duration release_ends_{};
 };

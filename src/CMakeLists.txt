@@ -12,6 +12,7 @@ trainer_library(sampling PCH common_pch USES cache)
 trainer_library(checkpoint PCH common_pch USES config telemetry)
 trainer_library(formats PCH common_pch USES image HIDES imaging)
 trainer_library(dataset PCH common_pch USES formats cache checkpoint)
+trainer_library(report PCH common_pch USES dataset)
 
 # The loops over voxels.
 target_compile_options(trainer_image PRIVATE -fvect-cost-model=dynamic)
@@ -64,7 +65,7 @@ torch_library(train USES predict task team)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_library(trainer_cli OBJECT ${cli_sources})
-target_link_libraries(trainer_cli PUBLIC trainer_train trainer_dataset)
+target_link_libraries(trainer_cli PUBLIC trainer_train trainer_report)
 target_precompile_headers(trainer_cli REUSE_FROM common_pch)
 set_source_files_properties(cli/main.cpp cli/set_up.cpp PROPERTIES COMPILE_DEFINITIONS
                             "TRAINER_VERSION=\"${PROJECT_VERSION}\";TRAINER_FLAVOR=\"${TRAINER_FLAVOR}\"")

@@ -18,9 +18,9 @@ endfunction()
 add_compile_options(-O0)
 target_compile_options(test_pch PRIVATE -O0)
 
-set(core system base config telemetry image cache sampling checkpoint formats dataset entrypoint)
+set(core system base config telemetry image cache sampling checkpoint formats dataset report entrypoint)
 list(TRANSFORM core APPEND /*.cpp)
-test_program(core_tests SOURCES ${core} LIBRARIES trainer_dataset trainer_sampling entrypoint imaging)
+test_program(core_tests SOURCES ${core} LIBRARIES trainer_report trainer_sampling entrypoint imaging)
 
 if(NOT TRAINER_SANITIZE)
   test_program(torch_tests SOURCES device/*.cpp model/*.cpp predict/*.cpp train/*.cpp LIBRARIES trainer_train torch)

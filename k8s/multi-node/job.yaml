@@ -1,4 +1,4 @@
-# Two nodes of four GPUs. For more nodes, change the three numbers that are 2.
+# Two nodes of four GPUs. For more nodes, change the three numbers that are 2; for more GPUs, the two that are 4.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -14,7 +14,7 @@ spec:
         - name: trainer
           env:
             - {name: TRAINER_INIT_NODES, value: "2"}
-            - {name: TRAINER_INIT_PROCS, value: auto}
+            - {name: TRAINER_INIT_PROCS, value: "4"} # not auto, so that a node that has lost a GPU exits 69
             - {name: MASTER_ADDR, value: trainer-0.trainer}
           resources:
             requests: {cpu: 32, memory: 128Gi}

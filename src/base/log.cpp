@@ -1,16 +1,14 @@
 #include "base/log.h"
 
-#include <spdlog/pattern_formatter.h>
-#include <spdlog/sinks/base_sink.h>
-#include <spdlog/spdlog.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <memory>
+#include <atomic>
 #include <mutex>
 #include <string>
 
 #include "system/posix.h"
+#include "system/records.h"
 
 namespace trainer::log {
 namespace {
@@ -18,34 +16,11 @@ namespace {
 constexpr std::string_view erase_line = "\r\033[K";
 
 // Standard error, with a last line that messages scroll past.
-class ConsoleSink final : public spdlog::sinks::base_sink<std::mutex> {
- public:
-  void set_status_line(std::string_view line) {
-    const std::scoped_lock lock(mutex_);
-    if (line == status_line_) return;
-    status_line_ = line;
-    write_all(STDERR_FILENO, fmt::format("{}{}", erase_line, line));
-  }
-
- protected:
-  void sink_it_(const spdlog::details::log_msg& message) override {
-    spdlog::memory_buf_t line;
-    formatter_->format(message, line);
-    write_all(STDERR_FILENO,
-              fmt::format("{}{}{}", status_line_.empty() ? "" : erase_line, fmt::to_string(line), status_line_));
-  }
-
-  void flush_() override {}  // nothing is buffered
-
- private:
-  std::string status_line_;
-};
-
 struct Console {
-  Console() { logger.set_pattern("%Y-%m-%d %H:%M:%S %v", spdlog::pattern_time_type::utc); }
-
-  std::shared_ptr<ConsoleSink> sink = std::make_shared<ConsoleSink>();
-  spdlog::logger logger{"trainer", sink};
+  std::mutex mutex;
+  std::string status_line;
+  std::atomic<int> rank = 0;
+  std::atomic<const std::function<void(std::string_view)>*> copy = nullptr;
 };
 
 Console& console() {
@@ -53,28 +28,45 @@ Console& console() {
   return *instance;
 }
 
+std::string format_line(Level level, std::string_view message, int rank) {
+  const std::string_view name = level == Level::info ? "info" : level == Level::warning ? "warning" : "error";
+  if (logs_as_json()) return json_log_line("trainer", name, message, rank > 0 ? std::optional(rank) : std::nullopt);
+  const std::string time = format_time();
+  return fmt::format("{} {} {}{}{}\n", time.substr(0, 10), time.substr(11, 8),
+                     rank > 0 ? fmt::format("rank {}: ", rank) : "",
+                     level == Level::info ? "" : fmt::format("{}: ", name), message);
+}
+
 }  // namespace
 
 void write(Level level, std::string_view message) {
-  switch (level) {
-    case Level::info: console().logger.info("{}", message); break;
-    case Level::warning: console().logger.warn("warning: {}", message); break;
-    case Level::error: console().logger.error("error: {}", message); break;
-  }
+  Console& out = console();
+  if (out.rank > 0 && level == Level::info) return;
+  const std::string line = format_line(level, message, out.rank);
+  if (const auto* copy = out.copy.load()) (*copy)(line);
+  const std::scoped_lock lock(out.mutex);
+  write_all(STDERR_FILENO, fmt::format("{}{}{}", out.status_line.empty() ? "" : erase_line, line, out.status_line));
 }
 
-void speak_as_follower(int rank) {
-  console().logger.set_pattern(fmt::format("%Y-%m-%d %H:%M:%S rank {}: %v", rank), spdlog::pattern_time_type::utc);
-  console().logger.set_level(spdlog::level::warn);
+void copy_to(std::function<void(std::string_view line)> copy) {
+  console().copy = new std::function<void(std::string_view)>(std::move(copy));
 }
+
+void speak_as_follower(int rank) { console().rank = rank; }
 
 int terminal_columns() {
-  if (!console().logger.should_log(spdlog::level::info)) return 0;
   winsize size{};
+  if (console().rank > 0 || logs_as_json()) return 0;
   if (::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0 || environment_variable("TERM") == "dumb") return 0;
   return size.ws_col > 0 ? size.ws_col : 80;
 }
 
-void set_status_line(std::string_view line) { console().sink->set_status_line(line); }
+void set_status_line(std::string_view line) {
+  Console& out = console();
+  const std::scoped_lock lock(out.mutex);
+  if (line == out.status_line) return;
+  out.status_line = line;
+  write_all(STDERR_FILENO, fmt::format("{}{}", erase_line, line));
+}
 
 }  // namespace trainer::log

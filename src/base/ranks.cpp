@@ -32,8 +32,12 @@ Ranks ranks_from_environment() {
   ranks.rank = *rank;
   ranks.host = *host;
   ranks.port = static_cast<std::uint16_t>(number_in("MASTER_PORT", 1, 65535).value_or(ranks.port));
+  if (environment_variable("LOCAL_RANK") && !environment_variable("LOCAL_WORLD_SIZE")) {
+    throw Error(ExitCode::usage,
+                "LOCAL_RANK is set, but LOCAL_WORLD_SIZE is not. Set it to the number of ranks on this node.");
+  }
   ranks.local_rank = number_in("LOCAL_RANK", 0, ranks.rank).value_or(0);
-  ranks.local_size = number_in("LOCAL_WORLD_SIZE", ranks.local_rank + 1, ranks.size).value_or(ranks.local_rank + 1);
+  ranks.local_size = number_in("LOCAL_WORLD_SIZE", ranks.local_rank + 1, ranks.size).value_or(1);
   ranks.launcher_has_store = environment_variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
   return ranks;
 }

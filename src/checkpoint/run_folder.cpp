@@ -51,6 +51,16 @@ void check_folder(const fs::path& folder, std::string_view key) {
   }
 }
 
+std::optional<std::string> holder_of(const fs::path& folder) {
+  const fs::path path = folder / ".lock";
+  const UniqueFd fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!fd && errno != ENOENT) throw IoError(path, "open", errno);
+  struct flock whole{};
+  whole.l_type = F_RDLCK;
+  if (!fd || ::fcntl(fd.get(), F_OFD_GETLK, &whole) != 0 || whole.l_type == F_UNLCK) return std::nullopt;
+  return std::string(trim(read_small_file(path).value_or("")));
+}
+
 FolderLock::FolderLock(const fs::path& folder, Duration patience) {
   constexpr Duration pace = std::chrono::milliseconds(20);
   const fs::path path = folder / ".lock";

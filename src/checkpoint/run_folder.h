@@ -17,6 +17,12 @@ struct RunFolder {
   fs::path journal() const { return root / "journal.json"; }
   fs::path metrics() const { return root / "metrics.jsonl"; }
   fs::path events() const { return root / "events.jsonl"; }
+  fs::path timings() const { return root / "timings.jsonl"; }
+  fs::path monitor() const { return root / "monitor.jsonl"; }
+  fs::path status() const { return root / "status.json"; }
+  fs::path last_exit() const { return root / "last_exit.json"; }
+  fs::path log() const { return root / "trainer.log"; }
+  fs::path tensorboard() const { return root / "tensorboard"; }
   fs::path checkpoints() const { return root / "checkpoints"; }
   fs::path model() const { return root / "model.safetensors"; }
   fs::path best_model() const { return root / "best.safetensors"; }
@@ -28,6 +34,9 @@ struct RunFolder {
 
 // Throws Error with ExitCode::bad_output unless a run could write in `folder`, which is the value of `key`.
 void check_folder(const fs::path& folder, std::string_view key);
+
+// Who holds the folder now, if any process does, on this machine or another.
+std::optional<std::string> holder_of(const fs::path& folder);
 
 // Creates a folder and holds it for this process alone. The kernel lets go when the process ends, however it ends.
 class FolderLock {

@@ -5,6 +5,7 @@
 #include "cli/set_up.h"
 #include "cli/stored_run.h"
 #include "config/resume.h"
+#include "device/device.h"
 
 namespace trainer {
 namespace {
@@ -43,12 +44,23 @@ std::vector<CheckedCase> line_up(const Manifest& manifest) {
   return cases;
 }
 
+Json share_hardware(Team& team, const Config& config) {
+  Json hardware = describe_hardware(config.device, team.size());
+  const auto all = team.gather("the hardware", to_line({{"hardware", hardware}, {"versions", program_versions()}}));
+  for (std::size_t rank = 1; rank < all.size(); ++rank) {
+    if (all[rank] != all[0]) hardware["other_ranks"][std::to_string(rank)] = Json::parse(all[rank]);
+  }
+  return hardware;
+}
+
 }  // namespace
 
-void brief_followers(Team& team, const Manifest& manifest, const Journal& journal,
+Json brief_followers(Team& team, const Manifest& manifest, const Journal& journal,
                      const std::vector<std::string>& repaired) {
-  if (team.size() == 1) return;
-  team.broadcast(subject, to_line(Json::array({manifest_to_json(manifest), journal.decisions(), repaired})));
+  if (team.size() > 1) {
+    team.broadcast(subject, to_line(Json::array({manifest_to_json(manifest), journal.decisions(), repaired})));
+  }
+  return share_hardware(team, manifest.config);
 }
 
 Briefing await_briefing(Team& team, const Config& requested) {
@@ -59,6 +71,7 @@ Briefing await_briefing(Team& team, const Config& requested) {
   briefing.run.cases = line_up(manifest);
   briefing.decisions = told[1];
   told[2].get_to(briefing.repaired);
+  share_hardware(team, manifest.config);
   return briefing;
 }
 

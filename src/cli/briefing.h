@@ -14,7 +14,8 @@ struct Briefing {
   std::vector<std::string> repaired;  // as in Run
 };
 
-void brief_followers(Team& team, const Manifest& manifest, const Journal& journal,
+// Returns the hardware for the manifest, which has that of the others where it, or their build, differs from rank 0's.
+Json brief_followers(Team& team, const Manifest& manifest, const Journal& journal,
                      const std::vector<std::string>& repaired);
 
 // The run as a follower sees it: with its own paths, device and deadlines. Throws Error if its config differs from rank

@@ -48,12 +48,25 @@ struct ExportOptions {
   bool best = false;
 };
 
-struct FolderOptions {
+struct DoctorOptions {
   fs::path folder = ".";
   bool json = false;
 };
 
-void doctor_command(Process& process, const FolderOptions& options);
+struct StatusOptions {
+  fs::path folder;
+  bool json = false;
+  bool health = false;
+};
+
+struct ReportOptions {
+  fs::path folder;
+  fs::path output;
+};
+
+void doctor_command(Process& process, const DoctorOptions& options);
+void status_command(Process& process, const StatusOptions& options);
+void report_command(const ReportOptions& options);
 void inspect_command(Process& process, const InspectOptions& options);
 void train_command(Process& process, const ConfigOptions& options);
 void check_command(Process& process, const ConfigOptions& options);

@@ -128,7 +128,7 @@ std::string format_findings(const Findings& findings, bool json) {
 
 }  // namespace
 
-void doctor_command(Process& process, const FolderOptions& options) {
+void doctor_command(Process& process, const DoctorOptions& options) {
   process.heartbeat().enter("asking the GPU driver", std::chrono::minutes(1));
   GpuFacts facts = find_gpus();
   facts.driver = nvml::driver();  // the cpu build too should tell of a GPU that it cannot use

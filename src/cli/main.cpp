@@ -7,6 +7,7 @@
 #include "dataset/decoders.h"
 #include "device/device.h"
 #include "formats/libraries.h"
+#include "system/posix.h"
 #include "system/text.h"
 #include "telemetry/activity.h"
 #include "telemetry/crash_report.h"
@@ -80,6 +81,18 @@ void add_export_options(CLI::App& command, ExportOptions& options) {
   command.add_flag("--best", options.best, "Use the run's best validated model instead of its last");
 }
 
+void add_status_options(CLI::App& command, StatusOptions& options) {
+  command.add_option("DIR", options.folder, "The output folder; in a run's own container, that run's by default")
+      ->type_name("");
+  command.add_flag("--json", options.json, "Print JSON");
+  command.add_flag("--health", options.health, "Exit 1 unless it is preparing, training or finished");
+}
+
+void add_report_options(CLI::App& command, ReportOptions& options) {
+  command.add_option("DIR", options.folder, "The output folder")->required()->type_name("");
+  command.add_option("--output", options.output, "Where it goes; DIR/report.html by default")->type_name("FILE");
+}
+
 // `train` may be left out.
 void name_the_command(std::vector<std::string>& arguments, const CLI::App& app) {
   if (arguments.empty()) return;
@@ -94,6 +107,23 @@ void name_the_command(std::vector<std::string>& arguments, const CLI::App& app) 
   const auto close = first.ends_with(".yaml") || first.ends_with(".yml") ? "--config " + first : nearest(first, names);
   throw Error(ExitCode::usage, "{} is not a command. {}", first,
               close ? fmt::format("Did you mean {}?", *close) : fmt::format("The commands are {}.", join(names, ", ")));
+}
+
+void parse_and_run(CLI::App& app, std::vector<std::string> arguments) {
+  if (const auto format = environment_variable("TRAINER_LOG_FORMAT"); format && format != "text" && format != "json") {
+    throw Error(ExitCode::usage, "TRAINER_LOG_FORMAT is \"{}\"; expected text or json.", *format);
+  }
+  if (arguments.empty())
+    throw Error(ExitCode::usage, "no command was given. To train, pass --config FILE.\n{}", app.help());
+  name_the_command(arguments, app);
+  try {
+    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    std::cout.flush();
+  } catch (const CLI::ParseError& error) {
+    throw Error(ExitCode::usage, "{}. See trainer {} --help.", error.what(), arguments[0]);
+  }
 }
 
 void run(Process& process, std::vector<std::string> arguments) {
@@ -134,11 +164,21 @@ void run(Process& process, std::vector<std::string> arguments) {
   add_export_options(*exporter, exporting);
   exporter->callback([&] { export_command(process, exporting); });
 
-  FolderOptions place;
+  DoctorOptions visit;
   auto* doctor = app.add_subcommand("doctor", "Look this machine over, and say how to mend each problem");
-  doctor->add_option("DIR", place.folder, "Where the output would go; here by default")->type_name("");
-  doctor->add_flag("--json", place.json, "Print JSON");
-  doctor->callback([&] { doctor_command(process, place); });
+  doctor->add_option("DIR", visit.folder, "Where the output would go; here by default")->type_name("");
+  doctor->add_flag("--json", visit.json, "Print JSON");
+  doctor->callback([&] { doctor_command(process, visit); });
+
+  StatusOptions query;
+  auto* status = app.add_subcommand("status", "Say whether a run is training, stuck or dead, and why");
+  add_status_options(*status, query);
+  status->callback([&] { status_command(process, query); });
+
+  ReportOptions reporting;
+  auto* report = app.add_subcommand("report", "Show a run's curves, faults and cases in one HTML file");
+  add_report_options(*report, reporting);
+  report->callback([&] { report_command(reporting); });
 
   fs::path demo_folder;
   auto* demo = app.add_subcommand("demo", "Make up some scans in a folder, and train on them for about a minute");
@@ -146,17 +186,7 @@ void run(Process& process, std::vector<std::string> arguments) {
   demo->add_option("--set", config.assignments, "Override a key")->type_name("KEY=VALUE")->allow_extra_args(false);
   demo->callback([&] { demo_command(process, demo_folder, config.assignments); });
 
-  if (arguments.empty())
-    throw Error(ExitCode::usage, "no command was given. To train, pass --config FILE.\n{}", app.help());
-  name_the_command(arguments, app);
-  try {
-    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
-  } catch (const CLI::Success& request) {
-    app.exit(request);
-    std::cout.flush();
-  } catch (const CLI::ParseError& error) {
-    throw Error(ExitCode::usage, "{}. See trainer {} --help.", error.what(), arguments[0]);
-  }
+  parse_and_run(app, std::move(arguments));
 }
 
 }  // namespace
@@ -169,6 +199,8 @@ int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   if (arguments == std::vector<std::string>{decoder_command}) serve_as_decoder();
   ::setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
+  // On an error, end the process at once. torchrun's setting aborts the sum first, and half of one could be saved.
+  ::setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "3", 1);
   ::setenv("TORCH_NCCL_ENABLE_MONITORING", "0", 0);  // it would take a paused container for a hang
 
   Process process;

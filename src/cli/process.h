@@ -6,6 +6,7 @@
 #include "checkpoint/run_folder.h"
 #include "team/team.h"
 #include "telemetry/events.h"
+#include "telemetry/gauges.h"
 #include "telemetry/heartbeat.h"
 
 namespace trainer {
@@ -29,19 +30,23 @@ class Process {
   // For what must be undone however the process ends, short of SIGKILL. At most one.
   void undo_at_exit(std::function<void()> undo) { undo_ = new std::function<void()>(std::move(undo)); }
 
-  // From here on, a hang and the way that the process ends are recorded there too.
-  Events& open_events(FileSystem& files, const RunFolder& folder);
+  // From here on, the folder shows what this process does and how it ends.
+  Events& show_in_folder(const Config& config);
+  Gauges& gauges() { return gauges_; }
 
   // Tells the other ranks, logs the message, if any, and exits without waiting for other threads.
   [[noreturn]] void exit(ExitCode code, std::string_view message);
 
  private:
+  struct Showing;
+
   [[noreturn]] void end(ExitCode code, std::string_view message);
-  void undo();
+  [[noreturn]] void leave(ExitCode code, std::string_view message);
   [[noreturn]] void exit_hung(const std::string& phase, const std::string& report);
 
   std::vector<FolderLock> locks_;
-  std::atomic<Events*> events_ = nullptr;
+  Gauges gauges_;
+  std::atomic<Showing*> showing_ = nullptr;
   std::atomic<std::function<void()>*> undo_ = nullptr;
   std::optional<Team> team_;
   Heartbeat heartbeat_;

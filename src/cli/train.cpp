@@ -9,7 +9,7 @@
 #include "config/resume.h"
 #include "config/schema.h"
 #include "dataset/prepare.h"
-#include "device/device.h"
+#include "device/choice.h"
 #include "formats/scan.h"
 #include "predict/classify.h"
 #include "predict/scores.h"
@@ -111,6 +111,7 @@ Json train_on(Process& process, const CheckedRun& run, std::vector<std::string> 
                 .journal = journal,
                 .events = events,
                 .heartbeat = heartbeat,
+                .gauges = process.gauges(),
                 .encode_mask = encode_mask});
 }
 
@@ -130,38 +131,33 @@ void lead(Process& process, const Config& requested, const Ranks& ranks) {
     return;
   }
 
+  Events& events = process.show_in_folder(config);
   if (is_lost_with_container(folder.root)) {
     log::warn(
         "{}: is not on a volume, so the run is lost with this container. Mount one, as with -v \"$PWD:/workspace\".",
         folder.root);
   }
-  Events& events = process.open_events(real_file_system(), folder);
+  resolve_for_machine(config, requested.device, ranks);  // a node without its GPU must not cost the others a meeting
   Team* team = nullptr;
   CheckedRun run;
+  std::vector<std::string> repaired;
   try {
     team = &process.join(ranks, config.guards, [] {});
     protect_model(folder, journal);
-    resolve_for_machine(config, requested.device, ranks);
     check_folder(config.data.cache.value(), "data.cache");
     run = continues ? prepare_to_resume(*stored, config, journal, heartbeat)
                     : prepare_to_start(stored, requested, config, events, heartbeat);
+    require_share_for_each(run.manifest.config, ranks);
+    repaired = review_cases(run, journal);
+    run.manifest.hardware = brief_followers(*team, run.manifest, journal, repaired);
   } catch (const Stopped&) {
     if (stored) sync_staged_checkpoint(folder, *stored, journal, events, heartbeat);
     throw;
   }
-  require_share_for_each(run.manifest.config, ranks);
-  run.manifest.hardware = describe_hardware(config.device, ranks.size);
   if (continues) report_changes(*stored, run.manifest, events);
   store_run(folder, run.manifest, heartbeat);
   log::info("{}", describe(run.manifest));
 
-  const std::vector<std::string> repaired = review_cases(run, journal);
-  try {
-    brief_followers(*team, run.manifest, journal, repaired);
-  } catch (const Stopped&) {
-    sync_staged_checkpoint(folder, run.manifest, journal, events, heartbeat);
-    throw;
-  }
   const Json summary = train_on(process, run, repaired, *team, journal, events);
   const char* score = run.manifest.plan.score_name();
   events.record("finished", {{"step", summary["step"]}, {score, summary[score]}});
@@ -177,6 +173,7 @@ bool has_finished(const Config& requested) {
 
 void follow(Process& process, const Config& requested, const Ranks& ranks) {
   log::speak_as_follower(ranks.rank);
+  if (requested.device.starts_with("cuda")) choose_device(requested.device, requested.device, ranks, find_gpus());
   // Rank 0 comes to no meeting for a run that has finished.
   std::chrono::steady_clock::time_point next_look;
   Team& team = process.join(ranks, requested.guards, [&] {
@@ -186,8 +183,8 @@ void follow(Process& process, const Config& requested, const Ranks& ranks) {
   });
   const Briefing briefing = await_briefing(team, requested);
   Journal journal(briefing.decisions);
-  train_on(process, briefing.run, briefing.repaired, team, journal,
-           process.open_events(no_file_system(), {requested.output}));
+  static Events unrecorded(no_file_system(), "");  // a loader that is left behind may still use it
+  train_on(process, briefing.run, briefing.repaired, team, journal, unrecorded);
 }
 
 }  // namespace

@@ -13,6 +13,10 @@ bool is_device(const std::string& text) {
   return text == "auto" || text == "cpu" || text == "cuda" || indexed;
 }
 
+bool is_address(const std::string& text) {
+  return !text.starts_with(':') && parse_number<std::uint16_t>(text.substr(text.rfind(':') + 1)) > 0;
+}
+
 Codec<std::int64_t> steps() { return integer<std::int64_t>(1, most_steps); }
 Codec<double> share() { return real(0, 1); }
 
@@ -125,6 +129,10 @@ std::vector<Field> training_fields() {
       FIELD(validation.largest_component, names(), refuse),
       FIELD(validation.tolerance, real(0, 1000), refuse),
       FIELD(log.every, duration(), accept),
+      FIELD(log.max_size, size(), accept),
+      FIELD(log.tensorboard, boolean(), accept),
+      FIELD(monitor.every, duration(), accept),
+      FIELD(monitor.prometheus, or_none(text<std::string>("PORT or HOST:PORT", is_address)), accept),
       FIELD(guards.step_deadline, duration(), accept),
       FIELD(guards.load_deadline, duration(), accept),
       FIELD(guards.decode_deadline, duration(), accept),

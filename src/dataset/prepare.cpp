@@ -12,18 +12,13 @@
 namespace trainer {
 namespace {
 
-// An entry is named after all that decides its contents, so runs and folds can share a cache, and none goes stale.
 PrepareJob job_for(const Manifest& manifest, const CheckedCase& checked, const CaseRecord& record) {
-  const Preprocessing& preprocessing = manifest.plan.preprocessing;
-  const LabelCoding& coding = manifest.datasets[record.dataset].coding;
-  const auto key = checksum(fmt::format("{} {} {} {}", prepared_case_format, record.checksum, to_line(preprocessing),
-                                        to_line(coding.classes)));
   return {.images = checked.files.images,
           .label = checked.files.label,
           .checksum = record.checksum,
-          .preprocessing = preprocessing,
-          .coding = coding,
-          .destination = manifest.config.data.cache.value() / "cases" / (key + ".safetensors")};
+          .preprocessing = manifest.plan.preprocessing,
+          .coding = manifest.datasets[record.dataset].coding,
+          .destination = prepared_path(manifest.config.data.cache.value(), manifest, record)};
 }
 
 void require_room(const fs::path& cache, std::int64_t needed) {
@@ -37,6 +32,13 @@ void require_room(const fs::path& cache, std::int64_t needed) {
 }
 
 }  // namespace
+
+fs::path prepared_path(const fs::path& cache, const Manifest& manifest, const CaseRecord& record) {
+  const auto key =
+      checksum(fmt::format("{} {} {} {}", prepared_case_format, record.checksum, to_line(manifest.plan.preprocessing),
+                           to_line(manifest.datasets[record.dataset].coding.classes)));
+  return cache / "cases" / (key + ".safetensors");
+}
 
 void prepare_cases(const Manifest& manifest, std::vector<CheckedCase>& cases, Heartbeat& heartbeat) {
   if (manifest.plan.task == Task::classification) return;

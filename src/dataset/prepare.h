@@ -12,6 +12,9 @@
 // In each, `cases` and `manifest.cases` are in the same order.
 namespace trainer {
 
+// An entry is named after all that decides its contents, so runs and folds can share a cache, and none goes stale.
+fs::path prepared_path(const fs::path& cache, const Manifest& manifest, const CaseRecord& record);
+
 // Prepares the cases that the cache lacks, and notes a fault on each that fails.
 void prepare_cases(const Manifest& manifest, std::vector<CheckedCase>& cases, Heartbeat& heartbeat);
 

@@ -196,6 +196,14 @@ std::string encode_png(const Labels& labels) {
   return std::string(text_of(bytes_of(file)));
 }
 
+std::string encode_rgb(int width, const std::vector<std::uint8_t>& pixels) {
+  std::vector<std::uint8_t> blue_first = pixels;
+  for (std::size_t i = 0; i < blue_first.size(); i += 3) std::swap(blue_first[i], blue_first[i + 2]);
+  std::vector<std::uint8_t> file;
+  cv::imencode(".png", cv::Mat(blue_first).reshape(3, static_cast<int>(pixels.size() / 3) / width), file);
+  return std::string(text_of(bytes_of(file)));
+}
+
 Scan read_picture(Bytes file, const fs::path& path, Reading reading) {
   const auto [pages, traits] = decode(file, path, reading);
   Scan scan;

@@ -59,6 +59,9 @@ Picture decode_picture(Bytes file, const fs::path& path);
 
 MaskFile encode_mask(Bytes header, const Labels& labels);
 
+// The contents of a PNG, from rows of red, green and blue.
+std::string encode_rgb(int width, const std::vector<std::uint8_t>& pixels);
+
 // The contents of a .nii.gz.
 std::string encode_labels(Bytes header, const Labels& labels);
 std::string encode_scan(Bytes header, const Image& image);

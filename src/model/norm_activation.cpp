@@ -210,13 +210,13 @@ at::Tensor norm_and_activate(const at::Tensor& x, const at::Tensor& weight, cons
 at::Tensor norm_and_activate_generic(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                                      double slope) {
   // A batch norm of one sample is its instance norm. Unlike the group and instance norms, it stays channels-last and in
-  // the input's precision on CUDA.
-  std::vector<at::Tensor> samples = x.contiguous(channels_last).split(1);
+  // the input's precision on CUDA, where its fast kernels want four dimensions.
+  std::vector<at::Tensor> samples = x.contiguous(channels_last).flatten(2, 3).split(1);
   for (at::Tensor& sample : samples) {
     sample = std::get<0>(at::native_batch_norm(sample, weight, bias, {}, {}, /*training=*/true, 0, epsilon));
   }
   at::Tensor y = at::cat(samples);
-  return at::leaky_relu_(y, slope);
+  return at::leaky_relu_(y, slope).view(x.sizes());
 }
 
 }  // namespace trainer

@@ -45,6 +45,8 @@ Notice parse_notice(std::string_view datagram) {
     if (line == "FDSTORE=1") notice.store_fd = true;
     if (line == "FDSTOREREMOVE=1") notice.remove_fd = true;
     if (line == "X_TRAINER_EXIT_CODES=1") notice.uses_exit_codes = true;
+    if (line == "X_TRAINER_PEERS=failed") notice.peers = Peers::failed;
+    if (line == "X_TRAINER_PEERS=absent") notice.peers = Peers::absent;
     if (key == "WATCHDOG_USEC") notice.deadline = parse_microseconds(value);
     if (key == "EXTEND_TIMEOUT_USEC") notice.extension = parse_microseconds(value);
     if (key == "STATUS") notice.status = one_line(value);
@@ -63,6 +65,7 @@ std::string format_notice(const Notice& notice) {
   if (notice.store_fd) text += "FDSTORE=1\n";
   if (notice.remove_fd) text += "FDSTOREREMOVE=1\n";
   if (notice.uses_exit_codes) text += "X_TRAINER_EXIT_CODES=1\n";
+  if (notice.peers) text += notice.peers == Peers::failed ? "X_TRAINER_PEERS=failed\n" : "X_TRAINER_PEERS=absent\n";
   if (notice.deadline) text += "WATCHDOG_USEC=" + std::to_string(notice.deadline->count()) + "\n";
   if (notice.extension) text += "EXTEND_TIMEOUT_USEC=" + std::to_string(notice.extension->count()) + "\n";
   if (notice.status) text += "STATUS=" + one_line(*notice.status) + "\n";

@@ -9,11 +9,14 @@
 #include "system/unique_fd.h"
 #include "system/units.h"
 
-// systemd's sd_notify protocol, with two fields of our own. docs/init.md describes it for other programs.
+// systemd's sd_notify protocol, with three fields of our own. docs/init.md describes it for other programs.
 namespace trainer {
 
 // Asks a child that announced the exit codes to checkpoint straight to disk, free its staging and exit 75.
 constexpr int memory_pressure_signal = SIGUSR2;
+
+// Why a rank is about to exit 74 through no fault of its own node.
+enum class Peers { failed, absent };
 
 // One datagram.
 struct Notice {
@@ -27,6 +30,7 @@ struct Notice {
   std::optional<std::string> fd_name;   // FDNAME=
   bool uses_exit_codes = false;         // X_TRAINER_EXIT_CODES=1
   std::optional<std::string> progress;  // X_TRAINER_PROGRESS=
+  std::optional<Peers> peers;           // X_TRAINER_PEERS=
 
   bool operator==(const Notice&) const = default;
 };

@@ -22,6 +22,7 @@ std::shared_ptr<const Board::Connection> connect(const Ranks& ranks, bool hosts)
   options.port = ranks.port;
   options.isServer = hosts;
   options.waitWorkers = false;
+  options.useLibUV = false;  // in LibTorch 2.5, that server takes no socket of ours
   options.timeout = std::chrono::seconds(2);
   if (hosts) options.masterListenFd = listen_on(ranks.port, ranks.on_one_node() && is_loopback(ranks.host)).release();
   const bool is_here = ranks.leads() && !ranks.launcher_has_store;

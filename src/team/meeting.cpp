@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/requests.h"
 #include "system/awake_clock.h"
+#include "system/notify.h"
 #include "team/addresses.h"
 #include "team/ending.h"
 
@@ -34,8 +35,9 @@ std::string random_name() {
 struct Look {
   void as_leader() {
     if (prefix.empty()) {
-      board->set(session_key, "trainer/" + name + "/");
       prefix = "trainer/" + name + "/";
+      board->set(prefix + "size", std::to_string(ranks.size));
+      board->set(session_key, prefix);
     }
     Json roster = Json::array({Json()});  // rank 0 needs no ticket
     std::vector<int> missing;
@@ -53,6 +55,13 @@ struct Look {
     obstacle = "rank 0 has not come";
     const auto latest = board->get(session_key);
     if (!latest) return;
+    if (const auto size = board->get(*latest + "size").value(); size != std::to_string(ranks.size)) {
+      if (ranks.launcher_has_store) return;  // an elastic launcher's earlier session
+      throw Error(ExitCode::usage,
+                  "there are {} ranks by this node's count, but {} by rank 0's. Give every node the same WORLD_SIZE, "
+                  "or the same --procs and --nodes.",
+                  ranks.size, size);
+    }
     if (prefix != *latest) {
       const Json ticket{{"name", name}, {"address", own_address_toward(ranks.host)}};
       board->set(fmt::format("{}ticket/{}", *latest, ranks.rank), to_line(ticket));
@@ -62,10 +71,6 @@ struct Look {
     const auto posted = board->get(prefix + "roster");
     if (!posted) return;
     const Json roster = Json::parse(*posted);
-    if (std::ssize(roster) != ranks.size) {
-      throw Error(ExitCode::usage, "WORLD_SIZE is {} here, but {} on rank 0. Give every rank the same.", ranks.size,
-                  roster.size());
-    }
     if (roster[ranks.rank]["name"] == name) return take_place(roster);
     obstacle = "the others have not restarted yet";
     board->set_if_absent(prefix + plea_key, encode({.rank = ranks.rank, .message = "it was started again"}));
@@ -92,7 +97,10 @@ Look look_again(Look look) {
   } catch (const std::exception& error) {
     const auto* ours = dynamic_cast<const Error*>(&error);
     if (ours != nullptr && ours->code() == ExitCode::usage) throw;
-    return {.ranks = look.ranks, .obstacle = ours != nullptr ? error.what() : "nobody answers"};
+    const std::string_view cause = error.what();
+    const bool says_much = ours != nullptr || look.ranks.leads();
+    return {.ranks = look.ranks,
+            .obstacle = std::string(says_much ? cause.substr(0, cause.find('\n')) : "nobody answers")};
   }
   return look;
 }
@@ -110,6 +118,7 @@ Session meet(const Ranks& ranks, Duration deadline, const std::function<void()>&
       throw_if_stop_requested();
       tick();
       if (now > deadline) {
+        if (!ranks.on_one_node()) Notifier().send({.peers = Peers::absent});
         throw Error(ExitCode::io_error,
                     "the {} ranks did not meet at {}:{} within {}: {}. Check that all are running and can reach that "
                     "address, or raise guards.join_deadline.",

@@ -89,7 +89,7 @@ void PeerWatch::talk_as_follower() {
   std::unique_lock lock(mutex_);
   auto plea = own_;
   const bool first_reading = verdict && !trouble_;
-  if (first_reading) trouble_ = decode_ending(*verdict);
+  if (first_reading) set_trouble(decode_ending(*verdict));
   lock.unlock();
   if (!plea && stop_signalled()) plea = {.rank = ranks_.rank, .code = ExitCode::stopped};
   if (plea && plea->code != ExitCode::ok) board.set_if_absent(session_.prefix + plea_key, encode(*plea));
@@ -99,10 +99,15 @@ void PeerWatch::talk_as_follower() {
   if (first_reading) changed_.notify_all();
 }
 
+void PeerWatch::set_trouble(const Ending& trouble) {
+  trouble_ = trouble;
+  if (!own_ || own_->code != ExitCode::io_error) blame_peers();
+}
+
 void PeerWatch::note_trouble(const Ending& trouble) {
   const std::scoped_lock lock(mutex_);
   if (trouble_) return;
-  trouble_ = trouble;
+  set_trouble(trouble);
   if (!ranks_.leads()) return;
   const Ending outcome = outcome_for(ranks_, trouble, true);
   request_end(outcome.code, outcome.message);
@@ -132,6 +137,7 @@ void PeerWatch::keep_time() {
     if (!trouble_) last_calm = now;
     if (const auto ending = decide(now - last_staying, now - last_calm)) {
       lock.unlock();
+      if (peers_failed_ && !ranks_.on_one_node()) Notifier().send({.peers = Peers::failed});
       on_end_(outcome_for(ranks_, *ending, stop_signalled()));
     }
     if (ranks_.leads() && !own_ && now - last_calm > saving_patience && trouble_->code == ExitCode::io_error) {

@@ -26,6 +26,9 @@ class PeerWatch {
   // While it is set, the work of other ranks counts as this one's heartbeat. If all wait, that is a hang.
   void set_waiting(bool waiting) { waiting_ = waiting; }
 
+  // A collective has failed, so the error that follows is not this rank's own.
+  void blame_peers() { peers_failed_ = true; }
+
   // Tells the others, and waits for `on_end`.
   [[noreturn]] void leave(ExitCode code, std::string message);
 
@@ -34,6 +37,7 @@ class PeerWatch {
   void talk_as_leader();
   void talk_as_follower();
   void keep_time();
+  void set_trouble(const Ending& trouble);  // with the lock held
   void note_trouble(const Ending& trouble);
   std::optional<Ending> decide(Duration since_leaving, Duration since_trouble) const;
 
@@ -43,6 +47,7 @@ class PeerWatch {
   Heartbeat& heartbeat_;
   const OnEnd on_end_;
   std::atomic<bool> waiting_ = false;
+  std::atomic<bool> peers_failed_ = false;
   std::vector<std::atomic<std::int64_t>> pulses_;  // of each rank, as last read
   std::int64_t saves_ = 0;                         // that followers were asked for by a signal
 

@@ -15,7 +15,10 @@ class Team::Waiting {
   }
   Waiting(const Waiting&) = delete;
   Waiting& operator=(const Waiting&) = delete;
-  ~Waiting() { watch_.set_waiting(false); }
+  ~Waiting() {
+    watch_.set_waiting(false);
+    if (std::uncaught_exceptions() > 0) watch_.blame_peers();
+  }
 
  private:
   PeerWatch& watch_;

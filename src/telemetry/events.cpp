@@ -1,6 +1,6 @@
 #include "telemetry/events.h"
 
-#include <fmt/chrono.h>
+#include "system/records.h"
 
 namespace trainer {
 
@@ -9,8 +9,7 @@ Events::Events(FileSystem& files, const fs::path& path) : log_(files, path, read
 void Events::record(std::string_view event, const Json& fields) {
   Json line{{"event", event}};
   line.update(fields);
-  line["time"] =
-      fmt::format("{:%FT%T}Z", std::chrono::floor<std::chrono::milliseconds>(std::chrono::system_clock::now()));
+  line["time"] = format_time();
   log_.append(to_line(line) + "\n");
 }
 

@@ -51,6 +51,11 @@ std::string Heartbeat::phase() const {
   return phase_;
 }
 
+Heartbeat::Pulse Heartbeat::pulse() const {
+  const std::scoped_lock lock(mutex_);
+  return {.phase = phase_, .silence = silence_, .deadline = deadline_};
+}
+
 void Heartbeat::watch(const std::stop_token& stop) {
   AwakeClock clock;
   Duration last_beat{};
@@ -65,6 +70,7 @@ void Heartbeat::watch(const std::stop_token& stop) {
     lock.unlock();
 
     const Duration now = clock.advance(pace);
+    silence_ = seen == beats ? now - last_beat : Duration::zero();
     if (std::exchange(seen, beats) != beats) {
       last_beat = now;
       Notice notice;

@@ -34,6 +34,13 @@ class Heartbeat {
 
   std::string phase() const;
 
+  struct Pulse {
+    std::string phase;
+    Duration silence;  // since the last beat
+    Duration deadline;
+  };
+  Pulse pulse() const;
+
  private:
   void watch(const std::stop_token& stop);
 
@@ -43,6 +50,7 @@ class Heartbeat {
   mutable std::mutex mutex_;
   std::string phase_;
   Duration deadline_;
+  std::atomic<Duration> silence_ = Duration::zero();
   std::optional<std::string> ending_;
   std::condition_variable_any tick_;
   std::jthread watcher_;

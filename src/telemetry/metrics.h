@@ -9,7 +9,7 @@
 
 namespace trainer {
 
-// metrics.jsonl: one line for each step, however often the step was replayed.
+// metrics.jsonl or timings.jsonl: one line for each step, however often the step was replayed.
 class Metrics {
  public:
   Metrics(FileSystem& files, fs::path path) : files_(files), path_(std::move(path)) {}

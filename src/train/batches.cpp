@@ -38,6 +38,7 @@ Batches::Batches(const Run& run)
 
 Batch Batches::take(std::int64_t step) {
   const Config& config = run_.config();
+  const Stopwatch stopwatch;
   while (true) {
     run_.heartbeat.enter("loading", config.guards.load_deadline);
     Batch batch{.draws = draws_for(step)};
@@ -59,6 +60,7 @@ Batch Batches::take(std::int64_t step) {
     if (fault.empty()) {
       mix_up(batch.share, config.augment.mixup);
       std::erase_if(batch.share, [&](const Sample& sample) { return !is_own(sample.draw.slot); });
+      waited_ += stopwatch.seconds();
       return batch;
     }
     const Json bad = Json::parse(fault);

@@ -19,6 +19,9 @@ class Batches {
   // Throws Stopped.
   Batch take(std::int64_t step);
 
+  // The seconds spent in take() since the last call.
+  double take_waiting_time() { return std::exchange(waited_, 0); }
+
  private:
   std::vector<Draw> draws_for(std::int64_t step) const;
   std::vector<Draw> needed_here(const std::vector<Draw>& draws) const;
@@ -27,6 +30,7 @@ class Batches {
   const Run& run_;
   const CasePool cases_;
   Loader loader_;
+  double waited_ = 0;
 };
 
 // Throws Stopped, and what the loader threw.

@@ -25,6 +25,8 @@ GradientSum::GradientSum(Team& team, const NamedTensors& parameters, const Named
   for (std::size_t i = 0; i < all.size(); ++i) {
     places_.push_back(flat_.narrow(0, offsets[i], all[i].numel()).view(all[i].sizes()));
   }
+  // NCCL takes its own memory at the first sum, and after a pass LibTorch's cache may have left it none.
+  if (!flat_.is_cpu()) team_.sum(flat_.zero_());
 }
 
 void GradientSum::pack(const at::Tensor& figures, std::int64_t first) {

@@ -28,6 +28,7 @@ std::string first_line(const std::exception& error) {
 
 // When its workspace does not fit, cuDNN takes another algorithm and says nothing, then and from then on.
 void report_hidden_shortage(const Run& run, std::int64_t step) {
+  if (!run.team.leads()) return;
   static std::once_flag once;
   std::call_once(once, [&] {
     log::warn(
@@ -51,7 +52,10 @@ std::optional<StepResult> step_within_memory(const Run& run, Learner& learner, s
         run.heartbeat.enter("training", run.config().guards.step_deadline);
         throw_if_stop_requested();
       });
-      if (failed_allocations(run.config().device) != failures) report_hidden_shortage(run, step);
+      const bool ran_short = failed_allocations(run.config().device) != failures;
+      if (run.config().device != "cpu" && !run.team.first_of("a shortage", ran_short ? "yes" : "").empty()) {
+        report_hidden_shortage(run, step);
+      }
       return result;
     } catch (const Error&) {
       throw;  // another rank's, which may well speak of memory

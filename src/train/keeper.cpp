@@ -8,11 +8,11 @@
 namespace trainer {
 namespace {
 
-void wait_for_disk(CheckpointStore& store, Metrics* metrics, bool leaving) {
+void wait_for_disk(CheckpointStore& store, Records* records, bool leaving) {
   constexpr Duration pace = std::chrono::milliseconds(50);
   constexpr Duration last_chance = std::chrono::seconds(2);
   bool warned = false;
-  for (AwakeClock clock; !store.flush(pace) || (metrics != nullptr && !metrics->flush(pace));) {
+  for (AwakeClock clock; !store.flush(pace) || (records != nullptr && !records->flush(pace));) {
     if (!(leaving || stop_requested()) || clock.advance(3 * pace) <= last_chance) continue;
     if (store.flush(pace)) return;  // the checkpoint carries the metrics that are still missing
     if (const auto failure = store.failure()) {
@@ -32,7 +32,7 @@ void wait_for_disk(CheckpointStore& store, Metrics* metrics, bool leaving) {
 Keeper::Keeper(const Run& run, Learner& learner)
     : run_(run),
       learner_(learner),
-      metrics_(real_file_system(), run.folder.metrics()),
+      records_(run),
       store_(real_file_system(), run.folder, run.manifest.run_id, run.config().checkpoint, run.events,
              [&run](std::int64_t step) { run.heartbeat.report_progress(fmt::format("checkpoint {}", step)); }) {}
 
@@ -49,7 +49,7 @@ std::int64_t Keeper::resume(Validator& validator) {
     }
   }
   const std::int64_t step = checkpoint ? checkpoint->label.step : 0;
-  const std::int64_t reached = metrics_.rewind(step, checkpoint ? checkpoint->state.metadata["metrics"] : "");
+  const std::int64_t reached = records_.rewind(step, checkpoint ? checkpoint->state.metadata["metrics"] : "");
   run_.events.record(checkpoint ? "resumed" : "started",
                      {{"step", step}, {"replays", std::max<std::int64_t>(reached - step, 0)}});
   if (checkpoint) log::info("resumed from step {}", step);
@@ -60,18 +60,21 @@ std::int64_t Keeper::resume(Validator& validator) {
 
 bool Keeper::save(std::int64_t step, const Validator& validator) {
   run_.heartbeat.enter("saving", run_.config().guards.write_deadline);
+  const Stopwatch stopwatch;
   if (step == 0 || !learner_.weights_are_finite()) return false;
   const Activity activity(fmt::format("the checkpoint of step {}", step));
   TensorSet state = learner_.state();
-  state.metadata["metrics"] = metrics_.unsynced();
+  state.metadata["metrics"] = records_.unsynced();
   const auto best_model = validator.add_to(state);
   store_.save(step, run_.journal, std::move(state));
+  records_.add_saving(stopwatch.seconds());
+  run_.gauges.add_saving(stopwatch.seconds());
   return true;
 }
 
 void Keeper::wait_until_durable(bool leaving) {
   run_.heartbeat.enter("syncing", run_.config().guards.write_deadline);
-  wait_for_disk(store_, &metrics_, leaving);
+  wait_for_disk(store_, &records_, leaving);
 }
 
 void Keeper::write_results(std::int64_t step, const Json& summary) {

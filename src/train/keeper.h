@@ -1,8 +1,8 @@
 #pragma once
 
 #include "checkpoint/store.h"
-#include "telemetry/metrics.h"
 #include "train/learner.h"
+#include "train/records.h"
 #include "train/run.h"
 #include "train/validation.h"
 
@@ -14,11 +14,10 @@ class Keeper {
   Keeper(const Run& run, Learner& learner);
 
   CheckpointStore& store() { return store_; }
+  Records& records() { return records_; }
 
   // Sets the learner to the newest whole checkpoint, or to the first weights, and returns its step.
   std::int64_t resume(Validator& validator);
-
-  void record(std::int64_t step, const Json& line) { metrics_.record(step, line); }
 
   // False if there is nothing worth saving.
   bool save(std::int64_t step, const Validator& validator);
@@ -32,7 +31,7 @@ class Keeper {
  private:
   const Run& run_;
   Learner& learner_;
-  Metrics metrics_;
+  Records records_;
   CheckpointStore store_;
 };
 

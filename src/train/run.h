@@ -13,6 +13,7 @@
 #include "sampling/supervision.h"
 #include "team/team.h"
 #include "telemetry/events.h"
+#include "telemetry/gauges.h"
 #include "telemetry/heartbeat.h"
 
 namespace trainer {
@@ -53,6 +54,7 @@ struct Run {
   Journal& journal;  // on a follower, these two write nothing
   Events& events;
   Heartbeat& heartbeat;
+  Gauges& gauges;
   EncodeMask encode_mask;
 };
 

@@ -39,8 +39,9 @@ class Training {
     if (steps_not_finite() >= config_.guards.skips_in_a_row) go_back();
     while (step_ < last_step_) {
       if (is_due(config_.validation.every_steps)) validate();
+      const Stopwatch stopwatch;
       const Json line = guarded_step(run_, learner_, batches_, step_ + 1);
-      record(++step_, line);
+      record(++step_, line, stopwatch.seconds());
       save_is_due_ |= (keeper_ && take_save_request()) || is_due(config_.checkpoint.every_steps);
       if (steps_not_finite() >= config_.guards.skips_in_a_row) {
         go_back();
@@ -59,6 +60,7 @@ class Training {
     if (keeper_) step_ = keeper_->resume(validator_);
     is_loaded_ = true;
     if (run_.team.size() > 1) share_state();
+    run_.gauges.start_at(step_, last_step_);
     progress_.emplace("training", "step", step_, last_step_, config_.log.every);
   }
 
@@ -68,8 +70,11 @@ class Training {
     if (!keeper_) learner_.restore(decode_tensors(bytes_of(state), "the state from rank 0", Verify::always));
   }
 
-  void record(std::int64_t step, const Json& line) {
-    if (keeper_) keeper_->record(step, line);
+  void record(std::int64_t step, const Json& line, double seconds) {
+    const double waiting = batches_.take_waiting_time();
+    const StepTimes times{.waiting = waiting, .computing = seconds - waiting};
+    if (keeper_) keeper_->records().add_step(step, line, times);
+    run_.gauges.add_step(step, line, times);
     if (line["loss"].is_number()) {
       const double loss = line["loss"];
       recent_loss_ = std::lerp(recent_loss_.value_or(loss), loss, 0.1);
@@ -92,11 +97,19 @@ class Training {
     if (steps_not_finite() > 0) return;
     save();
     try {
-      validator_.validate(step_);
+      score();
     } catch (const NotFinite&) {
       log::warn("step {} is not validated: its scores are not finite", step_);
       run_.events.record("validation_skipped", {{"step", step_}, {"reason", not_finite}});
     }
+  }
+
+  Json score() {
+    Json summary = validator_.validate(step_);
+    if (keeper_) keeper_->records().add_validation(step_, summary);
+    if (const Json& figure = summary[run_.manifest.plan.score_name()]; figure.is_number())
+      run_.gauges.set_score(figure);
+    return summary;
   }
 
   void go_back() {
@@ -108,7 +121,7 @@ class Training {
 
   Json finish() {
     save_if_sound();
-    const Json summary = validator_.validate(step_);
+    const Json summary = score();
     save();
     if (keeper_) keeper_->write_results(step_, summary);
     return summary;

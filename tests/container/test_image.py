@@ -1,5 +1,6 @@
 """The image and the tarball, as users start them."""
 
+import json
 import os
 import re
 import tarfile
@@ -9,7 +10,7 @@ import pytest
 from tests.container.conftest import FLAVOR, IMAGE
 from tests.e2e.faults import reach
 from tests.rig.pictures import COCO
-from tests.rig.processes import HIPPOCAMPUS, ROOT, Job, read_or_empty
+from tests.rig.processes import HIPPOCAMPUS, ROOT, TRAINER, Job, children_of, frozen, read_or_empty
 from tests.rig.runs import Experiment, run
 from tests.rig.scans import write_dataset
 
@@ -131,3 +132,30 @@ def test_a_full_size_transformer_is_killed_and_ends_the_same_with_dockers_small_
     run(command)
     assert 0 < experiment.events("resumed")[0]["step"] < 10
     assert experiment.result()[0] == (experiment.folder / "calm/model.safetensors").read_bytes()
+
+
+def test_the_health_check_and_a_status_from_outside(container, experiment):
+    def health():
+        return container.docker("inspect", "--format", "{{.State.Health.Status}}").strip()
+
+    def state():
+        return json.loads(run([TRAINER, "status", experiment.out, "--json"]))["state"]
+
+    for path in (experiment.folder, *experiment.folder.rglob("*")):
+        os.chown(path, 1234, 1234)
+    often = ["--health-interval", "2s", "--health-retries", "1"]
+    with Job(
+        container.command("--config", "cfg.yaml", "--set", "train.steps=1000000", options=often),
+        container.folder / "log",
+    ) as job:
+        reach(experiment, job, 25)
+        job.wait_until(lambda: health() == "healthy", "health")
+        assert "training" in run(["docker", "exec", container.name, "trainer", "status"])
+        with frozen(children_of(container.init_of(job))[0]):
+            job.wait_until(lambda: health() == "unhealthy", "ill health")
+        job.wait_until(lambda: state() == "training", "training")
+        container.docker("pause")
+        job.wait_until(lambda: state() == "paused", "a pause")
+        container.docker("kill")
+        assert job.wait() == 137
+    assert state() == "dead"

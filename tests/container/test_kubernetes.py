@@ -59,16 +59,19 @@ def test_the_restricted_level_admits_the_pods_and_their_config_asks_for_a_gpu(cl
     pods = cluster.pending_pods(count)
     assert all(pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] for pod in pods)
     assert "violates PodSecurity" in cluster.kubectl("run", "plain", "--image=trainer", code=1)
-    jobs = [start_pod(pod)[1] for pod in pods]
-    leader = next(job for pod, job in zip(pods, jobs, strict=True) if pod["spec"].get("hostname") != "trainer-1")
-    assert leader.wait() == 69 and "0 GPUs are visible" in leader.log
+    for job in [start_pod(pod)[1] for pod in pods]:
+        assert job.wait() == 69 and "0 GPUs are visible" in job.log
 
 
 @pytest.mark.parametrize(("name", "count"), [("one-gpu", 1), ("multi-node", 2)])
 def test_pods_train_through_an_eviction(cluster, start_pod, tmp_path, name, count):
     experiment = Experiment(tmp_path / "claim")
     write_dataset(experiment.data)
-    config = {"name": "trainer", "behavior": "replace", "literals": ["config.yaml=" + SMALL.replace("200", "1000")]}
+    config = {
+        "name": "trainer",
+        "behavior": "replace",
+        "literals": ["config.yaml=" + SMALL.replace("batch_size: 2", "batch_size: 8")],
+    }
     cluster.kubectl("apply", "-k", overlay(tmp_path / "mine", name, configMapGenerator=[config]))
     running = [(pod, *start_pod(pod)) for pod in cluster.pending_pods(count)]
     pod, container, job = running.pop()
@@ -106,3 +109,9 @@ def test_the_failure_policy_follows_the_exit_codes(cluster, code, disrupted, fai
     else:
         cluster.pending_pods(1)
     assert cluster.get("job", "trainer")["status"].get("failed", 0) == counted
+
+
+def test_the_soak_is_admitted(cluster):
+    cluster.kubectl("apply", "--warnings-as-errors", "--validate=strict", "-k", ROOT / "k8s/soak")
+    ((container,),) = (pod["spec"]["containers"] for pod in cluster.pending_pods(1))
+    assert container["image"] == "trainer-soak:cuda121" and "72h" in container["args"]

@@ -57,7 +57,7 @@ def test_pictures_with_mixup_match_one_rank(tmp_path):
     ours, theirs = (read_predictions(out / "validation") for out in (experiment.out, tmp_path / "alone"))
     assert list(ours) == list(theirs) and len(ours) == 100
     for name, row in ours.items():
-        assert float(row["probability"]) == pytest.approx(float(theirs[name]["probability"]), abs=1e-3)
+        assert float(row["score:red"]) == pytest.approx(float(theirs[name]["score:red"]), abs=1e-3)
 
 
 def test_a_finished_run_ends_at_once_on_every_rank(pair):
@@ -139,10 +139,41 @@ def test_a_final_code_on_either_rank_is_that_of_both(experiment):
     assert "rank 0 has ended the run" in follower.log and "case_0" in follower.log
 
 
-def test_ranks_that_never_meet_say_who_is_missing(experiment):
-    with Nodes(experiment, 3).start(0, "guards.join_deadline=1s") as leader:
+def test_ranks_that_never_meet_say_who_is_missing_and_are_never_final(experiment):
+    with Nodes(experiment, 3).start(0, "guards.join_deadline=1s", restarts=1) as leader:
         assert leader.wait() == 74
     assert "did not meet" in leader.log and "rank 1, 2 has not come" in leader.log
+
+
+def test_another_nodes_failures_spend_no_restarts_here(experiment, pair):
+    experiment.settings = ["checkpoint.every_steps=1000"]
+    nodes = Nodes(experiment)
+    with nodes.start(1, restarts=1) as follower:
+        for start in range(1, 4):
+            with nodes.start(0) as leader:
+                leader.wait_until(lambda start=start: len(experiment.events("started")) == start, "a start")
+            follower.wait_for_log("restarting to wait for the other nodes", start)
+        with nodes.start(0) as leader:
+            assert (leader.wait(), follower.wait()) == (0, 0), leader.log + follower.log
+    assert experiment.result() == pair.result()
+
+
+def test_nodes_that_count_differently_say_so(experiment):
+    nodes = Nodes(experiment)
+    with nodes.start(0):
+        nodes.variables["WORLD_SIZE"] = "3"
+        with nodes.start(1) as follower:
+            assert follower.wait() == 64 and "3 ranks by this node's count, but 2" in follower.log
+
+
+def test_a_follower_on_other_hardware_is_recorded(experiment):
+    nodes = Nodes(experiment)
+    with nodes.start(0, "train.steps=2") as leader:
+        nodes.variables["ATEN_CPU_CAPABILITY"] = "default"
+        with nodes.start(1, "train.steps=2") as follower:
+            assert (leader.wait(), follower.wait()) == (0, 0)
+    run_ranks(experiment, "train.steps=3")
+    assert "1" in experiment.events("hardware_changed")[0]["from"]["other_ranks"]
 
 
 def test_rank_0_waits_for_the_lock_of_a_pod_that_is_ending(experiment):

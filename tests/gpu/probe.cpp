@@ -71,6 +71,7 @@ Manifest manifest_for(const fs::path& output, Settings settings, const Ranks& ra
                   .weight_decay = 1e-2,
                   .momentum = 0.9,
                   .warmup_steps = 0};
+  config.guards.join_deadline = std::chrono::minutes(1);
   config.checkpoint = {.every_steps = 10, .staging = "off"};
   manifest.run_id = "probe";
   manifest.first_steps = config.train.steps.value();
@@ -151,6 +152,7 @@ Json probe(const fs::path& output, const Settings& settings, Team& team, Heartbe
   set_up_compute(manifest.config);
   Journal journal(files, folder.journal());
   Events events(files, folder.events());
+  Gauges gauges;
   const Run run{.folder = folder,
                 .manifest = manifest,
                 .cases = make_cases(manifest),
@@ -159,11 +161,14 @@ Json probe(const fs::path& output, const Settings& settings, Team& team, Heartbe
                 .journal = journal,
                 .events = events,
                 .heartbeat = heartbeat,
+                .gauges = gauges,
                 .encode_mask = [](Bytes, const Labels&) { return MaskFile(); }};
   Json result = settings.contains("time") ? time_steps(run) : train(run);
   events.flush(std::chrono::seconds(10));
   result["gpus"] = find_gpus().usable.size();
   result["hardware"] = describe_hardware(manifest.config.device, team.size());
+  result["best_precision"] =
+      std::array{"fp32", "bf16", "fp16"}.at(static_cast<int>(best_precision(manifest.config.device)));
   result["libtorch"] = libtorch_version();
   return result;
 }

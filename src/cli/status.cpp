@@ -1,0 +1,23 @@
+#include "report/status.h"
+
+#include "cli/commands.h"
+
+namespace trainer {
+
+void status_command(Process& process, const StatusOptions& options) {
+  const auto folder = options.folder.empty() ? current_run() : RunFolder{options.folder};
+  if (!folder && options.health) return print("no run has its output here\n");
+  if (!folder) throw Error(ExitCode::usage, "name the run's output folder: trainer status DIR.");
+  // Docker reserves all codes but 0 and 1.
+  constexpr auto unhealthy = static_cast<ExitCode>(1);
+  try {
+    const Json status = read_status(*folder);
+    print(options.json ? to_pretty(status) : format_status(status));
+    const bool well = status["state"] == "preparing" || status["state"] == "training" || status["state"] == "finished";
+    if (options.health && !well) process.exit(unhealthy, "");
+  } catch (const Error& error) {
+    process.exit(options.health ? unhealthy : error.code(), error.what());
+  }
+}
+
+}  // namespace trainer

@@ -1,0 +1,25 @@
+"""What earlier releases stored. Each archive under releases/ is an output folder that one of them left after a stop,
+without its cache, from the Experiment and dataset of tests/rig."""
+
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.test_status import status
+from tests.rig.processes import TRAINER
+from tests.rig.runs import run
+
+
+@pytest.mark.parametrize("archive", sorted(Path(__file__).with_name("releases").iterdir()), ids=lambda path: path.name)
+def test_a_stopped_run_opens_and_goes_on(experiment, reference, archive):
+    with tarfile.open(archive) as stored:
+        stored.extractall(experiment.folder, filter="data")
+    before = experiment.lines("metrics.jsonl")
+    assert (status(experiment)["state"], status(experiment)["step"]) == ("stopped", len(before))
+    assert experiment.predict(experiment.data / "imagesTr/case_0.nii.gz", "--best").joinpath("case_0.nii.gz").exists()
+    assert f"resumed from step {len(before)}\n" in experiment.run()
+    assert experiment.lines("metrics.jsonl")[: len(before)] == before
+    assert experiment.summary()["mean_dice"] == pytest.approx(reference.summary()["mean_dice"], abs=0.02)
+    assert len(status(experiment)["restarts"]) == 1
+    run([TRAINER, "report", experiment.out])
