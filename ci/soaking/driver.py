@@ -1,7 +1,9 @@
 """Carries a schedule out, and notes what it sees."""
 
+import contextlib
 import json
 import signal
+import subprocess
 import time
 from collections.abc import Callable
 
@@ -36,10 +38,13 @@ class Driver:
             self.end(self.engine.stop, 75)
         except Stuck:
             pass
+        except (OSError, subprocess.SubprocessError) as error:
+            self.evidence.mishaps.append(f"{error} {getattr(error, 'stderr', None) or ''}".strip())
         finally:
             self.evidence.ended = time.time()
             if self.run and self.engine.exit_code() is None:
-                self.engine.lose()
+                with contextlib.suppress(subprocess.SubprocessError):
+                    self.engine.lose()
 
     def carry_out(self, act: Act) -> None:
         began = time.time()
@@ -52,16 +57,30 @@ class Driver:
             self.engine.start("--config", f"{self.run}.yaml")
             self.recover(act.kind, began)
         elif act.kind == "kill":
-            doomed = self.census()[1:]
+            self.census()
+            self.engine.strand_process()
+            doomed = self.engine.tree()[1:]
             self.owed[self.run] = self.durable_step()
             self.engine.signal(doomed[0], signal.SIGKILL)
             self.recover(act.kind, began)
             self.evidence.orphans += survivors(doomed)
         elif act.kind == "fill":
-            with filled(self.engine.volume):
-                self.wait_until(time.time() + act.seconds)
+            self.fill_disk(act)
         else:
             self.hold_still(act)
+
+    def fill_disk(self, act: Act) -> None:
+        """For its time, and then until a write has failed."""
+        logged = self.engine.log.stat().st_size
+        with filled(self.engine.volume), self.engine.log.open("rb") as log:
+            log.seek(logged)
+            self.wait_until(time.time() + act.seconds)
+            said, patience = log.read(), time.time() + self.hang_limit
+            while b"No space left" not in said:
+                if time.time() > patience:
+                    self.give_up(self.evidence.mishaps, "no write failed on the full disk")
+                self.wait_until(time.time() + 0.2)
+                said += log.read()
 
     def hold_still(self, act: Act) -> None:
         trainer = self.census()[1]

@@ -73,6 +73,9 @@ class Processes:
         with contextlib.suppress(ProcessLookupError):
             os.kill(process.pid, number)
 
+    def strand_process(self) -> None:
+        """Leaves the init a child that ignores SIGTERM, as a dead trainer's helper could. It takes a container."""
+
     def stop(self) -> None:
         self.signal(self.tree()[0], signal.SIGTERM)
 
@@ -110,15 +113,18 @@ class Containers(Processes):
         return ["docker", "run", "--rm", f"--name={self.name}", *place, *self.options, self.image, *arguments]
 
     def docker(self, *words: str) -> str:
-        return subprocess.run(["docker", *words], capture_output=True, text=True, check=False).stdout
+        return subprocess.run(["docker", *words], capture_output=True, text=True, check=True, timeout=120).stdout
 
     def tree(self) -> list[Process]:
-        return tree_of(int(self.docker("inspect", "--format={{.State.Pid}}", self.name).strip() or -1))
+        return tree_of(int(self.docker("inspect", "--format={{.State.Pid}}", self.name)))
 
     def signal(self, process: Process, number: int) -> None:
         status = Path(f"/proc/{process.pid}/status").read_text()
         inside = next(line for line in status.splitlines() if line.startswith("NSpid:")).split()[-1]
         self.docker("exec", self.name, "bash", "-c", f"kill -{int(number)} {inside}")
+
+    def strand_process(self) -> None:
+        self.docker("exec", self.name, "bash", "-c", "trap '' TERM; sleep infinity &>/dev/null &")
 
     def stop(self) -> None:
         self.docker("stop", "--time=30", self.name)

@@ -28,6 +28,7 @@ class Evidence:
     recoveries: list[Recovery] = field(default_factory=list)
     stalls: list[str] = field(default_factory=list)
     surprises: list[str] = field(default_factory=list)  # exits that no fault explains
+    mishaps: list[str] = field(default_factory=list)  # what the soak itself could not do
     orphans: list[str] = field(default_factory=list)
     # By run:
     events: dict[str, list[Record]] = field(default_factory=dict)

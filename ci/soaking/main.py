@@ -37,6 +37,12 @@ def parse() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def keep_records(volume: Path, results: Path, runs: list[str]) -> None:
+    bulky = shutil.ignore_patterns("checkpoints", "cache", "*.safetensors")
+    for run in (name for name in runs if (volume / name).exists()):
+        shutil.copytree(volume / run, results / run, ignore=bulky)
+
+
 def main() -> int:
     options = parse()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("ci/soak: stopped before its end, so there is no verdict."))
@@ -59,14 +65,13 @@ def main() -> int:
             engine = Containers(volume, engine.log, options.image or f"trainer:{'cuda121' if gpus else 'cpu'}", flags)
 
         driver = Driver(engine, profile.hang_limit)
+        stack.callback(keep_records, volume, results, list(profile.runs))  # however it ends
         driver.soak(plan(options.duration, list(profile.runs), options.seed), options.duration)
         for run in (name for name in profile.runs if (volume / name).exists()):
             driver.evidence.read_run(volume / run)
             engine.start("report", run)
-            engine.exit_code(600)
-            shutil.copytree(
-                volume / run, results / run, ignore=shutil.ignore_patterns("checkpoints", "cache", "*.safetensors")
-            )
+            if engine.exit_code(600) != 0 or not (volume / run / "report.html").exists():
+                driver.evidence.mishaps.append(f"{run}: has no report")
 
     verdict = judge(driver.evidence, profile.fault_cost)
     seconds = driver.evidence.ended - driver.evidence.began

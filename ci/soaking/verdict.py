@@ -30,10 +30,19 @@ def no_hang(evidence: Evidence) -> Result:
 
 
 def no_other_exit(evidence: Evidence) -> Result:
+    return Result("no exit but those injected", evidence.surprises + events_named(evidence, "failed"), "none")
+
+
+def all_carried_out(evidence: Evidence) -> Result:
+    """A fault that missed proves nothing. The trainer notices a pause of over two seconds."""
+    noticed = [time_of(event) for events in evidence.events.values() for event in events if event["event"] == "paused"]
+    missed = [
+        f"no trainer noticed the pause at {first - evidence.began:.0f} s"
+        for first, last in evidence.pauses
+        if last - first > 3 and not any(first < time < last + 10 for time in noticed)
+    ]
     kinds = ", ".join(f"{kind} {evidence.faults.count(kind)}" for kind in sorted(set(evidence.faults)))
-    return Result(
-        "no exit but those injected", evidence.surprises + events_named(evidence, "failed"), f"faults: {kinds}"
-    )
+    return Result("all carried out", evidence.mishaps + missed, f"faults: {kinds}")
 
 
 def no_orphan(evidence: Evidence) -> Result:
@@ -63,7 +72,8 @@ def lives_of(evidence: Evidence, run: str) -> list[list[Record]]:
 
 
 def no_growth(evidence: Evidence, key: str, share: float, slack: float, unit: tuple[int, str]) -> Result:
-    """A process's first third is its warm-up. The median of its last is compared with that of its second."""
+    """A process's first third is its warm-up. The lower quartile of its last is compared with that of its second,
+    since a checkpoint or a validation in flight adds to a sample, and a leak lifts them all."""
     failures, growths = [], []
     for run in evidence.samples:
         if not (lives := lives_of(evidence, run)):
@@ -71,7 +81,7 @@ def no_growth(evidence: Evidence, key: str, share: float, slack: float, unit: tu
         for life in lives:
             third = len(life) // 3
             before, after = (
-                statistics.median(each[key] for each in part) for part in (life[third:-third], life[-third:])
+                statistics.quantiles(each[key] for each in part)[0] for part in (life[third:-third], life[-third:])
             )
             growths.append((after - before) / unit[0])
             if after - before > max(share * before, slack):
@@ -99,6 +109,7 @@ def goodput(evidence: Evidence, fault_cost: float) -> Result:
 
 def judge(evidence: Evidence, fault_cost: float) -> list[Result]:
     return [
+        all_carried_out(evidence),
         no_hang(evidence),
         no_other_exit(evidence),
         no_orphan(evidence),

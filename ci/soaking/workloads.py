@@ -29,9 +29,9 @@ PROFILES = {
         memory="32g",
         longest_side=1600,
         scan_side=192,
-        runs={
-            "vit": {"model": {"name": "vit_base"}, "train": {"batch_size": 160}},
-            "swin": {"model": {"name": "swin_tiny"}, "train": {"batch_size": 160}},
+        runs={  # batches so large that a checkpoint's copy, every 50 steps, is a small share of the time
+            "vit": {"model": {"name": "vit_base"}, "train": {"batch_size": 320}},
+            "swin": {"model": {"name": "swin_tiny"}, "train": {"batch_size": 320}},
             "unet": {"train": {"batch_size": 10, "patch_size": [128, 128, 128]}},
         },
     ),

@@ -1,7 +1,7 @@
 # kubectl apply -k k8s/soak
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-namespace: trainer
+namespace: trainer-soak # so that it replaces no Job of k8s/one-gpu
 resources: [../one-gpu, claim.yaml]
 patches:
   - path: job.yaml

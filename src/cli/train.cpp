@@ -13,6 +13,7 @@
 #include "formats/scan.h"
 #include "predict/classify.h"
 #include "predict/scores.h"
+#include "report/exit_file.h"
 #include "system/posix.h"
 #include "system/topology.h"
 #include "train/keeper.h"
@@ -115,6 +116,16 @@ Json train_on(Process& process, const CheckedRun& run, std::vector<std::string> 
                 .encode_mask = encode_mask});
 }
 
+// The status must name a refusal, or it would blame the exit before. A run that has finished stays so.
+Config continue_or_refuse(Process& process, const Config& requested, const Manifest& stored) {
+  try {
+    return config_to_continue(requested, stored);
+  } catch (const Error&) {
+    if (!finished_summary({requested.output}, stored.config.train.steps.value())) process.show_in_folder(requested);
+    throw;
+  }
+}
+
 void lead(Process& process, const Config& requested, const Ranks& ranks) {
   const RunFolder folder{requested.output};
   Heartbeat& heartbeat = process.heartbeat();
@@ -122,11 +133,15 @@ void lead(Process& process, const Config& requested, const Ranks& ranks) {
 
   const std::optional<Manifest> stored = find_run(folder);
   const bool continues = stored && has_trained(folder);
-  Config config = continues ? config_to_continue(requested, *stored) : requested;
+  Config config = continues ? continue_or_refuse(process, requested, *stored) : requested;
   Journal journal(real_file_system(), folder.journal());
   if (const auto summary = continues ? finished_summary(folder, config.train.steps.value()) : std::nullopt) {
     // This result must not pass for that of other data.
     if (names_other_files(config, *stored)) check_stored_run(*stored, config, journal, "", heartbeat);
+    // It may have been killed between writing the model and saying so.
+    if (const Json last = read_last_exit(folder); !last.is_null() && last["exit_code"] != 0) {
+      ExitFile(folder).write(ExitCode::ok, "");
+    }
     print_result(folder, *summary);
     return;
   }

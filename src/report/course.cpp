@@ -56,10 +56,12 @@ Course trace_course(const RunFolder& folder, const std::vector<Json>& events, bo
   }
 
   double kept = 0;
+  double timed_from = 0;  // a run from an older release has no timings of its first steps
   for_each_record(folder.timings(), [&](const Json& line) {
     const double end = number_in(line, "ended").value_or(0);
     const double saving = number_in(line, "saving").value_or(0);
     const double taken = number_in(line, "waiting").value_or(0) + number_in(line, "computing").value_or(0);
+    if (course.step_seconds.empty() && number_in(line, "step") > 1) timed_from = end - taken - course.began;
     kept += course.step_seconds.emplace_back(taken - overlap(end - course.began - taken, end - course.began, pauses));
     if (saving > 0) course.saving_seconds.push_back(saving);
     const auto next = std::ranges::upper_bound(starts, end, {}, &Start::time);
@@ -78,8 +80,8 @@ Course trace_course(const RunFolder& folder, const std::vector<Json>& events, bo
   course.spans.insert(course.spans.end(), marks.begin(), marks.end());
   std::ranges::stable_sort(course.incidents, {}, &Course::Incident::time);
   course.paused = overlap(0, course.length, pauses);
-  if (!course.step_seconds.empty() && course.length > course.paused)
-    course.goodput = kept / (course.length - course.paused);
+  const double unpaused = course.length - timed_from - overlap(timed_from, course.length, pauses);
+  if (!course.step_seconds.empty() && unpaused > 0) course.goodput = kept / unpaused;
   return course;
 }
 

@@ -82,15 +82,17 @@ std::optional<DurableCheckpoint> newest_checkpoint(const RunFolder& folder) {
 std::vector<Start> list_starts(const std::vector<Json>& events, const Json& last_exit) {
   std::vector<Start> starts;
   bool has_launches = false;  // older folders have none
+  bool has_loaded = false;
   std::string before;
   for (const Json& event : events) {
     const std::string kind = text_in(event, "event");
     has_launches = has_launches || kind == "launched";
     const bool loads = (kind == "started" || kind == "resumed") && before != "rolled_back";
     if (kind == "launched" && !starts.empty()) take_ending(starts.back(), event.value("after", Json()));
-    if (kind == "launched" || (loads && !has_launches) || starts.empty()) {
+    if (kind == "launched" || starts.empty() || (loads && !has_launches && (has_loaded || starts.back().exit_code))) {
       starts.push_back({.time = time_of(event), .reason = "it ended without a word."});
     }
+    has_loaded = has_loaded || loads;
     Start& start = starts.back();
     start.last_heard = time_of(event);
     const std::string cause = text_in(event, "cause");

@@ -87,10 +87,10 @@ Json Monitor::status() const {
 
 // A sleep that took far too long is the only sign of SIGSTOP or `docker pause`.
 void Monitor::keep_status() {
-  UniqueFd file;
   while (true) {
-    if (!file) file.reset(::open(folder_.status().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
-    overwrite_record(file.get(), to_sealed(status()));
+    // Closed each time, since only that makes NFS show it to other machines.
+    overwrite_record(UniqueFd(::open(folder_.status().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)).get(),
+                     to_sealed(status()));
     for (Duration slept{}; slept < status_interval; slept += status_interval / 10) {
       const auto before = std::chrono::steady_clock::now();
       std::this_thread::sleep_for(status_interval / 10);

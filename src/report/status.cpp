@@ -34,8 +34,7 @@ Json read_live(const RunFolder& folder) {
 }
 
 // Replaces `live` with a newer one, if one comes.
-bool is_being_written(const RunFolder& folder, Json& live) {
-  if (std::abs(seconds_now() - time_of(live)) < 2 * to_seconds(status_interval)) return true;
+bool still_changes(const RunFolder& folder, Json& live) {
   for (Duration waited{}; waited < 3 * status_interval; waited += status_interval / 10) {
     std::this_thread::sleep_for(status_interval / 10);
     if (const Json newer = read_live(folder); !newer.empty() && std::exchange(live, newer) != newer) return true;
@@ -44,7 +43,8 @@ bool is_being_written(const RunFolder& folder, Json& live) {
 }
 
 std::pair<std::string, std::string> state_while_held(const RunFolder& folder, const std::string& holder, Json& live) {
-  if (!is_being_written(folder, live)) {
+  const bool is_fresh = std::abs(seconds_now() - time_of(live)) < 2 * to_seconds(status_interval);
+  if (!is_fresh && !still_changes(folder, live)) {
     if (live.empty()) return {"preparing", holder + " holds the folder, but has written no status."};
     return {"paused",
             fmt::format("{} holds the folder, but has been still for {}: it is under SIGSTOP or `docker pause`, "
@@ -93,37 +93,56 @@ fs::path link_to_current_run() {
 }  // namespace
 
 Json read_status(const RunFolder& folder) {
-  const auto holder = holder_of(folder.root);
+  auto holder = holder_of(folder.root);
   const std::vector<Json> events = read_records(folder.events());
   std::vector<Start> starts = list_starts(events, read_last_exit(folder));
   if (starts.empty() && !holder) {
     throw Error(ExitCode::usage, "{}: holds no run. Name the folder that the config's `output` does.", folder.root);
   }
-  Json live = holder ? read_live(folder) : Json::object();
+  Json live = holder || !starts.back().exit_code ? read_live(folder) : Json::object();
+  // Some network and virtual-machine file systems do not show a lock to other machines.
+  if (!holder && !live.empty() && still_changes(folder, live)) holder = "a process whose lock is not seen from here";
+  if (!holder) live = Json::object();
   const auto [state, detail] =
       holder ? state_while_held(folder, *holder, live) : std::pair(state_after(starts.back()), starts.back().reason);
 
   Json restarts = Json::array();
-  for (std::size_t i = 0; i + 1 < starts.size(); ++i) restarts.push_back(describe(starts[i]));
+  for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
+    if (starts[i].exit_code != to_int(ExitCode::ok)) restarts.push_back(describe(starts[i]));
+  }
   std::map<std::string, std::string> warnings;
   for (const Json& event : events) {
     if (text_in(event, "event") == "launched") warnings.clear();
     if (text_in(event, "event") == "warning") warnings[text_in(event, "kind")] = text_in(event, "cause");
   }
-  const Json metrics = last_record(folder.metrics());
-  const auto manifest = number_in(live, "steps") ? std::nullopt : read_manifest(folder.manifest());
+  // A damaged file is just when the rest is wanted.
+  const auto or_warn = [&](const char* kind, Json fallback, const auto& read) -> Json {
+    try {
+      return read();
+    } catch (const Error& error) {
+      warnings[kind] = error.what();
+      return fallback;
+    }
+  };
+  const Json steps = or_warn("bad_manifest", Json(), [&] {
+    const auto manifest = number_in(live, "steps") ? std::nullopt : read_manifest(folder.manifest());
+    return manifest ? Json(manifest->config.train.steps.value()) : live.value("steps", Json());
+  });
+  const Json quarantined = or_warn("bad_journal", Json::array(), [&] { return Json(quarantined_cases(folder)); });
+  // metrics.jsonl falls behind on a full disk.
+  const Json latest = number_in(live, "loss") ? live : last_record(folder.metrics());
   const auto checkpoint = newest_checkpoint(folder);
   return {{"state", state},
           {"detail", detail},
-          {"step", static_cast<std::int64_t>(number_in(metrics, "step").value_or(0))},
-          {"steps", manifest ? Json(manifest->config.train.steps.value()) : live.value("steps", Json())},
-          {"loss", metrics.is_object() ? metrics.value("loss", Json()) : Json()},
+          {"step", static_cast<std::int64_t>(number_in(latest, "step").value_or(0))},
+          {"steps", steps},
+          {"loss", latest.is_object() ? latest.value("loss", Json()) : Json()},
           {"seconds_left", live.value("seconds_left", Json())},
           {"checkpoint",
            checkpoint ? Json{{"step", checkpoint->step}, {"age_seconds", seconds_now() - checkpoint->time}} : Json()},
           {"last_exit", holder ? (restarts.empty() ? Json() : restarts.back()) : describe(starts.back())},
           {"restarts", restarts},
-          {"quarantined", quarantined_cases(folder)},
+          {"quarantined", quarantined},
           {"warnings", warnings}};
 }
 

@@ -22,23 +22,31 @@ bool was_validated(const RunFolder& folder, std::int64_t step) {
   return validated;
 }
 
+// For the records that training does not depend on.
+template <class Record, class Open>
+void open_or_do_without(std::optional<Record>& record, std::string_view name, Open open) {
+  record.reset();
+  try {
+    open();
+  } catch (const Error& error) {
+    record.reset();
+    log::warn("{} This start writes no {}.", error.what(), name);
+  }
+}
+
 }  // namespace
 
-Records::Records(const Run& run)
-    : run_(run),
-      metrics_(real_file_system(), run.folder.metrics()),
-      timings_(real_file_system(), run.folder.timings()) {}
+Records::Records(const Run& run) : run_(run), metrics_(real_file_system(), run.folder.metrics()) {}
 
 std::int64_t Records::rewind(std::int64_t step, std::string_view unsynced) {
   timing_ = Json();
-  timings_.rewind(step, "");
-  board_.reset();
-  try {
-    if (run_.config().log.tensorboard) board_.emplace(run_.folder.tensorboard(), step + 1);
-  } catch (const IoError& error) {
-    log::warn("{} This start writes nothing for TensorBoard.", error.what());
-  }
-  validated_step_ = board_ && was_validated(run_.folder, step) ? step : -1;
+  open_or_do_without(timings_, "timings",
+                     [&] { timings_.emplace(real_file_system(), run_.folder.timings()).rewind(step, ""); });
+  open_or_do_without(board_, "TensorBoard files", [&] {
+    if (!run_.config().log.tensorboard) return;
+    validated_step_ = was_validated(run_.folder, step) ? step : -1;
+    board_.emplace(run_.folder.tensorboard(), step + 1);
+  });
   return metrics_.rewind(step, unsynced);
 }
 
@@ -60,7 +68,7 @@ void Records::add_saving(double seconds) {
 
 void Records::write_timing() {
   if (timing_.is_null()) return;
-  timings_.record(timed_step_, timing_);
+  if (timings_) timings_->record(timed_step_, timing_);
   timing_.erase("ended");
   if (board_) board_->record(timed_step_, "seconds", timing_);
   timing_ = Json();
@@ -79,7 +87,7 @@ void Records::add_validation(std::int64_t step, const Json& summary) {
 
 bool Records::flush(Duration patience) {
   write_timing();
-  timings_.flush(patience);
+  if (timings_) timings_->flush(patience);
   if (board_) board_->flush(patience);
   return metrics_.flush(patience);
 }

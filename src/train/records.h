@@ -29,7 +29,7 @@ class Records {
 
   const Run& run_;
   Metrics metrics_;
-  Metrics timings_;
+  std::optional<Metrics> timings_;
   std::optional<TensorBoard> board_;
   std::int64_t timed_step_ = 0;
   Json timing_;  // of that step, held back in case a checkpoint follows

@@ -75,9 +75,9 @@ class Cluster:
     def get(self, *words):
         return json.loads(subprocess.check_output([*self.command, "get", *words, "--output=json"]))
 
-    def pending_pods(self, count):
+    def pending_pods(self, count, namespace="trainer"):
         def look():
-            pods = self.get("pods", "--field-selector=status.phase=Pending")["items"]
+            pods = self.get("pods", "-n", namespace, "--field-selector=status.phase=Pending")["items"]
             return pods if len(pods) == count else None
 
         return wait_for(look, f"{count} pods", pause=0.2)

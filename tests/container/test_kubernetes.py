@@ -113,5 +113,6 @@ def test_the_failure_policy_follows_the_exit_codes(cluster, code, disrupted, fai
 
 def test_the_soak_is_admitted(cluster):
     cluster.kubectl("apply", "--warnings-as-errors", "--validate=strict", "-k", ROOT / "k8s/soak")
-    ((container,),) = (pod["spec"]["containers"] for pod in cluster.pending_pods(1))
+    ((container,),) = (pod["spec"]["containers"] for pod in cluster.pending_pods(1, "trainer-soak"))
+    assert "violates PodSecurity" in cluster.kubectl("run", "plain", "-n", "trainer-soak", "--image=trainer", code=1)
     assert container["image"] == "trainer-soak:cuda121" and "72h" in container["args"]

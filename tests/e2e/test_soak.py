@@ -30,7 +30,7 @@ def calm_hour():
         faults=["kill", "freeze"],
         pauses=[(1000.5, 1600.5)],
         recoveries=[Recovery("a", "kill", 50, 50, 2)],
-        events={"a": [{"event": "launched", "time": stamp(0)}]},
+        events={"a": [{"event": "launched", "time": stamp(0)}, {"event": "paused", "time": stamp(1600.6)}]},
         timings={"a": [*steps, {"ended": 1601, "waiting": 0, "computing": 601}]},
         samples={
             "a": [
@@ -60,6 +60,8 @@ def leak(key, each):
 @pytest.mark.parametrize(
     ("spoil", "checks"),
     [
+        (lambda e: e.events["a"].pop(), ["all carried out"]),
+        (lambda e: e.mishaps.append("docker kill failed"), ["all carried out"]),
         (lambda e: e.events["a"].append({"event": "hang"}), ["no hang"]),
         (lambda e: e.events["a"].append({"event": "failed"}), ["no exit but those injected"]),
         (lambda e: e.events["a"].append({"event": "checkpoint_damaged"}), ["no lost checkpoint"]),

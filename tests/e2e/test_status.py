@@ -120,3 +120,41 @@ def test_log_files_stay_within_their_size(experiment):
         sizes = [path.stat().st_size for path in experiment.out.glob(f"{stem}*.{ending}")]
         assert len(sizes) == 2 and sum(sizes) <= 4096
     assert len(output) > 8192 and "finished; the model is" in (experiment.out / "trainer.log").read_text()
+
+
+def test_a_run_whose_lock_is_not_seen_is_not_called_dead(experiment):
+    with experiment.start(LONG) as job:
+        reach(experiment, job, 30)
+        (experiment.out / ".lock").unlink()
+        assert status(experiment)["state"] == "training"
+    assert status(experiment)["state"] == "dead"
+
+
+def test_a_refused_start_is_the_last_exit_unless_the_run_has_finished(experiment):
+    stop_at(experiment, 5)
+    run(experiment.command("seed=9"), 78)
+    found = status(experiment)
+    assert (found["state"], found["last_exit"]["exit_code"]) == ("failed", 78) and "seed" in found["detail"]
+    experiment.run()
+    run(experiment.command("seed=9"), 78)
+    assert status(experiment)["state"] == "finished"
+
+
+def test_a_start_that_finds_the_model_written_says_finished(experiment):
+    experiment.run("train.steps=4")
+    experiment.run("train.steps=6")
+    (experiment.out / "last_exit.json").write_text('{"exit_code": 137, "reason": "was killed"}')
+    experiment.run("train.steps=6")
+    found = status(experiment)
+    assert (found["state"], found["restarts"]) == ("finished", [])
+
+
+def test_damaged_records_stop_neither_the_status_nor_training(experiment):
+    stop_at(experiment, 5)
+    (experiment.out / "timings.jsonl").unlink()
+    (experiment.out / "timings.jsonl").mkdir()
+    assert "This start writes no timings" in experiment.run()
+    (experiment.out / "manifest.json").write_text("{")
+    found = status(experiment)
+    assert (found["state"], found["steps"]) == ("finished", None)
+    assert "manifest.json" in found["warnings"]["bad_manifest"]
