@@ -1,5 +1,6 @@
 #include "team/addresses.h"
 
+#include <dlfcn.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -8,6 +9,15 @@
 #include <memory>
 
 #include "base/error.h"
+
+// c10d looks up the name of each peer, only for its messages. Where DNS does not answer, that holds the meeting up, and
+// in LibTorch 2.5 it then aborts the process. So this takes the place of libc's, and gives numbers.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" int getnameinfo(const sockaddr* address, socklen_t length, char* host, socklen_t host_length, char* service,
+                           socklen_t service_length, int flags) {
+  static const auto libcs = reinterpret_cast<decltype(&getnameinfo)>(::dlsym(RTLD_NEXT, "getnameinfo"));
+  return libcs(address, length, host, host_length, service, service_length, flags | NI_NUMERICHOST);
+}
 
 namespace trainer {
 namespace {

@@ -52,7 +52,7 @@ Manifest manifest_for(const fs::path& output, Settings settings, const Ranks& ra
   Config& config = manifest.config;
   config.output = output;
   config.device = choose_device(settings["device"], settings["device"], ranks, find_gpus());
-  if (settings.contains("limit")) config.device_memory_limit = parse_size(settings["limit"]).value();
+  if (settings.contains("limit")) config.device_memory_limit = parse_size(settings["limit"]);
   config.data.workers = 2;
   config.augment.rotate_degrees = 30;
   config.augment.crop_range = {0.5, 1};
