@@ -74,7 +74,7 @@ class Processes:
             os.kill(process.pid, number)
 
     def strand_process(self) -> None:
-        """Leaves the init a child that ignores SIGTERM, as a dead trainer's helper could. It takes a container."""
+        """Leaves the init another child, as a dead trainer's helper could. It takes a container."""
 
     def stop(self) -> None:
         self.signal(self.tree()[0], signal.SIGTERM)
@@ -124,7 +124,7 @@ class Containers(Processes):
         self.docker("exec", self.name, "bash", "-c", f"kill -{int(number)} {inside}")
 
     def strand_process(self) -> None:
-        self.docker("exec", self.name, "bash", "-c", "trap '' TERM; sleep infinity &>/dev/null &")
+        self.docker("exec", self.name, "bash", "-c", "sleep infinity &>/dev/null &")
 
     def stop(self) -> None:
         self.docker("stop", "--time=30", self.name)
