@@ -28,7 +28,8 @@ std::string cpu_name() {
 
 Precision best_precision(const std::string& device) {
   if (device != "cpu") return gpu::has_bf16(gpu_index(device).value()) ? Precision::bf16 : Precision::fp16;
-  return __builtin_cpu_supports("avx512bf16") ? Precision::bf16 : Precision::fp32;
+  // The CPU's fast bf16 kernels are oneDNN's, which cuda121's LibTorch lacks.
+  return at::hasMKLDNN() && __builtin_cpu_supports("avx512bf16") ? Precision::bf16 : Precision::fp32;
 }
 
 void set_up_compute(const Config& config) {
