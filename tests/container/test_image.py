@@ -26,7 +26,7 @@ def experiment(container):
 def test_docker_stop_then_the_same_command_resumes_and_results_are_the_users(container, experiment):
     for path in (experiment.folder, *experiment.folder.rglob("*")):
         os.chown(path, 1234, 1234)
-    command = container.command("--config", "cfg.yaml", "--set", "train.steps=1000")
+    command = container.command("--config", "cfg.yaml", "--set", "train.steps=500")
     run([*command, "--set", "output=calm"])
     with Job(command, container.folder / "log") as job:
         reach(experiment, job, 25)
@@ -63,13 +63,16 @@ def test_without_a_gpu_auto_says_so_and_cuda_is_exit_69(container, experiment):
 
 def test_the_memory_guard_gets_a_direct_checkpoint_and_the_same_weights(container, experiment):
     command = container.command(
-        "--config", "cfg.yaml", "--set", "train.steps=1500", options=["--memory", "1g", "--shm-size", "2g"]
+        "--config", "cfg.yaml", "--set", "train.steps=600", options=["--memory", "1g", "--shm-size", "2g"]
     )
     run([*command, "--set", "output=calm"])
     with Job(command, container.folder / "log") as job:
         reach(experiment, job, 25)
-        # A neighbour in the container grows slowly, and goes once the guard has acted.
-        hog = "until [ -e enough ]; do head -c 8M /dev/zero >>/dev/shm/hog; sleep 0.02; done; rm /dev/shm/hog"
+        # A neighbour in the container takes half, grows slowly, and goes once the guard has acted.
+        hog = (
+            "head -c 512M /dev/zero >/dev/shm/hog;"
+            "until [ -e enough ]; do head -c 8M /dev/zero >>/dev/shm/hog; sleep 0.02; done; rm /dev/shm/hog"
+        )
         run(["docker", "exec", "--detach", container.name, "sh", "-c", hog])
         job.wait_for_log("memory guard:")
         (container.folder / "enough").touch()
