@@ -29,6 +29,7 @@ CASES = 30
 SETTINGS = ["train.steps=150", "model.features=[8, 32]", "checkpoint.every_steps=4", "validation.every_steps=16"]
 DEADLINE = 5
 SETTINGS += [f"guards.{phase}_deadline={DEADLINE}s" for phase in ("step", "load", "decode", "write")]
+CPUS = sorted(os.sched_getaffinity(0))
 INIT_FLAGS = ["--restarts", "1000", "--watchdog", "1m"]
 
 
@@ -52,7 +53,10 @@ class Round:
         self.validation_at_start = ""
 
     def start(self) -> Job:
+        # On the watcher's CPU, a thread could run through a short phase while the watcher waits for its turn.
+        os.sched_setaffinity(0, CPUS[1:] or CPUS)
         self.job = self.experiment.start(f"data.workers={self.chance.randrange(4)}", init=INIT_FLAGS)
+        os.sched_setaffinity(0, CPUS[:1])
         self.log_start = 0
         self.find_trainer(self.job)
         return self.job
@@ -104,11 +108,14 @@ class Round:
         """Freezes the trainer in or near that phase. False if the run has finished instead."""
         if aim not in ("starting", "preparing"):
             wait_for(lambda: self.has_resumed(job) or not is_alive(self.trainer), "the resume")
+        # A signal stops the thread that it names at once, and the others only when that one has run.
+        first = thread_named(self.trainer, "stager") if aim == "staging" else self.trainer
         deadline = time.monotonic() + 3
         while not self.shows(aim, job) and time.monotonic() < deadline and job.process.poll() is None:
             pass  # some phases last under a millisecond
         if aim in ("starting", "preparing", "training"):
             time.sleep(self.chance.uniform(0, 0.4 if aim != "training" else 0.05))
+        send(first, signal.SIGSTOP)
         freeze(self.trainer)
         if is_alive(self.trainer) and not (self.experiment.out / "model.safetensors").exists():
             return True
@@ -183,6 +190,15 @@ class Round:
             self.check_resume(job)
         finally:
             (self.job or job).kill()
+
+
+def thread_named(pid: int, name: str) -> int:
+    """Or the main thread, if there is none."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            if read_or_empty(task / "comm").strip() == name:
+                return int(task.name)
+    return pid
 
 
 def catches(pid: int, number: int) -> bool:
