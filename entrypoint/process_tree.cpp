@@ -94,14 +94,17 @@ void ProcessTree::stop(int signal) {
     swept_ = true;
     return;
   }
+  // What starts after the signal may be a helper of the clean-up that it set off.
+  std::set<pid_t> earlier;
   if (signal != 0) {
+    for (const ProcessInfo& process : list()) earlier.insert(process.pid);
     signal_group(signal);
     signal_group(SIGCONT);
   }
   for (const ProcessInfo& process : list()) {
     if (signal != 0 && process.group == group_) {
       if (signal == SIGTERM) told_.insert(process.pid);
-    } else if (!swept_ || process.parent == ::getpid()) {
+    } else if (process.parent == ::getpid() || (!swept_ && (signal == 0 || earlier.contains(process.pid)))) {
       terminate(process);
     }
   }

@@ -44,8 +44,13 @@ def test_a_stopped_child_still_ends_on_sigterm_without_using_up_the_grace(tmp_pa
         assert job.wait() == 143
 
 
-def test_a_helper_of_the_clean_up_is_left_to_finish(tmp_path):
-    script = "trap 'setsid -w sleep 0.3 && echo uploaded; exit 0' TERM; echo ready; while :; do sleep 0.01; done"
+@pytest.mark.parametrize("workers", [0, 300])
+def test_a_helper_of_the_clean_up_is_left_to_finish(tmp_path, workers):
+    # Many workers make the init's look at the tree slow, so that the helper starts in the middle of it.
+    script = f"""for _ in $(seq {workers}); do setsid sleep 1000 & done
+                 trap 'setsid -w sleep 0.3 && echo uploaded; exit 0' TERM
+                 echo ready
+                 while :; do sleep 0.01; done"""
     with Job([INIT, "--", "sh", "-c", script], tmp_path / "log") as job:
         job.wait_for_log("ready")
         job.signal(signal.SIGTERM)
