@@ -8,6 +8,7 @@ spec:
     spec:
       containers:
         - name: trainer
+          image: trainer-soak
           args: [--duration, 72h, --volume, /soak, --output, /workspace/soak]
           volumeMounts:
             - {name: soak, mountPath: /soak}

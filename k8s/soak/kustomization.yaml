@@ -6,5 +6,6 @@ resources: [../one-gpu, claim.yaml]
 patches:
   - path: job.yaml
 images:
-  - name: trainer
+  - name: trainer-soak
     newName: trainer-soak # from docker/soak.Dockerfile, where you have pushed it
+    newTag: cuda121
