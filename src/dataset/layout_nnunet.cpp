@@ -143,8 +143,10 @@ Listing read_nnunet(const Json& json, const fs::path& file, std::optional<int> f
   read_labels_and_regions(json, file, dataset);
 
   const Json ending = json.value("file_ending", Json(""));
-  if (!ending.is_string() || (!ending.get<std::string>().empty() && !scan_id("x" + ending.get<std::string>()))) {
-    throw BadFile(file, "\"file_ending\" is {}; expected that of NIfTI, NRRD or MetaImage volumes.", to_line(ending));
+  const std::string example = "x" + (ending.is_string() ? ending.get<std::string>() : ".");
+  if (example != "x" && !scan_id(example) && !picture_id(example)) {
+    throw BadFile(file, "\"file_ending\" is {}; expected that of NIfTI, NRRD, MetaImage, PNG or TIFF files.",
+                  to_line(ending));
   }
   listing.cases = json.contains("dataset") && json["dataset"].is_object()
                       ? read_listed_cases(json["dataset"], file)

@@ -34,6 +34,21 @@ def test_pictures_of_any_kind_get_png_masks_of_their_own_size(discs, spacing):
     assert "skipping 10 cases" in again
 
 
+def test_nnunets_layout_of_pictures_trains_as_plain_folders_do(discs):
+    discs.settings += ["train.steps=5"]
+    discs.run("output=plain")
+    for picture in (discs.data / "images").iterdir():
+        picture.rename(picture.with_stem(f"{picture.stem}_0000"))
+    (discs.data / "images").rename(discs.data / "imagesTr")
+    (discs.data / "masks").rename(discs.data / "labelsTr")
+    description = {"channel_names": dict(enumerate("RGB")), "labels": {"background": 0, "bright": 1, "dark": 2}}
+    (discs.data / "dataset.json").write_text(json.dumps({**description, "file_ending": ".npy"}))
+    assert '"file_ending" is ".npy"' in discs.run(code=65)
+    (discs.data / "dataset.json").write_text(json.dumps({**description, "file_ending": ".png"}))
+    discs.run()
+    assert read_tensors(discs.out / "model.safetensors") == read_tensors(discs.folder / "plain/model.safetensors")
+
+
 def test_a_killed_run_ends_with_the_same_weights(discs):
     discs.settings += ["train.steps=400"]
     discs.run("output=calm")
