@@ -94,26 +94,40 @@ EncodedTensors::EncodedTensors(const TensorSet& set) {
   text.append((8 - (text.size() % 8)) % 8, ' ');
   const std::array<std::uint64_t, 1> length{text.size()};
   header_ = std::string(text_of(bytes_of(length))) + text;
-  header_.replace(digits_offset, digit_count, checksum_around_digits(pieces()));
 }
 
-std::vector<Bytes> EncodedTensors::pieces() const {
+std::vector<Bytes> EncodedTensors::unsealed_pieces() const {
   std::vector<Bytes> all{bytes_of(header_)};
   all.insert(all.end(), data_.begin(), data_.end());
   return all;
 }
 
+std::vector<Bytes> EncodedTensors::pieces() const {
+  header_.replace(digits_offset, digit_count, checksum_around_digits(unsealed_pieces()));
+  return unsealed_pieces();
+}
+
 std::int64_t EncodedTensors::size() const {
   std::int64_t total = 0;
-  for (const Bytes piece : pieces()) total += std::ssize(piece);
+  for (const Bytes piece : unsealed_pieces()) total += std::ssize(piece);
   return total;
 }
 
 std::string EncodedTensors::copy() const {
   std::string file;
-  file.reserve(static_cast<std::size_t>(size()));
-  for (const Bytes piece : pieces()) file += text_of(piece);
+  copy_unsealed(file);
+  seal(file);
   return file;
+}
+
+void EncodedTensors::copy_unsealed(std::string& file) const {
+  file.clear();
+  file.reserve(static_cast<std::size_t>(size()));
+  for (const Bytes piece : unsealed_pieces()) file += text_of(piece);
+}
+
+void EncodedTensors::seal(std::string& file) {
+  file.replace(digits_offset, digit_count, checksum_around_digits({bytes_of(file)}));
 }
 
 std::string stated_checksum(Bytes file) {

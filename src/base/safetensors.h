@@ -30,14 +30,21 @@ class EncodedTensors {
   // The same set always gives the same bytes.
   explicit EncodedTensors(const TensorSet& set);
 
+  // Reads all the tensors, for the checksum.
   std::vector<Bytes> pieces() const;
   std::int64_t size() const;
 
   // The whole file, in memory of its own.
   std::string copy() const;
 
+  // The same for a caller in a hurry, into memory that it has. The copy is damaged until seal() has had it.
+  void copy_unsealed(std::string& file) const;
+  static void seal(std::string& file);
+
  private:
-  std::string header_;
+  std::vector<Bytes> unsealed_pieces() const;
+
+  mutable std::string header_;  // pieces() puts the checksum in
   std::vector<Bytes> data_;
 };
 

@@ -99,10 +99,15 @@ void CheckpointStore::save(std::int64_t step, const Journal& journal, TensorSet 
       encode_checkpoint({.run_id = run_id_, .step = step, .journal_length = journal.length()}, std::move(state));
   if (memory_is_short() || !has_memory_for(encoded.size())) {
     note_route("direct");
+    buffer_.release();
     retry_write([&] { make_durable(step, encoded.pieces()); });
   } else {
-    const File file = std::make_shared<const std::string>(encoded.copy());
-    stager_.submit("checkpoint", [this, step, file] { stage(step, file); });
+    const auto file = buffer_.lend(encoded.size());
+    encoded.copy_unsealed(*file);
+    stager_.submit("checkpoint", [this, step, file] {
+      EncodedTensors::seal(*file);
+      stage(step, file);
+    });
   }
   saved_step_ = step;
 }
@@ -121,7 +126,7 @@ bool CheckpointStore::flush(Duration patience) { return stager_.wait(patience) &
 bool CheckpointStore::has_memory_for(std::int64_t size) const {
   // A copy and its staged twin must not push the container into the range where the init's memory guard acts.
   const auto use = cgroup_.memory();
-  return spare_memory(cgroup_) > (2 * size) + (use ? use->limit / 8 : 0);
+  return spare_memory(cgroup_) > buffer_.shortfall(size) + size + (use ? use->limit / 8 : 0);
 }
 
 void CheckpointStore::stage(std::int64_t step, const File& file) {

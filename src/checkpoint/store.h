@@ -8,6 +8,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/journal.h"
 #include "checkpoint/run_folder.h"
+#include "checkpoint/spare_buffer.h"
 #include "checkpoint/staging.h"
 #include "config/config.h"
 #include "system/cgroup.h"
@@ -15,9 +16,9 @@
 
 namespace trainer {
 
-// A run's checkpoints. Saving costs the caller one copy in memory; one background thread then stages the copy, and
-// another makes it durable and prunes the old ones. If the disk falls behind, only the newest waits for it.
-// For one calling thread.
+// A run's checkpoints. Saving costs the caller one copy in memory; one background thread then checksums and stages
+// the copy, and another makes it durable and prunes the old ones. If the disk falls behind, only the newest waits for
+// it. For one calling thread.
 class CheckpointStore {
  public:
   // `on_stored` is called, from any thread, with each step that a restart could go on from.
@@ -72,6 +73,7 @@ class CheckpointStore {
   std::mutex route_mutex_;
   std::string route_ = "tmpfs";
 
+  SpareBuffer buffer_;
   BackgroundWriter syncer_{"syncer"};
   BackgroundWriter stager_{"stager"};  // ends first, since it feeds the syncer
 };
