@@ -9,6 +9,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
 # out are meant to keep their defaults.
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -ffp-contract=off -ffunction-sections
                     -fdata-sections)
+# For src/base/simd.h. None of these changes a result.
+add_compile_options(-fopenmp-simd -fno-trapping-math -fno-math-errno)
 # No path of the build machine gets into a binary, so two builds of one commit are identical.
 add_compile_options("-ffile-prefix-map=${PROJECT_SOURCE_DIR}=../.." "-ffile-prefix-map=${TRAINER_PREFIX}=prefix"
                     "-ffile-prefix-map=${TRAINER_TORCH_PREFIX}=prefix")

@@ -4,7 +4,9 @@
 
 #include <bit>
 #include <cmath>
-#include <numbers>
+
+#include "base/simd.h"
+#include "base/simd_math.h"
 
 namespace trainer {
 namespace {
@@ -56,14 +58,24 @@ std::int64_t shuffled_place(Key key, std::int64_t index, std::int64_t count) {
 
 void Random::fill_normal(std::span<float> values, double deviation) {
   // Box-Muller: each draw gives 24 bits to the radius and 24 to the angle, and yields two values.
-  for (std::size_t i = 0; i < values.size(); i += 2) {
-    const std::uint64_t bits = next();
-    const float positive = static_cast<float>((bits >> 40U) + 1) * 0x1p-24F;
-    const float angle = static_cast<float>(bits & 0xffffffU) * 0x1p-23F * std::numbers::pi_v<float>;
-    const float radius = static_cast<float>(deviation) * std::sqrt(-2 * std::log(positive));
-    values[i] = radius * std::cos(angle);
-    if (i + 1 < values.size()) values[i + 1] = radius * std::sin(angle);
-  }
+  const auto draw = [state = state_, scale = static_cast<float>(deviation)](std::int64_t number) {
+    const std::uint64_t bits = mix(state + ((static_cast<std::uint64_t>(number) + 1) * golden_gamma));
+    const float positive = static_cast<float>(static_cast<std::int32_t>(bits >> 40U) + 1) * 0x1p-24F;
+    const float radius = scale * std::sqrt(-2 * simd::log(positive));
+    const auto [cosine, sine] =
+        simd::direction(static_cast<float>(static_cast<std::int32_t>(bits & 0xffffffU)) * 0x1p-24F);
+    return simd::Direction{.cosine = radius * cosine, .sine = radius * sine};
+  };
+  const std::int64_t pairs = std::ssize(values) / 2;
+  simd::run([=] {
+    simd::each(pairs, [=](std::int64_t i) {
+      const auto [first, second] = draw(i);
+      values[2 * i] = first;
+      values[(2 * i) + 1] = second;
+    });
+  });
+  if (values.size() % 2 == 1) values.back() = draw(pairs).cosine;
+  state_ += (values.size() + 1) / 2 * golden_gamma;
 }
 
 }  // namespace trainer

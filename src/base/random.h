@@ -7,7 +7,7 @@
 
 // Random numbers as pure functions of explicit keys. There is no global generator, so there is none to save, and
 // the standard distributions are avoided because they differ between standard libraries.
-// Folds and resumed runs depend on these exact values: tests pin them.
+// Folds and resumed runs depend on the exact bits of these streams: tests pin them.
 namespace trainer {
 
 // A name for a stream: Key(seed).with("dropout").with(step).

@@ -3,27 +3,39 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/simd.h"
+
 namespace trainer {
 
 Moments moments_of(std::span<const float> values) {
-  const auto count = static_cast<double>(values.size());
-  double sum = 0;
-  for (const float value : values) sum += value;
-  const double mean = sum / count;
-  double squares = 0;
-  for (const float value : values) squares += (value - mean) * (value - mean);
-  return {.mean = mean, .deviation = std::sqrt(squares / count)};
+  return simd::run([=] {
+    const auto count = static_cast<double>(values.size());
+    const double mean = simd::sum<double>(std::ssize(values), [=](std::int64_t i) { return values[i]; }) / count;
+    const auto squares =
+        simd::sum<double>(std::ssize(values), [=](std::int64_t i) { return (values[i] - mean) * (values[i] - mean); });
+    return Moments{.mean = mean, .deviation = std::sqrt(squares / count)};
+  });
+}
+
+Extremes extremes_of(std::span<const float> values) {
+  return simd::run([=] {
+    const auto value = [=](std::int64_t i) { return values[i]; };
+    return Extremes{
+        .low = simd::fold(std::ssize(values), values[0], value, [](float a, float b) { return simd::min(a, b); }),
+        .high = simd::fold(std::ssize(values), values[0], value, [](float a, float b) { return simd::max(a, b); })};
+  });
 }
 
 void normalize(std::span<float> values, const ChannelPlan& plan) {
   if (plan.normalization == Normalization::none) return;
-  if (plan.normalization == Normalization::ct) {
-    for (float& value : values) value = static_cast<float>(std::clamp<double>(value, plan.low, plan.high));
-  }
-  const auto [mean, deviation] =
+  const bool clips = plan.normalization == Normalization::ct;
+  const float low = clips ? static_cast<float>(plan.low) : -INFINITY;
+  const float high = clips ? static_cast<float>(plan.high) : INFINITY;
+  const Moments moments =
       plan.normalization == Normalization::zscore ? moments_of(values) : Moments{plan.mean, plan.deviation};
-  const double scale = 1 / std::max(deviation, 1e-8);
-  for (float& value : values) value = static_cast<float>((value - mean) * scale);
+  const double scale = 1 / std::max(moments.deviation, 1e-8);
+  simd::change(values,
+               [=](float value) { return static_cast<float>((simd::clamp(value, low, high) - moments.mean) * scale); });
 }
 
 void normalize(Image& image, const std::vector<ChannelPlan>& channels) {

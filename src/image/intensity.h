@@ -15,6 +15,14 @@ struct Moments {
 // `values` must not be empty.
 Moments moments_of(std::span<const float> values);
 
+struct Extremes {
+  float low = 0;
+  float high = 0;
+};
+
+// `values` must not be empty.
+Extremes extremes_of(std::span<const float> values);
+
 // Brings a channel to about mean 0 and deviation 1.
 void normalize(std::span<float> values, const ChannelPlan& plan);
 void normalize(Image& image, const std::vector<ChannelPlan>& channels);

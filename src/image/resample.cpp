@@ -4,6 +4,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/simd.h"
+#include "image/intensity.h"
+
 namespace trainer {
 namespace {
 
@@ -43,20 +46,42 @@ std::vector<Taps> taps_along(std::int64_t size, std::int64_t new_size, Interpola
   return all;
 }
 
-// Turns `size` rows of `width` samples into B-spline coefficients along the rows' axis: a recursive filter run
-// forwards and backwards (Unser, 1999).
-void to_spline_coefficients(float* rows, std::int64_t size, std::int64_t width) {
+// Lines along an axis are resampled side by side, in strips that fit the cache. A row has one sample of each line.
+constexpr std::int64_t strip_width = 64;
+using Row = std::array<float, strip_width>;
+
+// Turns samples into B-spline coefficients: a recursive filter run forwards and backwards (Unser, 1999).
+void to_spline_coefficients(std::span<Row> rows) {
   constexpr float pole = std::numbers::sqrt3_v<float> - 2;
   constexpr int horizon = 14;  // the pole to this power is below a float's precision
-  for (std::int64_t x = 0; x < width; ++x) {
-    float before = 0;
-    for (int k = horizon; k >= 0; --k) before = rows[((k < size ? k : reflect(k, size)) * width) + x] + (pole * before);
-    rows[x] = 6 * (rows[x] + (pole * before));
+  const std::int64_t size = std::ssize(rows);
+  Row before{};
+  for (int k = horizon; k >= 0; --k) {
+    const Row& row = rows[reflect(k, size)];
+    simd::each(strip_width, [&](std::int64_t x) { before[x] = row[x] + (pole * before[x]); });
   }
-  const std::int64_t last = (size - 1) * width;
-  for (std::int64_t i = width; i < last + width; ++i) rows[i] = (6 * rows[i]) + (pole * rows[i - width]);
-  for (std::int64_t x = 0; x < width; ++x) rows[last + x] *= pole / (pole - 1);
-  for (std::int64_t i = last - 1; i >= 0; --i) rows[i] = pole * (rows[i + width] - rows[i]);
+  simd::each(strip_width, [&](std::int64_t x) { rows[0][x] = 6 * (rows[0][x] + (pole * before[x])); });
+  for (std::int64_t i = 1; i < size; ++i) {
+    simd::each(strip_width, [&](std::int64_t x) { rows[i][x] = (6 * rows[i][x]) + (pole * rows[i - 1][x]); });
+  }
+  for (float& value : rows.back()) value *= pole / (pole - 1);
+  for (std::int64_t i = size - 2; i >= 0; --i) {
+    simd::each(strip_width, [&](std::int64_t x) { rows[i][x] = pole * (rows[i + 1][x] - rows[i][x]); });
+  }
+}
+
+Row blend(std::span<const Row> rows, const Taps& taps) {
+  Row result{};
+  for (int k = 0; k < taps.count; ++k) {
+    const Row& row = rows[taps.index[k]];
+    simd::each(strip_width, [&, weight = taps.weight[k]](std::int64_t x) { result[x] += weight * row[x]; });
+  }
+  return result;
+}
+
+void copy_strided(const float* from, std::int64_t from_step, std::int64_t count, float* to, std::int64_t to_step) {
+  if (from_step == 1 && to_step == 1) return simd::each(count, [=](std::int64_t i) { to[i] = from[i]; });
+  for (std::int64_t i = 0; i < count; ++i) to[i * to_step] = from[i * from_step];
 }
 
 Image resample_axis(Image image, int axis, std::int64_t new_size, Interpolation method) {
@@ -65,57 +90,78 @@ Image resample_axis(Image image, int axis, std::int64_t new_size, Interpolation 
   Int3 shape = image.shape;
   shape[axis] = new_size;
   Image result(shape, image.channels);
-  const std::int64_t width = Int3{1, shape[0], shape[0] * shape[1]}[axis];
   const auto all_taps = taps_along(size, new_size, method);
-  float* out = result.voxels.data();
-  for (std::int64_t block = 0; block < std::ssize(image.voxels); block += size * width) {
-    float* rows = &image.voxels[block];
-    if (method == Interpolation::cubic) to_spline_coefficients(rows, size, width);
-    for (const Taps& taps : all_taps) {
-      for (int k = 0; k < taps.count; ++k) {
-        const float* row = rows + (taps.index[k] * width);
-        const float weight = taps.weight[k];
-        for (std::int64_t x = 0; x < width; ++x) out[x] += weight * row[x];
-      }
-      out += width;
-    }
-  }
-  return result;
-}
-
-struct Neighbour {
-  std::int64_t offset;
-  float weight;
-};
-
-// Makes a mask of `shape`; `choose` gets each voxel's neighbours in a volume of `old_shape`.
-template <class Choose>
-Mask choose_from_neighbours(const Int3& old_shape, const Int3& shape, const Interpolations& methods, Choose choose) {
-  std::array<std::vector<Taps>, 3> taps;
-  for (int axis = 0; axis < 3; ++axis) {
-    taps[axis] = taps_along(old_shape[axis], shape[axis], std::min(methods[axis], Interpolation::linear));
-  }
-  Mask result(shape, 1);
-  std::uint8_t* out = result.voxels.data();
-  std::array<Neighbour, 8> neighbours{};
-  for (const Taps& z : taps[2]) {
-    for (const Taps& y : taps[1]) {
-      for (const Taps& x : taps[0]) {
-        std::size_t count = 0;
-        for (int k = 0; k < z.count; ++k) {
-          for (int j = 0; j < y.count; ++j) {
-            for (int i = 0; i < x.count; ++i) {
-              neighbours[count++] = {.offset = offset_of(old_shape, x.index[i], y.index[j], z.index[k]),
-                                     .weight = x.weight[i] * y.weight[j] * z.weight[k]};
-            }
-          }
+  // Lines along x follow each other. Those along y lie side by side in a slice, and those along z in a channel.
+  const std::int64_t step = Int3{1, shape[0], shape[0] * shape[1]}[axis];
+  const std::int64_t lines = std::ssize(image.voxels) / size;
+  const std::int64_t group = axis == 0 ? lines : step;
+  const std::int64_t old_gap = axis == 0 ? size : 1;
+  const std::int64_t new_gap = axis == 0 ? new_size : 1;
+  std::vector<Row> rows(static_cast<std::size_t>(size));
+  for (std::int64_t first = 0; first < lines; first += group) {
+    for (std::int64_t line = 0; line < group; line += strip_width) {
+      const std::int64_t count = std::min(strip_width, group - line);
+      const float* in = &image.voxels[(first * size) + (line * old_gap)];
+      float* out = &result.voxels[(first * new_size) + (line * new_gap)];
+      simd::run([&] {
+        for (std::int64_t i = 0; i < size; ++i) copy_strided(in + (i * step), old_gap, count, rows[i].data(), 1);
+        if (method == Interpolation::cubic) to_spline_coefficients(rows);
+        for (std::int64_t i = 0; i < new_size; ++i) {
+          copy_strided(blend(rows, all_taps[i]).data(), 1, count, out + (i * step), new_gap);
         }
-        *out++ = choose(std::span<const Neighbour>(neighbours).first(count));
-      }
+      });
     }
   }
   return result;
 }
+
+// The old rows of a mask around one new row.
+class RowVote {
+ public:
+  explicit RowVote(const Mask& mask) : mask_(mask), differs_(static_cast<std::size_t>(mask.shape[0])) {}
+
+  void move_to(const Taps& y, const Taps& z) {
+    rows_.clear();
+    std::ranges::fill(differs_, 0);
+    for (int k = 0; k < z.count; ++k) {
+      for (int j = 0; j < y.count; ++j) {
+        const std::uint8_t* row = &mask_.voxels[offset_of(mask_.shape, 0, y.index[j], z.index[k])];
+        rows_.emplace_back(row, y.weight[j], z.weight[k]);
+        simd::each(differs_.size(), [row, first = rows_[0].labels, differs = differs_.data()](std::size_t x) {
+          differs[x] |= row[x] ^ first[x];
+        });
+      }
+    }
+  }
+
+  std::uint8_t winner_at(const Taps& x) {
+    const std::int64_t left = x.index[0];
+    const std::int64_t right = x.index[x.count - 1];
+    std::uint8_t winner = rows_[0].labels[left];
+    if (differs_[left] == 0 && differs_[right] == 0 && rows_[0].labels[right] == winner) return winner;
+    for (const auto& [labels, y_weight, z_weight] : rows_) {
+      for (int i = 0; i < x.count; ++i) {
+        const std::uint8_t label = labels[x.index[i]];
+        votes_[label] += x.weight[i] * y_weight * z_weight;
+        if (votes_[label] > votes_[winner]) winner = label;
+      }
+    }
+    for (const OldRow& row : rows_) votes_[row.labels[left]] = votes_[row.labels[right]] = 0;
+    return winner;
+  }
+
+ private:
+  struct OldRow {
+    const std::uint8_t* labels;
+    float y_weight;
+    float z_weight;
+  };
+
+  const Mask& mask_;
+  std::vector<OldRow> rows_;
+  std::vector<std::uint8_t> differs_;  // not 0 where the rows disagree, which is seldom
+  std::array<float, ignored_class + 1> votes_{};
+};
 
 }  // namespace
 
@@ -142,8 +188,8 @@ Interpolations sparing_coarse_axis(Interpolation method, const Real3& spacing, c
 
 Image resample(Image image, const Int3& shape, const Interpolations& methods) {
   if (image.shape == shape) return image;
-  std::vector<std::ranges::minmax_result<float>> ranges;
-  for (std::int64_t c = 0; c < image.channels; ++c) ranges.push_back(std::ranges::minmax(image.channel(c)));
+  std::vector<Extremes> ranges;
+  for (std::int64_t c = 0; c < image.channels; ++c) ranges.push_back(extremes_of(image.channel(c)));
 
   std::array axes{2, 1, 0};  // those that shrink go first, which saves time and memory
   std::ranges::stable_sort(axes, {},
@@ -151,24 +197,27 @@ Image resample(Image image, const Int3& shape, const Interpolations& methods) {
   for (const int axis : axes) image = resample_axis(std::move(image), axis, shape[axis], methods[axis]);
 
   for (std::int64_t c = 0; c < image.channels; ++c) {
-    for (float& value : image.channel(c)) value = std::clamp(value, ranges[c].min, ranges[c].max);
+    simd::change(image.channel(c), [ends = ranges[c]](float value) { return simd::clamp(value, ends.low, ends.high); });
   }
   return image;
 }
 
 Mask resample(Mask mask, const Int3& shape, const Interpolations& methods) {
   if (mask.shape == shape) return mask;
-  std::array<float, ignored_class + 1> votes{};
-  return choose_from_neighbours(mask.shape, shape, methods, [&](std::span<const Neighbour> neighbours) {
-    std::uint8_t winner = mask.voxels[neighbours[0].offset];
-    for (const auto& neighbour : neighbours) {
-      const std::uint8_t label = mask.voxels[neighbour.offset];
-      votes[label] += neighbour.weight;
-      if (votes[label] > votes[winner]) winner = label;
+  std::array<std::vector<Taps>, 3> taps;
+  for (int axis = 0; axis < 3; ++axis) {
+    taps[axis] = taps_along(mask.shape[axis], shape[axis], std::min(methods[axis], Interpolation::linear));
+  }
+  Mask result(shape, 1);
+  std::uint8_t* out = result.voxels.data();
+  RowVote vote(mask);
+  for (const Taps& z : taps[2]) {
+    for (const Taps& y : taps[1]) {
+      vote.move_to(y, z);
+      for (const Taps& x : taps[0]) *out++ = vote.winner_at(x);
     }
-    for (const auto& neighbour : neighbours) votes[mask.voxels[neighbour.offset]] = 0;
-    return winner;
-  });
+  }
+  return result;
 }
 
 void resample_by_slices(const Int3& old_shape, const Int3& shape, const Interpolations& methods,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/simd.h"
+#include "base/simd_math.h"
 #include "image/intensity.h"
 #include "image/resample.h"
 
@@ -42,7 +44,7 @@ void blur_axis(std::span<float> values, std::int64_t size, std::int64_t width, d
     for (std::size_t k = 0; k < kernel.size(); ++k) {
       const float weight = kernel[k] / total;
       const float* shifted = &padded[k * width];
-      for (std::size_t i = 0; i < block.size(); ++i) block[i] += weight * shifted[i];
+      simd::run([=] { simd::each(block.size(), [=](std::size_t i) { block[i] += weight * shifted[i]; }); });
     }
   }
 }
@@ -58,14 +60,14 @@ void blur(std::span<float> values, const Int3& shape, const Range& range, Random
 
 void scale_brightness(std::span<float> values, const Int3& /*shape*/, const Range& range, Random& random) {
   const float factor = factor_within(range, random);
-  for (float& value : values) value *= factor;
+  simd::change(values, [=](float value) { return value * factor; });
 }
 
 void scale_contrast(std::span<float> values, const Int3& /*shape*/, const Range& range, Random& random) {
   const float factor = factor_within(range, random);
   const auto mean = static_cast<float>(moments_of(values).mean);
-  const auto [low, high] = std::ranges::minmax(values);
-  for (float& value : values) value = std::clamp(mean + (factor * (value - mean)), low, high);
+  const Extremes ends = extremes_of(values);
+  simd::change(values, [=](float value) { return simd::clamp(mean + (factor * (value - mean)), ends.low, ends.high); });
 }
 
 void lower_resolution(std::span<float> values, const Int3& shape, const Range& range, Random& random) {
@@ -85,19 +87,23 @@ void lower_resolution(std::span<float> values, const Int3& shape, const Range& r
 // Keeps the mean and the deviation.
 void apply_gamma(std::span<float> values, const Int3& /*shape*/, const Range& range, Random& random) {
   const float gamma = factor_within(range, random);
-  const auto [low, high] = std::ranges::minmax(values);
-  if (low == high) return;
+  const Extremes ends = extremes_of(values);
+  if (ends.low == ends.high) return;
   const Moments before = moments_of(values);
-  for (float& value : values) value = std::pow((value - low) / (high - low), gamma);
+  simd::change(values, [=](float value) {
+    const float share = (value - ends.low) / (ends.high - ends.low);
+    const float power = simd::exp(gamma * simd::log(share));
+    return share > 0 ? power : 0;
+  });
   const Moments after = moments_of(values);
   const double scale = before.deviation / after.deviation;
-  for (float& value : values) value = static_cast<float>(((value - after.mean) * scale) + before.mean);
+  simd::change(values, [=](float value) { return static_cast<float>(((value - after.mean) * scale) + before.mean); });
 }
 
 void apply_inverted_gamma(std::span<float> values, const Int3& shape, const Range& range, Random& random) {
-  for (float& value : values) value = -value;
+  simd::change(values, std::negate());
   apply_gamma(values, shape, range, random);
-  for (float& value : values) value = -value;
+  simd::change(values, std::negate());
 }
 
 }  // namespace

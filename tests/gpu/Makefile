@@ -13,7 +13,8 @@ cuda_runtime := $(firstword $(wildcard $(TORCH)/lib/libcudart*.so.* $(TORCH)/../
                   /usr/local/cuda/lib64/libcudart.so.*))
 new_abi := $(shell grep -qa __cxx11 $(TORCH)/lib/libc10.so && echo 1 || echo 0)
 
-CXXFLAGS := -std=c++20 -O2 -w -ffp-contract=off -fopenmp -MMD -Isrc -I$(HEADERS) -D_GLIBCXX_USE_CXX11_ABI=$(new_abi) \
+CXXFLAGS := -std=c++20 -O2 -w -ffp-contract=off -fno-trapping-math -fno-math-errno -fopenmp -MMD \
+            -Isrc -I$(HEADERS) -D_GLIBCXX_USE_CXX11_ABI=$(new_abi) \
             -DFMT_HEADER_ONLY -DSPDLOG_FMT_EXTERNAL -DXXH_INLINE_ALL -DUSE_DISTRIBUTED -DUSE_C10D_GLOO -DUSE_C10D_NCCL \
             $(addprefix -isystem,$(TORCH)/include $(TORCH)/include/torch/csrc/api/include) \
             $(addprefix -idirafter,$(cuda_headers) src/team/gloo_declarations) -ffunction-sections

@@ -52,6 +52,40 @@ TEST(Resample, CubicAgreesWithSciPyOnEachAxis) {
   }
 }
 
+TEST(Resample, EachLineOfAVolumeIsAsItIsAlone) {
+  Image image({70, 67, 3}, 2);  // more lines than a strip holds, along each axis
+  Random(Key(2)).fill_normal(image.voxels, 1);
+  for (int axis = 0; axis < 3; ++axis) {
+    Int3 shape = image.shape;
+    shape[axis] = 11;
+    const Image whole = resample(image, shape, {linear, linear, linear});
+    for (std::int64_t offset = 0; offset < product(shape); offset += 37) {
+      Int3 place = place_of(shape, offset);
+      const std::int64_t along = place[axis];
+      Image line({image.shape[axis], 1, 1}, 1);
+      for (place[axis] = 0; place[axis] < image.shape[axis]; ++place[axis]) {
+        line.voxels[place[axis]] = image.channel(1)[offset_of(image.shape, place[0], place[1], place[2])];
+      }
+      ASSERT_NEAR(whole.channel(1)[offset], resample(line, {11, 1, 1}, {linear, linear, linear}).voxels[along], 1e-6);
+    }
+  }
+}
+
+TEST(Resample, AMaskTakesTheClassWhoseIndicatorIsHighest) {
+  Mask mask({9, 8, 7}, 1);
+  Image indicators(mask.shape, 3);
+  Random random(Key(4));
+  for (std::size_t i = 0; i < mask.voxels.size(); ++i) {
+    mask.voxels[i] = static_cast<std::uint8_t>(random.chance(0.7) ? 0 : 1 + random.below(2));
+    indicators.channel(mask.voxels[i])[i] = 1;
+  }
+  const Mask voted = resample(mask, {13, 5, 12}, {linear, linear, linear});
+  const Image weights = resample(indicators, voted.shape, {linear, linear, linear});
+  for (std::size_t i = 0; i < voted.voxels.size(); ++i) {
+    for (const int c : {0, 1, 2}) ASSERT_GE(weights.channel(voted.voxels[i])[i], weights.channel(c)[i] - 1e-5);
+  }
+}
+
 TEST(Resample, MasksGainNoClassBetweenTwoOthers) {
   Mask mask({2, 1, 1}, 1);
   mask.voxels = {0, 2};
