@@ -130,6 +130,7 @@ struct TrainConfig {
   std::optional<Precision> precision;
   std::optional<int> threads;
   bool deterministic = true;
+  bool fuse = true;
   std::optional<OptimizerKind> optimizer;
   std::optional<double> learning_rate;
   std::optional<double> weight_decay;

@@ -113,6 +113,7 @@ std::vector<Field> training_fields() {
       FIELD(train.precision, or_auto(choice<Precision>({"fp32", "bf16", "fp16"})), refuse),
       FIELD(train.threads, or_auto(integer(1, 1024)), refuse),
       FIELD(train.deterministic, boolean(), refuse),
+      FIELD(train.fuse, boolean(), refuse),
       FIELD(train.optimizer, or_auto(choice<OptimizerKind>({"sgd", "adamw"})), refuse),
       FIELD(train.learning_rate, or_auto(real(0, 1e30)), refuse),
       FIELD(train.weight_decay, or_auto(real(0, 10)), refuse),

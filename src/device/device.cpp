@@ -16,6 +16,8 @@
 namespace trainer {
 namespace {
 
+bool fusing = true;
+
 std::string cpu_name() {
   const std::string info = read_small_file("/proc/cpuinfo").value_or("");
   for (const auto line : split(info, '\n')) {
@@ -37,6 +39,7 @@ void set_up_compute(const Config& config) {
   ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
   ::mallopt(M_TRIM_THRESHOLD, 512 << 20);
 
+  fusing = config.train.fuse;
   at::set_num_threads(config.train.threads.value());
   at::globalContext().setDeterministicAlgorithms(config.train.deterministic, false);
   at::globalContext().setDeterministicCuDNN(config.train.deterministic);
@@ -49,6 +52,8 @@ void set_up_compute(const Config& config) {
     limit_cpu_tensor_memory(*config.device_memory_limit);
   }
 }
+
+bool fuses_on_cpu() { return fusing; }
 
 bool is_out_of_memory(const std::exception& error) {
   if (dynamic_cast<const c10::OutOfMemoryError*>(&error) || dynamic_cast<const std::bad_alloc*>(&error)) return true;

@@ -12,9 +12,12 @@ namespace trainer {
 // bf16 where the hardware computes in it; else fp16 on a GPU and fp32 on a CPU.
 Precision best_precision(const std::string& device);
 
-// Applies device, device_memory_limit, debug, train.threads and train.deterministic, all resolved. Call it once, before
-// any tensor exists.
+// Applies device, device_memory_limit, debug, train.threads, train.deterministic and train.fuse, all resolved. Call it
+// once, before any tensor exists.
 void set_up_compute(const Config& config);
+
+// Whether the CPU uses our own operators. If not, it takes a GPU's path, through LibTorch's.
+bool fuses_on_cpu();
 
 bool is_out_of_memory(const std::exception& error);
 void release_cached_memory();

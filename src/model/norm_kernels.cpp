@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/simd.h"
+
 namespace trainer::norm_kernels {
 namespace {
 
@@ -16,35 +18,14 @@ void narrow(float value, BFloat16& to) {  // to the nearest, ties to even
   to.bits = static_cast<std::uint16_t>((bits + 0x7fffU + ((bits >> 16U) & 1U)) >> 16U);
 }
 
-// Calls `body(index, column)` for each value, in a loop that is compiled for each instruction set.
-template <class Body>
-[[gnu::always_inline]] inline void loop(std::int64_t count, std::int64_t width, Body body) {
-  for (std::int64_t row = 0; row < count; row += width) {
-    const std::int64_t columns = std::min(width, count - row);
-#pragma omp simd
-    for (std::int64_t column = 0; column < columns; ++column) body(row + column, column);
-  }
-}
-
-template <class Body>
-[[gnu::target("avx512f,avx512bw,avx512vl")]] void loop_avx512(std::int64_t count, std::int64_t width, Body body) {
-  loop(count, width, body);
-}
-
-template <class Body>
-[[gnu::target("avx2")]] void loop_avx2(std::int64_t count, std::int64_t width, Body body) {
-  loop(count, width, body);
-}
-
+// Calls `body(index, column)` for each value.
 template <class Body>
 void for_each_value(std::int64_t count, std::int64_t width, Body body) {
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-    loop_avx512(count, width, body);
-  } else if (__builtin_cpu_supports("avx2")) {
-    loop_avx2(count, width, body);
-  } else {
-    loop(count, width, body);
-  }
+  simd::run([=] {
+    for (std::int64_t row = 0; row < count; row += width) {
+      simd::each(std::min(width, count - row), [=](std::int64_t column) { body(row + column, column); });
+    }
+  });
 }
 
 float factor_at(float x, const Activation& activation, std::int64_t column) {

@@ -11,6 +11,7 @@
 
 #include <cmath>
 
+#include "device/device.h"
 #include "model/norm_activation.h"
 
 namespace trainer {
@@ -43,6 +44,12 @@ at::Tensor convolve(const at::Tensor& x, const at::Tensor& weight, const at::Ten
 at::Tensor upsample(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, const Int3& stride) {
   if (weight.dim() == 5) return at::conv_transpose3d(x, weight, bias, tensor_order(stride));
   return at::conv_transpose2d(x.squeeze(2), weight, bias, {stride[1], stride[0]}).unsqueeze(2);
+}
+
+// With so few outputs, oneDNN's fp32 convolution takes over twice as long as a matrix product.
+at::Tensor score_voxels(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  if (!x.is_cpu() || !fuses_on_cpu() || x.scalar_type() != at::kFloat) return convolve(x, weight, bias, ones);
+  return at::linear(x.movedim(1, -1), weight.flatten(1), bias).movedim(-1, 1);
 }
 
 at::Tensor drop_channels(const at::Tensor& x, const Dropout& dropout, const std::string& layer) {
@@ -213,7 +220,7 @@ NetworkOutput UNet::forward(const at::Tensor& images, std::size_t resolutions, c
     skips.pop_back();
     x = stack(fmt::format("decoder.stages.{}", up), decoder_layers(), std::move(x), ones, dropout);
     if (level < resolutions) {
-      output.scores[level] = convolve(x, parameter("seg_layers", "weight"), parameter("seg_layers", "bias"), ones);
+      output.scores[level] = score_voxels(x, parameter("seg_layers", "weight"), parameter("seg_layers", "bias"));
     }
   }
   if (head_ == HeadTarget::patch) output.classes = output.classes + strongest_evidence(output.scores[0], activation_);

@@ -1,6 +1,8 @@
 """What earlier releases stored. Each archive under releases/ is an output folder that one of them left after a stop,
 without its cache, from the Experiment and dataset of tests/rig."""
 
+import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from tests.rig.runs import run
 
 
 @pytest.mark.parametrize("archive", sorted(Path(__file__).with_name("releases").iterdir()), ids=lambda path: path.name)
-def test_a_stopped_run_opens_and_goes_on(experiment, reference, archive):
+def test_a_stopped_run_opens_and_goes_on(experiment, archive):
     with tarfile.open(archive) as stored:
         stored.extractall(experiment.folder, filter="data")
     before = experiment.lines("metrics.jsonl")
@@ -20,6 +22,14 @@ def test_a_stopped_run_opens_and_goes_on(experiment, reference, archive):
     assert experiment.predict(experiment.data / "imagesTr/case_0.nii.gz", "--best").joinpath("case_0.nii.gz").exists()
     assert f"resumed from step {len(before)}\n" in experiment.run()
     assert experiment.lines("metrics.jsonl")[: len(before)] == before
-    assert experiment.summary()["mean_dice"] == pytest.approx(reference.summary()["mean_dice"], abs=0.02)
     assert len(status(experiment)["restarts"]) == 1
+    assert [event["from"]["trainer"] for event in experiment.events("versions_changed")] == [
+        archive.name.removesuffix(".tar.gz")
+    ]
     run([TRAINER, "report", experiment.out])
+
+    dice = experiment.summary()["mean_dice"]
+    precision = json.loads((experiment.out / "manifest.json").read_text())["config"]["train"]["precision"]
+    shutil.rmtree(experiment.out)
+    experiment.run(f"train.precision={precision}")  # undisturbed, and as on the CPU that made the archive
+    assert dice == pytest.approx(experiment.summary()["mean_dice"], abs=0.02)

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 
 import numpy as np
@@ -52,6 +53,25 @@ def test_another_seed_gives_other_weights(experiment, reference):
     experiment.run("seed=1")
     assert experiment.result()[0] != reference.result()[0]
     assert experiment.cases("validation") == reference.cases("validation")
+
+
+def test_a_gpus_operators_train_as_our_own_do_and_resume_to_the_same_weights(experiment):
+    def train(*settings):
+        shutil.rmtree(experiment.out, ignore_errors=True)
+        experiment.settings = ["train.precision=fp32", *settings]
+        experiment.run()
+        return [line["loss"] for line in experiment.lines("metrics.jsonl")], experiment.summary()["mean_dice"]
+
+    (fused, fused_dice), (generic, generic_dice) = train(), train("train.fuse=false")
+    assert generic[:5] == pytest.approx(fused[:5], rel=1e-4) and generic != fused
+    assert generic_dice == pytest.approx(fused_dice, abs=0.05)
+
+    calm = experiment.result()
+    shutil.rmtree(experiment.out)
+    with experiment.start() as job:
+        job.wait_until(experiment.durable, "a checkpoint")
+    assert "resumed from step" in experiment.run()
+    assert experiment.result() == calm
 
 
 def test_sgd_with_cosine_decay_learns_over_epochs(experiment):

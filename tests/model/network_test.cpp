@@ -1,8 +1,11 @@
 #include <ATen/TensorOperators.h>
 
+#include "image/volume.h"
 #include "model/norm_activation.h"
 #include "model/unet.h"
+#include "task/class_sums.h"
 #include "task/losses.h"
+#include "tests/instruction_sets.h"
 #include "tests/support.h"
 #include "train/optimizer.h"
 
@@ -38,6 +41,61 @@ TEST(NormActivation, ValuesAndGradientsAgreeWithAutograd) {
       for (std::size_t i = 0; i < ours.size(); ++i) {
         EXPECT_LT(relative_error(ours[i], theirs[i]), type == at::kBFloat16 && i < 2 ? 4e-3 : 1e-4)
             << channels << " " << i;
+      }
+    }
+  }
+}
+
+using Operators = EachInstructionSet;
+INSTANTIATE_TEST_SUITE_P(Wider, Operators, wider_instruction_sets());
+
+TEST_P(Operators, NormAndLossGiveThePortableBits) {
+  expect_portable_bits([] {
+    const at::Tensor x = noise({2, 5, 9, 17, 23}, 1).requires_grad_();
+    const at::Tensor labels = (noise({2, 1, 9, 17, 23}, 2).abs() * 2).clamp_max(4).to(at::kByte);
+    const at::Tensor scores = norm_and_activate(x, noise({5}, 3), noise({5}, 4), negative_slope);
+    segmentation_loss({scores}, labels, {}, {}).sum().backward();
+    const at::Tensor gradient = x.grad().contiguous();
+    return std::vector(gradient.const_data_ptr<float>(), gradient.const_data_ptr<float>() + gradient.numel());
+  });
+}
+
+TEST(ClassSums, ValuesAndGradientsAgreeWithAutograd) {
+  const std::int64_t voxels = 5003;  // two whole chunks, and an odd rest
+  const at::Tensor classes = (noise({2, 1, voxels}, 2).abs() * 2).clamp_max(3).to(at::kByte);
+  const at::Tensor labels = classes.masked_fill(noise({2, 1, voxels}, 3) > 1, ignored_class);
+  for (const auto activation : {Activation::softmax, Activation::sigmoid, Activation::regions}) {
+    for (const float spread : {0.1F, 3.0F, 200.0F}) {
+      const Labeling labeling{.targets = {{"a", 1, {1, 2, 3}}, {"b", 2, {2}}, {"c", 3, {3}}},
+                              .activation = activation,
+                              .with_ignored = true};
+      // Each sum and its gradient by itself, so that a large one cannot hide a small one.
+      for (const auto part : {&ClassSums::overlap, &ClassSums::predicted, &ClassSums::cross_entropy}) {
+        const auto run = [&](auto operation) {
+          const at::Tensor scores = (spread * noise({2, labeling.outputs(), voxels}, 1)).requires_grad_();
+          const ClassSums sums = operation(scores, labels, labeling);
+          (sums.*part).backward(noise({2, labeling.outputs()}, 4));
+          return std::array{sums.*part, sums.truth, scores.grad()};
+        };
+        const auto ours = run(class_sums);
+        const auto theirs = run(class_sums_generic);
+        for (std::size_t i = 0; i < ours.size(); ++i)
+          EXPECT_LT(relative_error(ours[i], theirs[i]), 1e-5) << spread << " " << i;
+      }
+    }
+  }
+}
+
+TEST(SegmentationLoss, IsNotFiniteIfAnyScoreIsNot) {
+  for (const auto activation : {Activation::softmax, Activation::sigmoid}) {
+    for (const float bad : {NAN, INFINITY, -INFINITY}) {
+      for (const int label : {0, 1, int{ignored_class}}) {
+        const Labeling labeling{.targets = {{"a", 1, {1}}}, .activation = activation, .with_ignored = true};
+        const at::Tensor scores = noise({1, labeling.outputs(), 1, 1, 100}, 1);
+        scores.flatten()[-7] = bad;
+        const at::Tensor labels = scores.new_full({1, 1, 1, 1, 100}, label, at::kByte);
+        EXPECT_FALSE(
+            std::isfinite(segmentation_loss({scores}, labels, scores.new_ones({1, 1}), labeling).item<float>()));
       }
     }
   }
