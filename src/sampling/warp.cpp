@@ -1,6 +1,7 @@
 #include "sampling/warp.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -26,65 +27,75 @@ struct Stretch {
   std::array<float, 3> step;
   int count;
 
-  // Calls `body(i, place)` for each voxel, with its place along one axis.
-  template <class Body>
-  void along(int axis, Body body) const {
-    simd::each(count,
-               [&, first = start[axis], each = step[axis]](int i) { body(i, first + (static_cast<float>(i) * each)); });
-  }
+  float place(int i, int axis) const { return start[axis] + (static_cast<float>(i) * step[axis]); }
 };
 
 Offset stride_of(const Int3& shape, int axis) {
   return static_cast<Offset>(Int3{1, shape[0], shape[0] * shape[1]}[axis]);
 }
 
-class Nearest {
- public:
-  void aim(const Stretch& stretch, const Int3& shape) {
-    offsets_.fill(0);
-    inside_.fill(1);
+// What a loop over voxels needs of a scan's shape, in the types that it computes in.
+struct Extent {
+  explicit Extent(const Int3& shape) {
     for (int axis = 0; axis < 3; ++axis) {
-      const auto size = static_cast<float>(shape[axis]);
-      const Offset stride = stride_of(shape, axis);
-      stretch.along(axis, [&](int i, float place) {
-        const float from_edge = place + 0.5F;
-        offsets_[i] += stride * static_cast<int>(simd::clamp(from_edge, 0, size - 1));
-        inside_[i] &= static_cast<int>(from_edge >= 0) & static_cast<int>(from_edge < size);
-      });
+      size[axis] = static_cast<float>(shape[axis]);
+      stride[axis] = stride_of(shape, axis);
     }
   }
 
-  template <class T>
-  void read(const T* data, const Int3& /*shape*/, int count, T* out) const {
-    for (int i = 0; i < count; ++i) out[i] = data[offsets_[i]];
-    simd::each(count, [&](int i) { out[i] = inside_[i] != 0 ? out[i] : T{}; });
+  std::array<float, 3> size{};
+  std::array<Offset, 3> stride{};
+};
+
+class Nearest {
+ public:
+  void aim(const Stretch stretch, const Extent extent) {
+    simd::each(stretch.count, [&](int i) {
+      int inside = 1;
+      const auto along = [&](int axis) {
+        const float from_edge = stretch.place(i, axis) + 0.5F;
+        inside &= static_cast<int>(from_edge >= 0) & static_cast<int>(from_edge < extent.size[axis]);
+        return extent.stride[axis] * static_cast<int>(simd::clamp(from_edge, 0, extent.size[axis] - 1));
+      };
+      offsets[i] = along(0) + along(1) + along(2);
+      inside_[i] = inside;
+    });
   }
 
+  template <class T>
+  void read(const T* data, const Extent& /*extent*/, int count, T* out) const {
+#pragma GCC unroll 4
+    for (int i = 0; i < count; ++i) out[i] = data[offsets[i]];
+    // A line enters and leaves a box once.
+    int first = 0;
+    for (; first < count && inside_[first] == 0; ++first) out[first] = T{};
+    for (int last = count - 1; last > first && inside_[last] == 0; --last) out[last] = T{};
+  }
+
+  Lanes<Offset> offsets{};
+
  private:
-  Lanes<Offset> offsets_{};
   Lanes<int> inside_{};
 };
 
 class Trilinear {
  public:
-  void aim(const Stretch& stretch, const Int3& shape) {
-    offsets_.fill(0);
-    for (int axis = 0; axis < 3; ++axis) {
-      const auto last = static_cast<float>(std::max<std::int64_t>(shape[axis] - 2, 0));
-      const float has_upper = shape[axis] > 1 ? 1 : 0;
-      const Offset stride = stride_of(shape, axis);
-      stretch.along(axis, [&](int i, float place) {
-        const auto lower = static_cast<int>(simd::clamp(place, 0, last));
+  void aim(const Stretch stretch, const Extent extent) {
+    simd::each(stretch.count, [&](int i) {
+      const auto along = [&](int axis) {
+        const float place = stretch.place(i, axis);
+        const auto lower = static_cast<int>(simd::clamp(place, 0, simd::max(extent.size[axis] - 2, 0)));
         const float beyond = place - static_cast<float>(lower);
-        offsets_[i] += stride * lower;
         lower_[axis][i] = simd::max(0, 1 - std::abs(beyond));
-        upper_[axis][i] = has_upper * simd::max(0, 1 - std::abs(beyond - 1));
-      });
-    }
+        upper_[axis][i] = simd::min(extent.size[axis] - 1, 1) * simd::max(0, 1 - std::abs(beyond - 1));
+        return extent.stride[axis] * lower;
+      };
+      offsets[i] = along(0) + along(1) + along(2);
+    });
   }
 
-  void read(const float* data, const Int3& shape, int count, float* out) {
-    shape[0] > 1 ? read_corners<2>(data, shape, count) : read_corners<1>(data, shape, count);
+  void read(const float* data, const Extent& extent, int count, float* out) {
+    extent.size[0] > 1 ? read_corners<2>(data, extent, count) : read_corners<1>(data, extent, count);
     simd::each(count, [&](int i) {
       const auto blend = [&](int axis, float a, float b) { return (lower_[axis][i] * a) + (upper_[axis][i] * b); };
       const auto along_x = [&](int edge) { return blend(0, edges_[edge][i][0], edges_[edge][i][1]); };
@@ -92,14 +103,16 @@ class Trilinear {
     });
   }
 
+  Lanes<Offset> offsets{};
+
  private:
   // A cell's eight corners are four edges along x, each of which is one load.
   template <std::size_t width>
-  void read_corners(const float* data, const Int3& shape, int count) {
-    const std::size_t y = shape[1] > 1 ? stride_of(shape, 1) : 0;
-    const std::size_t z = shape[2] > 1 ? stride_of(shape, 2) : 0;
+  void read_corners(const float* data, const Extent& extent, int count) {
+    const std::size_t y = extent.size[1] > 1 ? extent.stride[1] : 0;
+    const std::size_t z = extent.size[2] > 1 ? extent.stride[2] : 0;
     for (int i = 0; i < count; ++i) {
-      const float* cell = data + offsets_[i];
+      const float* cell = data + offsets[i];
       std::memcpy(edges_[0][i].data(), cell, width * sizeof(float));
       std::memcpy(edges_[1][i].data(), cell + y, width * sizeof(float));
       std::memcpy(edges_[2][i].data(), cell + z, width * sizeof(float));
@@ -107,7 +120,6 @@ class Trilinear {
     }
   }
 
-  Lanes<Offset> offsets_{};
   std::array<Lanes<float>, 3> lower_{};  // weights, by axis
   std::array<Lanes<float>, 3> upper_{};
   std::array<Lanes<std::array<float, 2>>, 4> edges_{};
@@ -124,19 +136,36 @@ Stretch stretch_at(const Placement& placement, const Int3& first, std::int64_t c
   return stretch;
 }
 
+// How far on in the scan a voxel's place will be in three slices of the patch.
+std::int64_t lookahead(const Placement& placement, const Int3& shape) {
+  std::int64_t voxels = 0;
+  for (int axis = 0; axis < 3; ++axis) voxels += std::llround(3 * placement.axes[2][axis]) * stride_of(shape, axis);
+  return voxels;
+}
+
+// A turned row crosses the scan's, so the CPU cannot foresee the reads. Waiting for them would take most of the time.
+template <class T>
+void prefetch(std::span<const T> channel, const Lanes<Offset>& offsets, int count, std::int64_t ahead) {
+  const auto base = std::bit_cast<std::uintptr_t>(channel.data()) + (ahead * sizeof(T));  // may be outside the scan
+#pragma GCC unroll 4
+  for (int i = 0; i < count; i += 3) __builtin_prefetch(std::bit_cast<const void*>(base + (offsets[i] * sizeof(T))));
+}
+
 template <class Reader, class T>
 Volume<T> warp_with(const VolumeView<T>& volume, const Placement& placement, const Int3& patch) {
   Volume<T> result(patch, volume.channels);
   simd::run([&] {
+    const Extent extent(volume.shape);
+    const std::int64_t ahead = lookahead(placement, volume.shape);
     Reader reader;
     for (std::int64_t z = 0; z < patch[2]; ++z) {
       for (std::int64_t y = 0; y < patch[1]; ++y) {
         for (std::int64_t x = 0; x < patch[0]; x += longest_stretch) {
           const Stretch stretch = stretch_at(placement, {x, y, z}, patch[0] - x);
-          reader.aim(stretch, volume.shape);
+          reader.aim(stretch, extent);
           for (std::int64_t c = 0; c < volume.channels; ++c) {
-            reader.read(volume.channel(c).data(), volume.shape, stretch.count,
-                        &result.channel(c)[offset_of(patch, x, y, z)]);
+            prefetch(volume.channel(c), reader.offsets, stretch.count, ahead);
+            reader.read(volume.channel(c).data(), extent, stretch.count, &result.channel(c)[offset_of(patch, x, y, z)]);
           }
         }
       }
