@@ -1,6 +1,7 @@
 # make            build/FLAVOR/bin/{trainer,trainer-init}
 # make demo       train on generated scans for about a minute
 # make test       unit and end-to-end tests, and those against timm, nnU-Net and MONAI
+# make bench      our speed and memory beside MONAI's, nnU-Net's and timm's; ROWS="step ..." picks some
 # make package    a relocatable tarball under dist/
 # make image      the image trainer:FLAVOR
 # Each installs what it needs into a cache outside the checkout; see docs/building.md.
@@ -33,9 +34,9 @@ image: package
 lint:
 	@ci/lint
 
-bench: all
-	@"$$(toolchain/prefix python)/bin/python" -m bench.init
-	@"$$(toolchain/prefix python)/bin/python" -m bench.resume
+bench:
+	@toolchain/build cpu all bench_probe
+	@"$$(toolchain/prefix bench)/bin/python" -m bench.table $(ROWS)
 
 clean:
 	rm -rf build dist

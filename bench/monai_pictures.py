@@ -3,9 +3,7 @@
 Usage: python -m bench.monai_pictures RUN_FOLDER
 """
 
-import json
 import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,8 @@ import torch
 from monai import data, inferers, metrics, transforms, utils
 from PIL import Image
 
-from bench.monai_dice import BOTH, fit
+from bench.monai_unet import BOTH, Learner
+from bench.pytorch_side import adopt
 from tests.rig.pictures import ULTRASOUND
 
 
@@ -30,7 +29,7 @@ def cases(manifest: Any, role: str) -> list[dict[str, Any]]:
 
 
 def main() -> None:
-    manifest = json.loads((Path(sys.argv[1]) / "manifest.json").read_text())
+    manifest = adopt(sys.argv[1])
     patch = manifest["plan"]["patch"][1::-1]
     utils.set_determinism(0)
     augment = [
@@ -42,7 +41,7 @@ def main() -> None:
         transforms.RandGaussianNoised("image", prob=0.1),
         transforms.RandScaleIntensityd("image", 0.25, prob=0.15),
     ]
-    network = fit(manifest, data.Dataset(cases(manifest, "training"), transforms.Compose(augment)))
+    network = Learner(manifest).fit(data.Dataset(cases(manifest, "training"), transforms.Compose(augment)))
     # As we do: a class that is predicted but absent scores 0, and one in neither mask does not count.
     dice: dict[int, list[float]] = {1: [], 2: []}
     with torch.no_grad():

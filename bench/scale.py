@@ -1,10 +1,10 @@
-"""Memory with ten times the cases, and with one very large scan in a container.
+"""Time and memory with ten times the cases or the voxels, and with one very large scan in a container.
 
-Usage: python -m bench.scale cases | scan
+Usage: python -m bench.scale cases | voxels | scan
 """
 
 import json
-import re
+import statistics
 import sys
 import tempfile
 import time
@@ -12,33 +12,53 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.rig.processes import HIPPOCAMPUS, ROOT, Command
+from bench.inputs import CT_SHAPE, on_ct, on_hippocampus, trained, write_ct
+from bench.turns import MIB, memory_of, whole_command
+from tests.rig.processes import HIPPOCAMPUS, ROOT, TRAINER, Command
 from tests.rig.runs import Experiment, run
 from tests.rig.scans import load_scan, save_scan
 
 CLASSES = 26
 
 
-def training_memory(folder: Path, copies: int) -> float:
-    """The most anonymous memory in 100 steps, in MiB. The cache's pages are the kernel's to drop."""
-    experiment = Experiment(folder)
-    (experiment.data / "labels").mkdir(parents=True)
-    for path in (HIPPOCAMPUS / "imagesTr").glob("[!.]*"):
-        image, affine = load_scan(path)
-        for copy in range(copies):
-            name = f"{copy}_{path.name}"
-            save_scan(experiment.data / "images" / name.removesuffix(".gz"), image.astype(np.float32) + copy, affine)
-            (experiment.data / "labels" / name).symlink_to(HIPPOCAMPUS / "labelsTr" / path.name)
-    experiment.config.write_text((ROOT / "config/hippocampus.yaml").read_text())
-    most = 0
-    with experiment.start("output=out", "data.datasets=[{path: data}]") as job:
-        while (step := experiment.step()) < 100:
+def training_figures(experiment: Experiment, steps: int) -> str:
+    """The memory is the most anonymous memory in those steps. The cache's pages are the kernel's to drop."""
+    most, start = 0, time.time()
+    with experiment.start("train.steps=100000") as job:
+        while (step := experiment.step()) < steps:
             if job.process.poll() is not None:
                 sys.exit(job.log)
-            status = Path(f"/proc/{job.process.pid}/status").read_text()
-            most = max(most, int(re.findall(r"RssAnon:\s+(\d+)", status)[0]) if step else 0)
+            most = max(most, memory_of(job.pid, "RssAnon") if step else 0)
             time.sleep(0.1)
-    return most / 1024
+    timings = experiment.lines("timings.jsonl")
+    ready = timings[0]["ended"] - timings[0]["computing"] - start
+    each = statistics.median(line["waiting"] + line["computing"] for line in timings[1:])
+    return f"ready in {ready:.1f} s, then {each * 1e3:.0f} ms a step in {most / MIB:.0f} MiB"
+
+
+def more_cases(folder: Path) -> None:
+    for copies in (1, 10):
+        experiment = on_hippocampus(folder / str(copies), "data.datasets=[{path: data}]")
+        (experiment.data / "labels").mkdir(parents=True)
+        for path in (HIPPOCAMPUS / "imagesTr").glob("[!.]*"):
+            image, affine = load_scan(path)
+            for copy in range(copies):
+                name = f"{copy}_{path.name}"
+                save_scan(experiment.data / "images" / name.removesuffix(".gz"), image.astype("f4") + copy, affine)
+                (experiment.data / "labels" / name).symlink_to(HIPPOCAMPUS / "labelsTr" / path.name)
+        print(f"{copies} times the cases: {training_figures(experiment, 30)}", flush=True)
+
+
+def more_voxels(folder: Path) -> None:
+    """With a small network and no overlap, so that the scan's own share shows."""
+    for shape in ((208, 208, 66), CT_SHAPE):
+        ct = write_ct(folder / f"{shape[0]}/ct", shape)
+        small = ["model.features=[4, 8]", "train.patch_size=[64, 64, 64]"]
+        training = training_figures(on_ct(ct.parent / "timed", ct, *small), 20)
+        model = trained(on_ct(ct.parent / "model", ct, *small))
+        command: Command = [TRAINER, "predict", "--run", model, "--input", ct / "ct.nii.gz", "--overlap=0"]
+        masks = whole_command([*command, "--output", ct.parent / "masks"], folder / "log")
+        print(f"{shape}: {training}; predicted in {masks.seconds:.1f} s and {masks.memory / MIB:.0f} MiB", flush=True)
 
 
 def large_scan(folder: Path) -> None:
@@ -67,12 +87,8 @@ def large_scan(folder: Path) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        if sys.argv[1] == "scan":
-            large_scan(Path(folder))
-            return
-        for copies in (1, 10):
-            print(f"{copies} times the cases: {training_memory(Path(folder) / str(copies), copies):.0f} MiB")
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=ROOT / "build") as folder:
+        {"cases": more_cases, "voxels": more_voxels, "scan": large_scan}[sys.argv[1]](Path(folder))
 
 
 if __name__ == "__main__":
