@@ -41,9 +41,12 @@ at::Tensor convolve(const at::Tensor& x, const at::Tensor& weight, const at::Ten
   return at::conv2d(x.squeeze(2), weight, bias, {stride[1], stride[0]}, {padding[1], padding[2]}).unsqueeze(2);
 }
 
+// The bias is added apart, since oneDNN's gradient for it takes several times as long as the kernel's.
 at::Tensor upsample(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, const Int3& stride) {
-  if (weight.dim() == 5) return at::conv_transpose3d(x, weight, bias, tensor_order(stride));
-  return at::conv_transpose2d(x.squeeze(2), weight, bias, {stride[1], stride[0]}).unsqueeze(2);
+  const at::Tensor y = weight.dim() == 5
+                           ? at::conv_transpose3d(x, weight, {}, tensor_order(stride))
+                           : at::conv_transpose2d(x.squeeze(2), weight, {}, {stride[1], stride[0]}).unsqueeze(2);
+  return y + bias.to(y.scalar_type()).view({-1, 1, 1, 1});
 }
 
 // With so few outputs, oneDNN's fp32 convolution takes over twice as long as a matrix product.
