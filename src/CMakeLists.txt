@@ -28,8 +28,8 @@ endif()
 # compile several times faster.
 precompiled_header(torch_pch torch_pch.h common torch)
 set(with_torch device/device.cpp device/autocast.cpp device/cpu_memory.cpp device/tensors.cpp device/gpu_${gpu}.cpp
-               model/norm_activation.cpp model/network.cpp model/unet.cpp model/transformer.cpp model/vit.cpp
-               model/swin.cpp model/scripted.cpp model/fine_tuning.cpp task/class_sums.cpp task/losses.cpp
+               device/threads.cpp model/norm_activation.cpp model/network.cpp model/unet.cpp model/transformer.cpp
+               model/vit.cpp model/swin.cpp model/scripted.cpp model/fine_tuning.cpp task/class_sums.cpp task/losses.cpp
                predict/patch_model.cpp team/board.cpp team/collectives.cpp team/nccl_${gpu}.cpp train/gradient_sum.cpp
                train/optimizer.cpp train/learner.cpp)
 set(c10d_headers "-isystem${TRAINER_TORCH_PREFIX}/include/torch/csrc/api/include"
@@ -37,8 +37,8 @@ set(c10d_headers "-isystem${TRAINER_TORCH_PREFIX}/include/torch/csrc/api/include
 set_source_files_properties(team/collectives.cpp team/nccl_cuda.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
   "-DUSE_DISTRIBUTED;-DUSE_C10D_GLOO;-DUSE_C10D_NCCL;${c10d_headers}")
 # at::parallel_for is inlined, and is serial without OpenMP.
-set_source_files_properties(model/norm_activation.cpp task/class_sums.cpp PROPERTIES COMPILE_OPTIONS -fopenmp
-                            SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(device/threads.cpp model/norm_activation.cpp task/class_sums.cpp
+                            PROPERTIES COMPILE_OPTIONS -fopenmp SKIP_PRECOMPILE_HEADERS ON)
 
 # torch_library(NAME USES library...)
 function(torch_library name)

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/large_memory.h"
 #include "system/posix.h"
 #include "system/text.h"
 #include "system/units.h"
@@ -50,7 +51,9 @@ std::string read_file(const fs::path& path, std::int64_t limit) {
     throw BadFile(path, "has {}, and the limit for such a file is {}. Is it the right file?", format_size(size),
                   format_size(limit));
   }
-  std::string contents(static_cast<std::size_t>(size), '\0');
+  std::string contents;
+  reserve_large(contents, static_cast<std::size_t>(size));
+  contents.resize(static_cast<std::size_t>(size));
   std::size_t filled = 0;
   while (filled < contents.size()) {
     const auto count = ::read(fd.get(), &contents[filled], contents.size() - filled);

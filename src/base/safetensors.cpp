@@ -7,6 +7,7 @@
 
 #include "base/checksum.h"
 #include "base/json.h"
+#include "base/large_memory.h"
 
 namespace trainer {
 namespace {
@@ -115,15 +116,14 @@ std::int64_t EncodedTensors::size() const {
 
 std::string EncodedTensors::copy() const {
   std::string file;
-  copy_unsealed(file);
+  copy_unsealed(file, on_this_thread);
   seal(file);
   return file;
 }
 
-void EncodedTensors::copy_unsealed(std::string& file) const {
-  file.clear();
-  file.reserve(static_cast<std::size_t>(size()));
-  for (const Bytes piece : unsealed_pieces()) file += text_of(piece);
+void EncodedTensors::copy_unsealed(std::string& file, const ShareOut& share_out) const {
+  file.resize(static_cast<std::size_t>(size()));
+  copy_joined(unsealed_pieces(), file.data(), share_out);
 }
 
 void EncodedTensors::seal(std::string& file) {

@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/share_out.h"
 
 // The safetensors container, which holds our checkpoints, models and prepared cases. Files that we write carry a
 // checksum in their metadata, and any safetensors reader still opens them. See docs/formats.md.
@@ -38,7 +39,7 @@ class EncodedTensors {
   std::string copy() const;
 
   // The same for a caller in a hurry, into memory that it has. The copy is damaged until seal() has had it.
-  void copy_unsealed(std::string& file) const;
+  void copy_unsealed(std::string& file, const ShareOut& share_out) const;
   static void seal(std::string& file);
 
  private:

@@ -20,7 +20,7 @@ std::shared_ptr<std::string> SpareBuffer::lend(std::int64_t size) {
     buffer = std::make_unique<std::string>();
     buffer->reserve(static_cast<std::size_t>(size + slack));
   }
-  buffer->clear();
+  buffer->resize(static_cast<std::size_t>(size));
   return {buffer.release(), [this](std::string* returned) {
             const std::scoped_lock returning(mutex_);
             spare_.reset(returned);

@@ -11,7 +11,7 @@ namespace trainer {
 // Any thread may call it, and it must outlive what it lends.
 class SpareBuffer {
  public:
-  // An empty string with room for `size` bytes, which comes back when its last owner lets go.
+  // A string of `size` bytes, with any contents, which comes back when its last owner lets go.
   std::shared_ptr<std::string> lend(std::int64_t size);
 
   // How much memory lend() would have to take from the system.

@@ -91,7 +91,7 @@ std::optional<Checkpoint> CheckpointStore::recover(const Journal& journal) {
   return found;
 }
 
-void CheckpointStore::save(std::int64_t step, const Journal& journal, TensorSet state) {
+void CheckpointStore::save(std::int64_t step, const Journal& journal, TensorSet state, const ShareOut& share_out) {
   if (step <= saved_step_) return;
   report_lag(step);
   rollback_target_ = journal.rollback_target(step, config_);
@@ -103,7 +103,7 @@ void CheckpointStore::save(std::int64_t step, const Journal& journal, TensorSet 
     retry_write([&] { make_durable(step, encoded.pieces()); });
   } else {
     const auto file = buffer_.lend(encoded.size());
-    encoded.copy_unsealed(*file);
+    encoded.copy_unsealed(*file, share_out);
     stager_.submit("checkpoint", [this, step, file] {
       EncodedTensors::seal(*file);
       stage(step, file);

@@ -31,7 +31,7 @@ class CheckpointStore {
   std::optional<Checkpoint> recover(const Journal& journal);
 
   // Does nothing for a step that is saved already. With no memory to spare, it writes directly and waits.
-  void save(std::int64_t step, const Journal& journal, TensorSet state);
+  void save(std::int64_t step, const Journal& journal, TensorSet state, const ShareOut& share_out = on_this_thread);
 
   // Another file for the background thread to make durable. The result expires once it is, or is replaced.
   std::weak_ptr<const std::string> publish(const fs::path& path, std::string contents);

@@ -8,6 +8,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "base/large_memory.h"
+
 namespace trainer {
 namespace {
 
@@ -24,7 +26,9 @@ auto make_decompressor() {
 
 // Untouched pages cost nothing, so a size from a damaged trailer does no harm.
 std::shared_ptr<std::byte> allocate(std::size_t size) {
-  return {static_cast<std::byte*>(::operator new(size)), [](std::byte* memory) { ::operator delete(memory); }};
+  auto* const block = static_cast<std::byte*>(::operator new(size));
+  prefer_huge_pages(block, size);
+  return {block, [](std::byte* memory) { ::operator delete(memory); }};
 }
 
 }  // namespace

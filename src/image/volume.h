@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/large_memory.h"
 #include "base/triple.h"
 
 namespace trainer {
@@ -21,8 +22,11 @@ struct Grid {
 template <class T>
 struct Volume {
   Volume() = default;
-  Volume(const Int3& volume_shape, std::int64_t channel_count)
-      : shape(volume_shape), channels(channel_count), voxels(static_cast<std::size_t>(product(shape) * channels)) {}
+  Volume(const Int3& volume_shape, std::int64_t channel_count) : shape(volume_shape), channels(channel_count) {
+    const auto count = static_cast<std::size_t>(product(shape) * channels);
+    reserve_large(voxels, count);
+    voxels.resize(count);
+  }
 
   std::span<T> channel(std::int64_t index) { return std::span(voxels).subspan(index * product(shape), product(shape)); }
   std::span<const T> channel(std::int64_t index) const {

@@ -2,6 +2,7 @@
 
 #include "base/retry.h"
 #include "checkpoint/model_file.h"
+#include "device/threads.h"
 #include "system/awake_clock.h"
 #include "telemetry/activity.h"
 
@@ -66,7 +67,7 @@ bool Keeper::save(std::int64_t step, const Validator& validator) {
   TensorSet state = learner_.state();
   state.metadata["metrics"] = records_.unsynced();
   const auto best_model = validator.add_to(state);
-  store_.save(step, run_.journal, std::move(state));
+  store_.save(step, run_.journal, std::move(state), on_compute_threads);
   records_.add_saving(stopwatch.seconds());
   run_.gauges.add_saving(stopwatch.seconds());
   return true;
