@@ -3,6 +3,7 @@
 Usage: python -m bench.monai_side FUNCTION RUN ARGUMENT...
 """
 
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -39,14 +40,16 @@ def spacing(manifest: Any, keys: tuple[str, ...], mode: Any) -> Any:
     return transforms.Spacingd(keys, manifest["plan"]["preprocessing"]["spacing"], mode=mode, dtype=torch.float32)
 
 
-def patches(manifest: Any, folder: str) -> Round:
-    """In CPU seconds. It crops first, which leaves the corners of a turned patch empty but is much faster."""
+def patches(manifest: Any, folder: str, source: str) -> Round:
+    """In CPU seconds. It crops before it turns, which is several times faster than turning the scan. Only a crop with a
+    margin fills the patch's corners, as we do. This margin is the least that any turn needs, without a zoom."""
     torch.set_num_threads(1)
     patch = manifest["plan"]["patch"]
+    crop = [round(math.hypot(*patch))] * 3 if source == "margin" else patch
     turn = {"rotate_range": [0.52] * 3, "scale_range": [(-0.3, 0.4)] * 3, "padding_mode": "zeros"}
     augment = [
         transforms.EnsureTyped(BOTH, track_meta=False),
-        transforms.RandSpatialCropd(BOTH, patch),
+        transforms.RandSpatialCropd(BOTH, crop),
         transforms.RandAffined(BOTH, patch, 1, mode=("bilinear", "nearest"), cache_grid=True, **turn),
     ]
     pipeline = transforms.Compose([*loading(manifest, BOTH), *augment])

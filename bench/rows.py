@@ -53,8 +53,10 @@ def patches(folder: Path) -> Rows:
     ct = write_ct(folder / "ct")
     small = ["model.features=[2, 2]", f"data.cache={folder / 'ct_cache'}"]
     run = trained(on_ct(folder / "turned", ct, *small, f"augment={{rotate: 1, zoom: 1, {NO_APPEARANCE}}}"))
-    ours, theirs = race([probe("patches", run, 200), python("monai_side", "patches", run, ct)])
-    yield Row("A 96³ patch of the CT, rotated and zoomed, in CPU time", "MONAI `CacheDataset`", ours, theirs)
+    peers = [python("monai_side", "patches", run, ct, source) for source in ("margin", "tight")]
+    ours, with_margin, tight = race([probe("patches", run, 200), *peers], 9)
+    yield Row("A 96³ patch of the CT, rotated and zoomed, in CPU time", "MONAI `CacheDataset`", ours, with_margin)
+    yield Row("The same", "The same, leaving the corners empty", ours, tight)
 
     run = trained(on_ct(folder / "augmented", ct, *small))
     files = ct / "ct.nii.gz", ct / "ct_mask.nii.gz"
@@ -113,7 +115,7 @@ def dice(folder: Path) -> Rows:
     steps = f"train.steps={STEPS_TO_DICE}"
     runs = [on_hippocampus(folder / f"dice{number}", steps) for number in range(LONG_ROUNDS)]
     trial = trained(on_hippocampus(folder / "trial", "train.steps=1"))
-    layout, _ = fastest(LAYOUTS, race([python("monai_side", "loaded_steps", trial, each, 0) for each in LAYOUTS], 1))
+    layout, _ = fastest(LAYOUTS, race([python("monai_side", "loaded_steps", trial, each, 0) for each in LAYOUTS]))
     counts = (0, 1)
     workers, _ = fastest(counts, race([python("monai_side", "loaded_steps", trial, layout, n) for n in counts], 3))
     waiting, log = iter(runs), folder / "dice.log"
