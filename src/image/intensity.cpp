@@ -6,6 +6,20 @@
 #include "base/simd.h"
 
 namespace trainer {
+namespace {
+
+// Summed one by one. Another order would change a prepared case's last bits, and so need a new prepared_case_format.
+Moments moments_in_order(std::span<const float> values) {
+  const auto count = static_cast<double>(values.size());
+  double sum = 0;
+  for (const float value : values) sum += value;
+  const double mean = sum / count;
+  double squares = 0;
+  for (const float value : values) squares += (value - mean) * (value - mean);
+  return {.mean = mean, .deviation = std::sqrt(squares / count)};
+}
+
+}  // namespace
 
 Moments moments_of(std::span<const float> values) {
   return simd::run([=] {
@@ -32,7 +46,7 @@ void normalize(std::span<float> values, const ChannelPlan& plan) {
   const float low = clips ? static_cast<float>(plan.low) : -INFINITY;
   const float high = clips ? static_cast<float>(plan.high) : INFINITY;
   const Moments moments =
-      plan.normalization == Normalization::zscore ? moments_of(values) : Moments{plan.mean, plan.deviation};
+      plan.normalization == Normalization::zscore ? moments_in_order(values) : Moments{plan.mean, plan.deviation};
   const double scale = 1 / std::max(moments.deviation, 1e-8);
   simd::change(values,
                [=](float value) { return static_cast<float>((simd::clamp(value, low, high) - moments.mean) * scale); });
