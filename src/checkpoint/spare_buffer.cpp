@@ -15,6 +15,7 @@ std::shared_ptr<std::string> SpareBuffer::lend(std::int64_t size) {
   constexpr std::int64_t slack = 1 << 20;  // headers differ in length
   std::unique_lock lock(mutex_);
   std::unique_ptr<std::string> buffer = std::move(spare_);
+  keeps_ = true;
   lock.unlock();
   if (!has_room(buffer, size)) {
     buffer = std::make_unique<std::string>();
@@ -22,8 +23,9 @@ std::shared_ptr<std::string> SpareBuffer::lend(std::int64_t size) {
   }
   buffer->resize(static_cast<std::size_t>(size));
   return {buffer.release(), [this](std::string* returned) {
+            std::unique_ptr<std::string> owned(returned);
             const std::scoped_lock returning(mutex_);
-            spare_.reset(returned);
+            if (keeps_) spare_.swap(owned);
           }};
 }
 
@@ -34,6 +36,7 @@ std::int64_t SpareBuffer::shortfall(std::int64_t size) const {
 
 void SpareBuffer::release() {
   const std::scoped_lock lock(mutex_);
+  keeps_ = false;
   spare_.reset();
 }
 

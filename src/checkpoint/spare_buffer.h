@@ -17,11 +17,13 @@ class SpareBuffer {
   // How much memory lend() would have to take from the system.
   std::int64_t shortfall(std::int64_t size) const;
 
+  // Frees the memory: at once, or when it comes back.
   void release();
 
  private:
   mutable std::mutex mutex_;
   std::unique_ptr<std::string> spare_;
+  bool keeps_ = true;
 };
 
 }  // namespace trainer

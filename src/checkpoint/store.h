@@ -33,6 +33,9 @@ class CheckpointStore {
   // Does nothing for a step that is saved already. With no memory to spare, it writes directly and waits.
   void save(std::int64_t step, const Journal& journal, TensorSet state, const ShareOut& share_out = on_this_thread);
 
+  // Gives up the memory that is kept for the next save.
+  void release_memory() { buffer_.release(); }
+
   // Another file for the background thread to make durable. The result expires once it is, or is replaced.
   std::weak_ptr<const std::string> publish(const fs::path& path, std::string contents);
 

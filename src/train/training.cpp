@@ -105,6 +105,7 @@ class Training {
   }
 
   Json score() {
+    if (keeper_) keeper_->store().release_memory();  // whole scans need it
     Json summary = validator_.validate(step_);
     if (keeper_) keeper_->records().add_validation(step_, summary);
     if (const Json& figure = summary[run_.manifest.plan.score_name()]; figure.is_number())

@@ -22,5 +22,15 @@ TEST(SpareBuffer, LendsItsMemoryAgainOnlyOnceItIsBack) {
   EXPECT_EQ(spare.shortfall(1), 1);
 }
 
+TEST(SpareBuffer, FreesWhatWasOutOnLoanWhenItWasReleased) {
+  SpareBuffer spare;
+  auto loan = spare.lend(5000);
+  spare.release();
+  loan.reset();
+  EXPECT_EQ(spare.shortfall(5000), 5000);
+  spare.lend(5000);
+  EXPECT_EQ(spare.shortfall(5000), 0);
+}
+
 }  // namespace
 }  // namespace trainer
