@@ -164,7 +164,7 @@ Volume<T> warp_with(const VolumeView<T>& volume, const Placement& placement, con
           const Stretch stretch = stretch_at(placement, {x, y, z}, patch[0] - x);
           reader.aim(stretch, extent);
           for (std::int64_t c = 0; c < volume.channels; ++c) {
-            prefetch(volume.channel(c), reader.offsets, stretch.count, ahead);
+            if (patch[2] > 1) prefetch(volume.channel(c), reader.offsets, stretch.count, ahead);
             reader.read(volume.channel(c).data(), extent, stretch.count, &result.channel(c)[offset_of(patch, x, y, z)]);
           }
         }
