@@ -1,5 +1,5 @@
 """What earlier releases stored. Each archive under releases/ is an output folder that one of them left after a stop,
-without its cache, from the Experiment and dataset of tests/rig."""
+without its cache and lock, from the Experiment and dataset of tests/rig."""
 
 import json
 import shutil
@@ -17,19 +17,20 @@ from tests.rig.runs import run
 def test_a_stopped_run_opens_and_goes_on(experiment, archive):
     with tarfile.open(archive) as stored:
         stored.extractall(experiment.folder, filter="data")
+    precision = json.loads((experiment.out / "manifest.json").read_text())["config"]["train"]["precision"]
+    experiment.settings = [f"train.precision={precision}"]  # also for the undisturbed run below, on any CPU
     before = experiment.lines("metrics.jsonl")
     assert (status(experiment)["state"], status(experiment)["step"]) == ("stopped", len(before))
     assert experiment.predict(experiment.data / "imagesTr/case_0.nii.gz", "--best").joinpath("case_0.nii.gz").exists()
     assert f"resumed from step {len(before)}\n" in experiment.run()
     assert experiment.lines("metrics.jsonl")[: len(before)] == before
     assert len(status(experiment)["restarts"]) == 1
-    assert [event["from"]["trainer"] for event in experiment.events("versions_changed")] == [
-        archive.name.removesuffix(".tar.gz")
-    ]
+    version = archive.name.removesuffix(".tar.gz")
+    if f"trainer {version}" not in run([TRAINER, "--version"]):
+        assert [event["from"]["trainer"] for event in experiment.events("versions_changed")] == [version]
     run([TRAINER, "report", experiment.out])
 
     dice = experiment.summary()["mean_dice"]
-    precision = json.loads((experiment.out / "manifest.json").read_text())["config"]["train"]["precision"]
     shutil.rmtree(experiment.out)
-    experiment.run(f"train.precision={precision}")  # undisturbed, and as on the CPU that made the archive
+    experiment.run()
     assert dice == pytest.approx(experiment.summary()["mean_dice"], abs=0.02)
