@@ -28,6 +28,12 @@ def cases(manifest: Any, role: str, *more: Any) -> Any:
     return cached
 
 
+def rand_affine(patch: Any, odds: float, **ranges: Any) -> Any:
+    transform = transforms.RandAffined(BOTH, patch, odds, mode=("bilinear", "nearest"), cache_grid=True, **ranges)
+    transform.rand_affine.resampler.dtype = torch.float32  # as ours. No argument changes its float64.
+    return transform
+
+
 def training_samples(manifest: Any) -> Any:
     """Augmentation is light, and without mirroring, which suits a run this short."""
     patch = manifest["plan"]["patch"]
@@ -36,9 +42,7 @@ def training_samples(manifest: Any) -> Any:
         "training",
         transforms.SpatialPadd(BOTH, patch),
         transforms.RandSpatialCropd(BOTH, patch),
-        transforms.RandAffined(
-            BOTH, patch, 0.2, [0.3] * 3, scale_range=[0.2] * 3, mode=("bilinear", "nearest"), cache_grid=True
-        ),
+        rand_affine(patch, 0.2, rotate_range=[0.3] * 3, scale_range=[0.2] * 3),
         transforms.RandGaussianNoised("image", prob=0.1),
         transforms.RandScaleIntensityd("image", 0.25, prob=0.15),
     )

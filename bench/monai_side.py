@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from monai import data, inferers, transforms
 
-from bench.monai_dice import training_samples
-from bench.monai_unet import BOTH, LAYOUTS, Learner, make_network
+from bench.monai_dice import rand_affine, training_samples
+from bench.monai_unet import BOTH, Learner, make_network
 from bench.pytorch_side import adopt, autocast
 from bench.turns import serve, timed
 
@@ -50,7 +50,7 @@ def patches(manifest: Any, folder: str, source: str) -> Round:
     augment = [
         transforms.EnsureTyped(BOTH, track_meta=False),
         transforms.RandSpatialCropd(BOTH, crop),
-        transforms.RandAffined(BOTH, patch, 1, mode=("bilinear", "nearest"), cache_grid=True, **turn),
+        rand_affine(patch, 1, **turn),
     ]
     pipeline = transforms.Compose([*loading(manifest, BOTH), *augment])
     samples = data.CacheDataset([files_in(folder)], pipeline, progress=False, copy_cache=False)
@@ -78,17 +78,6 @@ def loaded_steps(manifest: Any, layout: str, workers: str) -> Round:
     return lambda: timed(lambda: learner.step(next(batches)), 6)
 
 
-def window(manifest: Any, layout: str) -> Round:
-    network = make_network(manifest, layout).eval()
-    patch = torch.randn(1, 1, *manifest["plan"]["patch"]).contiguous(memory_format=LAYOUTS[layout])
-
-    def one_round() -> float:
-        with torch.inference_mode(), autocast(manifest):
-            return timed(lambda: network(patch))
-
-    return one_round
-
-
 def predict(manifest: Any, folder: str, layout: str) -> None:
     """Its scan is resampled linearly, which is less work than ours. The scores go back to its grid, as ours do."""
     network = make_network(manifest, layout).eval()
@@ -110,7 +99,7 @@ def main(function: str, run: str, *words: str) -> None:
     if function == "predict":
         predict(manifest, *words)
         return
-    works: list[Callable[..., Round]] = [patches, prepare, steps, loaded_steps, window]
+    works: list[Callable[..., Round]] = [patches, prepare, steps, loaded_steps]
     serve(lambda: {work.__name__: work for work in works}[function](manifest, *words))
 
 

@@ -7,6 +7,7 @@ import statistics
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -98,7 +99,8 @@ def step(folder: Path) -> Rows:
             python("nnunet_side", "steps", run, HIPPOCAMPUS / "imagesTr" / case, HIPPOCAMPUS / "labelsTr" / case),
             *(python("monai_side", "steps", run, layout) for layout in LAYOUTS),
             python("monai_side", "steps", run, LAYOUTS[1], f"{prefix}/bin/x86_64-conda-linux-gnu-g++"),
-        ]
+        ],
+        21,
     )
     layout, eager = fastest(LAYOUTS, monai[:2])
     yield Row(f"A U-Net step on Hippocampus, {precision_of(run)}", f"MONAI DynUNet, eager, {layout}", ours, eager)
@@ -136,17 +138,15 @@ def dice(folder: Path) -> Rows:
 
 def predict(folder: Path) -> Rows:
     ct, run = write_ct(folder / "ct"), resampling_run(folder)
-    layout, _ = fastest(LAYOUTS, race([python("monai_side", "window", run, each) for each in LAYOUTS], 2))
     outputs = (folder / f"masks{number}" for number in range(LONG_ROUNDS))
     command: Command = [TRAINER, "predict", "--run", run, "--input", ct / "ct.nii.gz", "--device=cpu"]
-    ours, theirs = in_turns(
-        [
-            lambda: whole_command([*command, "--output", next(outputs)], folder / "log"),
-            lambda: whole_command(python("monai_side", "predict", run, ct, layout), folder / "log"),
-        ],
+    peers = [partial(whole_command, python("monai_side", "predict", run, ct, each), folder / "log") for each in LAYOUTS]
+    ours, *monai = in_turns(
+        [lambda: whole_command([*command, "--output", next(outputs)], folder / "log"), *peers],
         LONG_ROUNDS,
         warm_up=False,
     )
+    layout, theirs = fastest(LAYOUTS, monai)
     yield Row("Predicting the CT at 1.5 mm, file to file", f"MONAI, {layout}", ours, theirs, with_memory=True)
 
 
@@ -168,7 +168,7 @@ def checkpoint(folder: Path) -> Rows:
         size = file.stat().st_size
         with worker(python("pytorch_side", "save", file, folder)) as peer:
             peer()
-            ours, theirs = in_turns([live.checkpoint_stall, peer], 5, warm_up=False)
+            ours, theirs = in_turns([live.checkpoint_stall, peer], 11, warm_up=False)
     yield Row(f"Training stalled by a checkpoint of {size / 1e6:.0f} MB", "`torch.save` and fsync", ours, theirs)
     yield f"A process's first checkpoint, whose memory is new, stalls it for {first.seconds * 1e3:.0f} ms."
     yield f"With its writers on the same cores, a checkpoint costs {statistics.median(live.losses[1:]):.2f} s in all."
