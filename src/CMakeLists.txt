@@ -19,8 +19,6 @@ target_compile_options(trainer_image PRIVATE -fvect-cost-model=dynamic)
 target_compile_options(trainer_sampling PRIVATE -fvect-cost-model=dynamic)
 
 if(TRAINER_SANITIZE)
-  # A false alarm inside <regex>, with AddressSanitizer.
-  set_source_files_properties(dataset/case_fields.cpp formats/picture.cpp PROPERTIES COMPILE_OPTIONS -Wno-maybe-uninitialized)
   return()
 endif()
 
