@@ -1,5 +1,5 @@
-# Which of COCO's 80 categories a picture shows. For Swin, add --set model.name=swin_tiny.
-# To fine-tune, add --set init_from=/weights/model.safetensors, with a file of timm's for the same network.
+# Multi-label classification: which of COCO's 80 categories are in an image. For Swin, add --set model.name=swin_tiny.
+# To fine-tune, add --set init_from=/weights/model.safetensors, with timm's weights for the same network.
 output: ../runs/coco
 data:
   datasets:
@@ -8,7 +8,7 @@ model:
   name: vit_base
 train:
   epochs: 30
-  batch_size: 4 # for two CPU cores and a sample of the set
-  accumulate: 2
+  batch_size: 4 # small enough for two CPU cores and a sample of the dataset
+  accumulate: 2 # gradient accumulation: two micro-batches in each step
   learning_rate: 0.0001
   schedule: cosine

@@ -1,5 +1,5 @@
-# The Medical Segmentation Decathlon's Task04, within ten minutes on two CPU cores.
-# Paths are relative to this file; name your copy with --set 'data.datasets[0].path=/data/Task04_Hippocampus'.
+# A 3D U-Net for the Medical Segmentation Decathlon's Task04. It trains within ten minutes on two CPU cores.
+# Paths are relative to this file. To use your copy, add --set 'data.datasets[0].path=/data/Task04_Hippocampus'.
 output: ../runs/hippocampus
 data:
   datasets:
@@ -13,7 +13,8 @@ train:
   patch_size: [40, 56, 40]
   optimizer: adamw
   learning_rate: 0.003
-# The defaults are for runs hundreds of times longer. This one has no time to overfit, or to learn eight mirror images.
+# The default augmentation is meant for runs that are hundreds of times longer. This run is too short to overfit, or to
+# learn all eight mirrored orientations, so its augmentation is lighter.
 augment:
   mirror: 0
   rotate_degrees: 17

@@ -1,4 +1,5 @@
-# hippocampus.yaml for twenty minutes on two cores with bf16, and with stray islands removed from the masks.
+# A longer version of hippocampus.yaml, which trains within twenty minutes on two CPU cores with bf16.
+# Validation keeps only the largest connected component of each class.
 output: ../runs/hippocampus_long
 data:
   datasets:

@@ -1,4 +1,4 @@
-# A 2D U-Net on folders of pictures and masks, within ten minutes on two CPU cores.
+# A 2D U-Net for folders of images and masks. It trains within ten minutes on two CPU cores.
 output: ../runs/ultrasound
 data:
   datasets:
@@ -10,7 +10,7 @@ train:
   steps: 1000
   batch_size: 2
   patch_size: [256, 256]
-# Ultrasound has a top and a bottom.
+# The probe is at the top of an ultrasound image, so flip only horizontally and keep rotations small.
 augment:
   mirror_axes: [x]
   rotate_degrees: 17

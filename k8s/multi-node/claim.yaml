@@ -3,4 +3,4 @@ kind: PersistentVolumeClaim
 metadata:
   name: trainer
 spec:
-  accessModes: [ReadWriteMany] # every node reads the data and the prepared cases
+  accessModes: [ReadWriteMany] # every node reads the data and the preprocessed cases

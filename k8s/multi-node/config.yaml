@@ -1,7 +1,7 @@
 output: /workspace/runs/first
-device: cuda # a node without a working GPU is then exit 69, not three slow days
+device: cuda # without a working GPU, exit 69 instead of falling back to the CPU
 train:
-  batch_size: 16 # of all ranks together
+  batch_size: 16 # the global batch size, across all ranks
 data:
   datasets:
     - path: /workspace/Task04_Hippocampus

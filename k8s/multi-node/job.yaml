@@ -1,4 +1,5 @@
-# Two nodes of four GPUs. For more nodes, change the three numbers that are 2; for more GPUs, the two that are 4.
+# Two nodes with four GPUs each. To change the number of nodes, set completions, parallelism and TRAINER_INIT_NODES.
+# To change the number of GPUs on each node, set TRAINER_INIT_PROCS and nvidia.com/gpu.
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -1,4 +1,4 @@
-# The ranks trust whoever connects to them, so only they may.
+# The ranks do not authenticate connections, so allow traffic only from the job's own pods.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

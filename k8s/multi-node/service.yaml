@@ -1,4 +1,4 @@
-# Gives each pod a name, such as trainer-0.trainer.
+# Gives each pod a DNS name for the rendezvous, such as trainer-0.trainer.
 apiVersion: v1
 kind: Service
 metadata:

@@ -1,5 +1,5 @@
 output: /workspace/runs/first
-device: cuda # a node without a working GPU is then exit 69, not three slow days
+device: cuda # without a working GPU, exit 69 instead of falling back to the CPU
 data:
   datasets:
     - path: /workspace/Task04_Hippocampus

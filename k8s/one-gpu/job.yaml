@@ -4,20 +4,20 @@ metadata:
   name: trainer
 spec:
   backoffLimit: 10
-  podReplacementPolicy: Failed # not while the old pod is still saving
+  podReplacementPolicy: Failed # do not start a new pod while the old one is still saving
   podFailurePolicy:
-    rules: # the first that matches wins; any other code, such as 69 or 74, counts against backoffLimit
+    rules: # the first matching rule applies; any other exit code, such as 69 or 74, counts against backoffLimit
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget}]
-      - action: Ignore # stopped, with the work saved
+      - action: Ignore # the run was stopped on request, and saved a checkpoint
         onExitCodes: {containerName: trainer, operator: In, values: [75]}
-      - action: FailJob # another pod would end the same way
+      - action: FailJob # a new pod would fail in the same way
         onExitCodes: {containerName: trainer, operator: In, values: [64, 65, 70, 73, 78]}
   template:
     metadata:
       labels: {app.kubernetes.io/name: trainer}
     spec:
-      restartPolicy: Never # the init restarts what can be mended in place
+      restartPolicy: Never # after a recoverable failure, the init restarts the trainer inside the pod
       terminationGracePeriodSeconds: 120
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -33,8 +33,8 @@ spec:
           image: trainer
           args: [--config, /etc/trainer/config.yaml]
           env:
-            - {name: TRAINER_INIT_GRACE, value: 110s} # under terminationGracePeriodSeconds
-            - {name: HOME, value: /tmp} # for CUDA's compiled kernels
+            - {name: TRAINER_INIT_GRACE, value: 110s} # keep this below terminationGracePeriodSeconds
+            - {name: HOME, value: /tmp} # CUDA caches its compiled kernels here
           resources:
             requests: {cpu: 8, memory: 32Gi}
             limits: {cpu: 8, memory: 32Gi, nvidia.com/gpu: 1}

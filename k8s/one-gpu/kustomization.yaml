@@ -8,5 +8,5 @@ configMapGenerator:
     files: [config.yaml]
 images:
   - name: trainer
-    newName: trainer # where you have pushed it
+    newName: trainer # the name under which you pushed the image
     newTag: cuda121

@@ -1,4 +1,4 @@
-# The soak fills this to the brim, so it must be a file system of its own, not a folder of the node's.
+# The soak test fills this volume completely, so it must be a separate file system, not a folder on the node's disk.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

@@ -3,7 +3,7 @@ kind: Job
 metadata:
   name: trainer
 spec:
-  backoffLimit: 0 # a failure is the verdict
+  backoffLimit: 0 # a failure is the test's result, so do not retry
   template:
     spec:
       containers:
