@@ -14,9 +14,9 @@ fail() {
 
 download() {
   if command -v curl >/dev/null; then
-    curl --fail --silent --show-error --location --retry 3 --output "$2" "$1"
+    curl --fail --progress-bar --location --retry 3 --output "$2" "$1"
   elif command -v wget >/dev/null; then
-    wget --quiet --output-document "$2" "$1"
+    wget --quiet --show-progress --output-document "$2" "$1"
   else
     fail "neither curl nor wget is installed. Install one of them, or put micromamba on PATH."
   fi
@@ -48,6 +48,6 @@ create_prefix() {
   micromamba=$(find_micromamba) || exit
   # CUDA builds ask for a driver; building against them needs none.
   [[ $name =~ ^cuda(..)(.)$ ]] && cuda=${BASH_REMATCH[1]}.${BASH_REMATCH[2]}
-  CONDA_OVERRIDE_CUDA=$cuda "$micromamba" create --yes --quiet --root-prefix "$cache/mamba" \
+  CONDA_OVERRIDE_CUDA=$cuda "$micromamba" create --yes --root-prefix "$cache/mamba" \
     --override-channels --channel conda-forge "$@"
 }
