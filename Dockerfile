@@ -30,7 +30,7 @@ ARG FLAVOR=cuda121
 ARG VERSION=unknown
 ARG REVISION=unknown
 LABEL org.opencontainers.image.title="trainer" \
-      org.opencontainers.image.description="Trains segmentation and picture models unattended (${FLAVOR})" \
+      org.opencontainers.image.description="Trains segmentation models and image classifiers unattended (${FLAVOR})" \
       org.opencontainers.image.version="${VERSION}" \
       org.opencontainers.image.revision="${REVISION}" \
       org.opencontainers.image.base.name="${BASE}"
@@ -41,7 +41,7 @@ ENV PATH=/opt/trainer/bin:${PATH} \
     TRAINER_INIT_WATCHDOG=10m \
     TRAINER_INIT_MEMORY_GUARD=90 \
     TRAINER_INIT_CPUS=auto \
-    TRAINER_INIT_SHM_SIZE=1g \
+    TRAINER_INIT_SHM_SIZE=auto \
     TRAINER_INIT_USER=auto
 WORKDIR /workspace
 HEALTHCHECK --interval=60s --timeout=30s --retries=3 CMD ["trainer", "status", "--health"]

@@ -1,3 +1,3 @@
 add_executable(bench_probe probe.cpp)
-target_link_libraries(bench_probe PRIVATE trainer_train trainer_dataset)
+target_link_libraries(bench_probe PRIVATE trainer_run)
 target_precompile_headers(bench_probe REUSE_FROM common_pch)

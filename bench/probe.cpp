@@ -10,6 +10,10 @@
 #include "dataset/decode.h"
 #include "dataset/prepare.h"
 #include "device/device.h"
+#include "run/config.h"
+#include "run/machine.h"
+#include "task/classification/training.h"
+#include "task/segmentation/training.h"
 #include "telemetry/gauges.h"
 #include "train/learner.h"
 
@@ -20,60 +24,74 @@ using Round = std::function<double()>;
 
 PreparedCase first_case(const Manifest& manifest) {
   const auto record = std::ranges::find(manifest.cases, Role::training, &CaseRecord::role);
-  const fs::path path = prepared_path(manifest.config.data.cache.value(), manifest, *record);
+  const fs::path path = prepared_path(manifest.cache(), manifest, *record);
   return read_prepared_case(MappedFile(path), path, Verify::always);
 }
 
-Sample sample_of(const Manifest& manifest, const PreparedCase& prepared, std::uint64_t number) {
+Sample sample_of(const Manifest& manifest, const SegmentationPlan& plan, const Augmentation& augment,
+                 const PreparedCase& prepared, std::uint64_t number) {
   const Draw draw{.on_foreground = number % 2 == 1, .seed = number};
-  return make_sample(prepared, {.annotated = manifest.datasets[0].annotated}, draw, manifest.plan,
-                     manifest.config.augment);
+  return make_patch(prepared, {.annotated = manifest.datasets[0].annotated}, draw, plan, augment);
 }
 
-Sample made_up_picture(const Plan& plan, std::uint64_t number) {
-  Sample sample{.image = Image(plan.patch, 3), .answers = std::vector<float>(plan.head.names.size())};
+Sample made_up_image(const Plan& plan, std::uint64_t number) {
+  std::vector<float> classes(plan.head.names.size());
+  classes[number % classes.size()] = 1;
+  Sample sample{.image = Image(plan.patch, 3), .targets = {{"classes", classes}}};
   Random(Key(number)).fill_normal(sample.image.voxels, 1);
-  sample.answers[number % sample.answers.size()] = 1;
   return sample;
 }
 
 // In CPU seconds.
-Round patches(const Manifest& manifest, int count) {
-  return [&manifest, count, prepared = first_case(manifest), number = std::uint64_t{0}]() mutable {
-    const std::clock_t start = std::clock();
-    for (int i = 0; i < count; ++i) sample_of(manifest, prepared, number++);
-    return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / count;
-  };
+Round patches(const CheckedRun& run, int count) {
+  return
+      [&run, count, plan = segmentation_plan(run.manifest.plan), augment = read_keys<Augmentation>(run.config.values),
+       prepared = first_case(run.manifest), number = std::uint64_t{0}]() mutable {
+        const std::clock_t start = std::clock();
+        for (int i = 0; i < count; ++i) sample_of(run.manifest, plan, augment, prepared, number++);
+        return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / count;
+      };
 }
 
 // On one batch, with no loader, guard, record or monitor.
-Round steps(const Manifest& manifest, int count) {
-  const TrainConfig& train = manifest.config.train;
-  set_up_compute(manifest.config);
-  std::vector<Sample> batch(static_cast<std::size_t>(train.batch_size.value()));
+Round steps(const CheckedRun& run, int count) {
+  const Config& config = run.config;
+  const Manifest& manifest = run.manifest;
+  const Plan& plan = manifest.plan;
+  set_up_compute(config.compute);
+  std::vector<Sample> batch(static_cast<std::size_t>(config.train.batch_size));
+  const bool segments = plan.task == "segmentation";
   for (std::uint64_t i = 0; i < batch.size(); ++i) {
-    batch[i] = manifest.plan.task == Task::segmentation ? sample_of(manifest, first_case(manifest), i)
-                                                        : made_up_picture(manifest.plan, i);
+    batch[i] = segments ? sample_of(manifest, segmentation_plan(plan), read_keys<Augmentation>(config.values),
+                                    first_case(manifest), i)
+                        : made_up_image(plan, i);
   }
-  const auto learner = std::make_shared<Learner>(manifest.config, manifest.plan);
-  learner->start();
-  return [&train, count, batch, learner] {
+  std::shared_ptr<const TrainingTask> task;
+  if (segments) task = std::make_shared<SegmentationTraining>(manifest, config.values, nullptr, nullptr);
+  if (!segments) task = std::make_shared<ClassificationTraining>(manifest, config.values, nullptr);
+  const auto network = architecture_of(plan).build(
+      {.plan = plan, .io = task_of(plan).network_io(plan), .device = config.compute.device, .values = config.values});
+  const auto learner = std::make_shared<Learner>(network, *task, config);
+  learner->initialize();
+  return [&config, count, batch, task, learner] {
     const Stopwatch stopwatch;
     for (int i = 0; i < count; ++i) {
-      if (!learner->step(batch, micro_batch_size(train), 1e-5, [] {}).applied) {
-        throw Error(ExitCode::cannot_continue, "a step was not finite.");
-      }
+      learner->forward_backward(batch, config.train.micro_batch_size(), 1, [] {});
+      const StepStatistics statistics = learner->sum_gradients();
+      if (!std::isfinite(statistics.gradient_norm)) throw Error(ExitCode::cannot_continue, "a step was not finite.");
+      learner->update(statistics, 1e-5);
     }
     return stopwatch.seconds() / count;
   };
 }
 
-Round prepare(const Manifest& manifest, const std::string& image, const std::string& label) {
+Round prepare(const CheckedRun& run, const std::string& image, const std::string& label) {
+  const Manifest& manifest = run.manifest;
   const PrepareJob job{.images = {image},
                        .label = label,
                        .preprocessing = manifest.plan.preprocessing,
                        .coding = manifest.datasets[0].coding,
-                       .destination = manifest.config.output / "prepared.safetensors"};
+                       .destination = run.config.output / "prepared.safetensors"};
   return [job] {
     fs::remove(job.destination);
     const Stopwatch stopwatch;
@@ -83,10 +101,13 @@ Round prepare(const Manifest& manifest, const std::string& image, const std::str
 }
 
 void serve(const std::vector<std::string>& words) {
-  const Manifest manifest = read_manifest(fs::path(words.at(1)) / "manifest.json").value();
-  const Round round = words[0] == "prepare"
-                          ? prepare(manifest, words.at(2), words.at(3))
-                          : (words[0] == "patches" ? patches : steps)(manifest, std::stoi(words.at(2)));
+  const fs::path path = RunFolder{words.at(1)}.manifest();
+  CheckedRun run;
+  run.manifest = read_manifest(path).value();
+  const RequestedConfig stored = read_stored_config(run.manifest.config, path);
+  run.config = resolve_config(stored, resolve_machine(stored, stored.device), {});
+  const Round round = words[0] == "prepare" ? prepare(run, words.at(2), words.at(3))
+                                            : (words[0] == "patches" ? patches : steps)(run, std::stoi(words.at(2)));
   for (std::string line; std::getline(std::cin, line);) std::cout << to_line(round()) << '\n' << std::flush;
 }
 

@@ -1,4 +1,4 @@
-"""Runs clang-tidy on each file of a build whose inputs have changed since it last passed.
+"""Runs clang-tidy on each translation unit of a build whose inputs have changed since it last passed.
 
 Usage: tidy.py CLANG_TIDY BUILD_FOLDER
 """
@@ -31,18 +31,17 @@ def clang_flags(command: str) -> list[str]:
     ]
 
 
-def with_own_headers(source: Path) -> list[Path]:
+def with_own_includes(source: Path) -> list[Path]:
     found = [source]
     for path in found:
         for name in re.findall(r'^#include "(.+)"', path.read_text(), re.MULTILINE):
-            found += [
-                header for header in (ROOT / name, ROOT / "src" / name) if header.exists() and header not in found
-            ]
+            places = {(folder / name).resolve() for folder in (ROOT, ROOT / "src", path.parent)}
+            found += sorted(place for place in places if place.exists() and place not in found)
     return found
 
 
 def check(tidy: str, passed: Path, source: Path, flags: list[str]) -> bool:
-    inputs = [*with_own_headers(source), ROOT / ".clang-tidy", ROOT / "tests/.clang-tidy"]
+    inputs = [*with_own_includes(source), ROOT / ".clang-tidy", ROOT / "tests/.clang-tidy"]
     digest = hashlib.sha256(repr([tidy, flags, *(path.read_text() for path in inputs)]).encode())
     stamp = passed / digest.hexdigest()
     if not stamp.exists():
@@ -59,10 +58,15 @@ def main() -> int:
     passed = build / "tidy"
     passed.mkdir(exist_ok=True)
     entries = json.loads((build / "compile_commands.json").read_text())
-    commands = {Path(entry["file"]): entry["command"] for entry in entries if not entry["file"].startswith(str(build))}
+    # Of the sources that CMake generates, only a folder's unity file includes code of ours.
+    commands = {
+        source: entry["command"]
+        for entry in entries
+        if not (source := Path(entry["file"])).is_relative_to(build) or source.parent.name == "Unity"
+    }
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(lambda source: check(tidy, passed, source, clang_flags(commands[source])), commands))
-    print(f"clang-tidy: {sum(results)} of {len(results)} files pass")
+    print(f"clang-tidy: {sum(results)} of {len(results)} translation units pass")
     return 0 if results and all(results) else 1
 
 

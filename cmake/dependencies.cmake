@@ -23,16 +23,17 @@ endforeach()
 prebuilt(gtest "${TRAINER_PREFIX}" LIBRARIES gtest gtest_main gmock)
 
 if(TRAINER_FLAVOR STREQUAL cpu)
-  set(gpu none)
+  set(other_gpu cuda) # the *_cuda.cpp files are left out
   prebuilt(torch "${TRAINER_TORCH_PREFIX}" LIBRARIES torch_cpu c10 omp)
 else()
-  set(gpu cuda)
+  set(other_gpu none)
   prebuilt(torch "${TRAINER_TORCH_PREFIX}" LIBRARIES torch_cpu c10 omp c10_cuda cudart
            INCLUDES include targets/x86_64-linux/include)
   # Nothing names a symbol of it: it registers its operators as it loads.
   target_link_libraries(
     torch INTERFACE "-Wl,--push-state,--no-as-needed,${TRAINER_TORCH_PREFIX}/lib/libtorch_cuda.so,--pop-state")
 endif()
+target_compile_options(torch INTERFACE -fopenmp) # at::parallel_for is inlined, and is serial without it
 
 # LibTorch's prefix comes first, since the other may hold another version of it.
 set(CMAKE_SKIP_BUILD_RPATH ON)

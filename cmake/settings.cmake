@@ -22,14 +22,26 @@ else()
   add_compile_options(-O2)
 endif()
 
-# trainer_library(NAME [PCH target] [SOURCES file...] [USES library...] [HIDES library...])
-# The library of the folder NAME. Its users get what it USES; what it HIDES they cannot include.
+# trainer_library(NAME [OBJECT] [PCH target] [USES library...] [HIDES library...])
+# The library of the folder NAME and its subfolders. Its users get what it USES; what it HIDES they cannot include.
+#
+# Each folder is compiled as one unit, since most of a small file's time goes into instantiating the same templates of
+# the standard library, fmt and JSON again. So names in anonymous namespaces must be unique within their folder.
 function(trainer_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PCH" "SOURCES;USES;HIDES")
-  if(NOT arg_SOURCES)
-    file(GLOB arg_SOURCES CONFIGURE_DEPENDS "${name}/*.cpp")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "OBJECT" "PCH" "USES;HIDES")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${name}/*.cpp")
+  list(FILTER sources EXCLUDE REGEX "_${other_gpu}\\.cpp$")
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME folder)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+  endforeach()
+  if(arg_OBJECT)
+    add_library(trainer_${name} OBJECT ${sources})
+  else()
+    add_library(trainer_${name} STATIC ${sources})
   endif()
-  add_library(trainer_${name} STATIC ${arg_SOURCES})
+  set_target_properties(trainer_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP UNITY_BUILD_RELOCATABLE ON)
   target_include_directories(trainer_${name} PUBLIC "${PROJECT_SOURCE_DIR}/src")
   list(TRANSFORM arg_USES PREPEND trainer_)
   target_link_libraries(trainer_${name} PUBLIC ${arg_USES} PRIVATE ${arg_HIDES})

@@ -2,6 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main.cpp$")
 add_library(entrypoint STATIC ${sources})
+set_target_properties(entrypoint PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 UNITY_BUILD_RELOCATABLE ON)
 target_include_directories(entrypoint PUBLIC "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(entrypoint PRIVATE "TRAINER_VERSION=\"${PROJECT_VERSION}\"")
 target_link_libraries(entrypoint PUBLIC trainer_system)

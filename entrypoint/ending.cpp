@@ -14,7 +14,7 @@ std::string meaning_of(int code) {
     case ExitCode::no_gpu: return " (GPU missing or lost)";
     case ExitCode::cannot_continue: return " (cannot continue)";
     case ExitCode::bad_output: return " (output folder not usable)";
-    case ExitCode::io_error: return " (an error that may pass)";
+    case ExitCode::io_error: return " (transient error)";
     case ExitCode::stopped: return " (stopped on request)";
     case ExitCode::bad_config: return " (bad config)";
   }

@@ -8,7 +8,7 @@
 
 namespace trainer::init {
 
-// How the main process ended.
+// How the main process exited.
 struct Ending {
   int exit_code = 0;  // if no signal ended it
   int signal = 0;

@@ -71,7 +71,7 @@ class EventLoop {
   }
 
  private:
-  // How often to look at what sends no event. Bare and idle, that is never.
+  // How often to poll what sends no event. With no flags and nothing to do, that is never.
   Duration pace() const {
     if (supervisor_.is_clearing() || probe_ != 0) return 20ms;
     if (!supervisor_.is_running()) return forever;
@@ -158,7 +158,7 @@ class EventLoop {
   }
 
   void on_main_ended(pid_t pid, int status, const rusage& usage) {
-    read_notices();  // its last words
+    read_notices();  // its final messages
     const pid_t group = gang_.group();
     gang_.on_ended(pid,
                    {.exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
@@ -186,7 +186,7 @@ class EventLoop {
     if (probe_ != 0 && now_ > probe_ends_) {
       ::kill(-std::exchange(probe_, 0), SIGKILL);
       supervisor_.on_gpu_checked(
-          {.lost = "nvidia-smi did not answer within " + format_duration(options_.gpu_deadline)});
+          {.lost = "nvidia-smi did not respond within " + format_duration(options_.gpu_deadline)});
     }
     if (relay_ && relay_->saw_output()) supervisor_.on_output();
     if (const auto watchdog = supervisor_.watchdog()) look_for_pause(*watchdog);
@@ -203,7 +203,8 @@ class EventLoop {
     }
   }
 
-  // Reading /proc is the one costly thing here, so it is done only in silence, and always before a verdict.
+  // Reading /proc is the one costly thing here, so it is done only when heartbeats stop, and always before declaring a
+  // hang.
   void look_for_pause(Duration watchdog) {
     const Duration left = supervisor_.next_deadline().value_or(forever) - now_;
     const Duration interval = std::min<Duration>(watchdog / 10, 5s);
@@ -221,14 +222,14 @@ class EventLoop {
       case stop_tree: tree_.stop(action.number); break;
       case kill_hung: kill_hung_processes(); break;
       case kill_tree: kill_survivors(); break;
-      case abandon_tree: init::say("these cannot be killed:" + describe_threads(tree_.list())); break;
+      case abandon_tree: say("these processes cannot be killed:" + describe_threads(tree_.list())); break;
       case ask_to_save:
         if (!signal_each(announcers_, memory_pressure_signal)) tree_.stop(SIGTERM);
         break;
-      case report_hang: init::say(action.text + describe_threads(tree_.list())); break;
+      case report_hang: say(action.text + describe_threads(tree_.list())); break;
       case check_gpu: ask_about_gpu(); break;
-      case say:
-        if (options_.verbosity > 0) init::say(action.text);
+      case print:
+        if (options_.verbosity > 0) say(action.text);
         break;
       case exit: break;
     }
@@ -277,7 +278,8 @@ class EventLoop {
     const auto survivors = tree_.list();
     killing_ = true;
     tree_.kill_all();
-    if (!survivors.empty()) say("the grace is over, so these get SIGKILL: " + name_processes(survivors));
+    if (!survivors.empty())
+      say("the grace period is over, so these processes get SIGKILL: " + name_processes(survivors));
   }
 
   void ask_about_gpu() {

@@ -23,7 +23,7 @@ class Gang {
   // The process group of all, while any lives; else 0.
   pid_t group() const { return living().empty() ? 0 : members_[0].pid; }
 
-  // Whether `sender`'s status is the one to show while they run. Each rank's is kept for its ending.
+  // Whether `sender`'s status is the one to show while they run. Each rank's is kept for its exit report.
   bool note_status(pid_t sender, const std::string& status);
 
   void note_peers(pid_t sender, Peers peers);
@@ -36,7 +36,7 @@ class Gang {
     std::optional<std::string> status;
   };
 
-  // Once all have ended: the ending that says the most. A code that no restart can mend outranks all else, a failure
+  // Once all have exited: the most informative exit. A code that no restart can fix outranks all else, a failure
   // outranks a 74 that it may have caused, and what happened first outranks what the init then brought about.
   Verdict verdict(bool uses_exit_codes) const;
 
@@ -48,7 +48,7 @@ class Gang {
     std::optional<Peers> peers = {};
     std::optional<Ending> ending = {};
     bool was_told = false;
-    int place = 0;  // in the order of endings
+    int place = 0;  // in order of exit
   };
 
   std::vector<Member> members_;

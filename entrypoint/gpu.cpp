@@ -75,7 +75,7 @@ GpuVerdict GpuWatch::on_answer(int wait_status) {
   const auto lines = split(text, '\n');
   const std::string quote = "nvidia-smi says \"" + std::string(lines.empty() ? "" : lines[0].substr(0, 300)) + "\"";
 
-  // It also complains of GPUs that are not ours, so its word counts only if none of ours answers.
+  // It also complains of GPUs that are not ours, so its error counts only if none of ours answers.
   if (std::exchange(first_, false)) at_start_ = gpus;
   const bool says_lost = (WIFEXITED(wait_status) && WEXITSTATUS(wait_status) == gpu_is_lost) ||
                          text.find("GPU is lost") != std::string::npos;
@@ -85,7 +85,7 @@ GpuVerdict GpuWatch::on_answer(int wait_status) {
   GpuVerdict verdict;
   for (const Gpu& before : at_start_) {
     const auto now = std::ranges::find(gpus, before.uuid, &Gpu::uuid);
-    if (now == gpus.end()) return {.lost = "GPU " + before.index + " no longer answers, and " + quote};
+    if (now == gpus.end()) return {.lost = "GPU " + before.index + " no longer responds, and " + quote};
     if (now->used_mib > before.used_mib + release_slack_mib) verdict.released = false;
   }
   return verdict;

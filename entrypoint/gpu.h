@@ -19,7 +19,7 @@ struct Gpu {
   std::int64_t used_mib = 0;
 };
 
-// The rows of nvidia-smi's answer that $CUDA_VISIBLE_DEVICES, if it is set, leaves visible, in its order.
+// The rows of nvidia-smi's output that $CUDA_VISIBLE_DEVICES, if it is set, leaves visible, in its order.
 std::vector<Gpu> parse_gpus(std::string_view answer, const std::optional<std::string>& visible);
 
 // nvidia-smi is on the PATH, and $CUDA_VISIBLE_DEVICES does not hide all GPUs.

@@ -20,7 +20,7 @@ class NotifySocket {
   const std::string& address() const { return address_; }
   const std::vector<StoredFd>& stored() const { return stored_; }
 
-  // Where the child wants its ending recorded, if it has said.
+  // Where the child wants its exit recorded, if it has said.
   UniqueFd& exit_record() { return exit_record_; }
 
   struct Received {

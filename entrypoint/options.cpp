@@ -69,57 +69,61 @@ struct Flag {
 constexpr Text a_duration = "a duration such as 500ms, 30s or 10m";
 
 constexpr std::array<Flag, 16> flags{{
-    {"grace", "D", "time between SIGTERM and SIGKILL (10s)", a_duration,
+    {"grace", "D", "grace period between SIGTERM and SIGKILL (10s)", a_duration,
      [](Options& o, Text t) { return store(o.grace, parse_duration(t)); }},
-    {"restarts", "N", "restarts in a row without progress (0)", "a whole number from 0",
+    {"restarts", "N", "maximum consecutive restarts without progress (0)", "a whole number from 0",
      [](Options& o, Text t) { return store(o.restarts, integer(t == "off" ? "0" : t, 0, INT32_MAX)); }},
     {"restart-on", "CODES", "exit codes to restart on, besides signals and hangs",
      "exit codes from 1 to 255, such as 1,3,100-110",
      [](Options& o, Text t) { return store(o.restart_on, exit_codes(t)); }},
     {"progress-after", "D", "uptime that counts as progress for a program that reports none (10m)", a_duration,
      [](Options& o, Text t) { return store(o.progress_after, parse_duration(t)); }},
-    {"watchdog", "D", "this long without a heartbeat is a hang", "off or a duration such as 500ms, 30s or 10m",
+    {"watchdog", "D", "treat this long without a heartbeat as a hang", "off or a duration such as 500ms, 30s or 10m",
      [](Options& o, Text t) { return store_or_off(o.watchdog, t, parse_duration(t)); }},
     {"watch-output", "", "output counts as a heartbeat", "1 or 0",
      [](Options& o, Text t) { return (o.watch_output = t == "1" || t == "true" || t == "on") || is_off(t); }},
-    {"memory-guard", "PERCENT", "restart at this share of the cgroup's memory limit",
+    {"memory-guard", "PERCENT", "restart at this percentage of the cgroup's memory limit",
      "off or a percentage from 1 to 100",
      [](Options& o, Text t) { return store_or_off(o.memory_guard, t, percentage(t)); }},
     {"gpu-deadline", "D", "how long nvidia-smi may take before the GPU counts as lost (30s)", a_duration,
      [](Options& o, Text t) { return store(o.gpu_deadline, parse_duration(t)) && o.gpu_deadline > Duration::zero(); }},
-    {"termination-log", "FILE", "gets the reason for the exit, if it exists (/dev/termination-log)", "a path",
+    {"termination-log", "FILE", "write the exit reason here, if the file exists (/dev/termination-log)", "a path",
      [](Options& o, Text t) {
        o.termination_log = t == "off" ? "" : t;
        return !t.empty();
      }},
     {"procs", "N|auto", "start this many ranks, or one for each GPU", "auto, off or a number from 1 to 1024",
      [](Options& o, Text t) { return store_choice(o.procs, t, integer(t, 1, 1024)); }},
-    {"nodes", "N", "how many such inits there are, on as many nodes (1)", "a number from 1 to 4096",
+    {"nodes", "N", "number of nodes, each of which runs one init (1)", "a number from 1 to 4096",
      [](Options& o, Text t) { return store(o.nodes, integer(t == "off" ? "1" : t, 1, 4096)); }},
-    {"cpus", "LIST|auto", "pin to these CPUs, or those next to the GPU", "auto, off or a list such as 0-3,8",
+    {"cpus", "LIST|auto", "pin to these CPUs, or those closest to the GPU", "auto, off or a list such as 0-3,8",
      [](Options& o, Text t) { return store_choice(o.cpus, t, parse_cpu_list(t)); }},
-    {"numa", "NODE|auto", "pin to this node's CPUs, and prefer its memory", "auto, off or a node's number",
+    {"numa", "NODE|auto", "pin to this NUMA node's CPUs, and prefer its memory", "auto, off or a NUMA node's number",
      [](Options& o, Text t) { return store_choice(o.numa, t, integer(t, 0, 1023)); }},
-    {"shm-size", "SIZE", "grow /dev/shm to this, where permitted", "off or a size such as 512m or 2g",
-     [](Options& o, Text t) { return store_or_off(o.shm_size, t, parse_size(t)); }},
+    {"shm-size", "SIZE|auto", "grow /dev/shm to this size (auto is 1g), where permitted",
+     "auto, off or a size such as 512m or 2g",
+     [](Options& o, Text t) {
+       o.shm_size.automatic = t == "auto";
+       return store_or_off(o.shm_size.value, t, parse_size(t)) || o.shm_size.automatic;
+     }},
     {"cuda-alloc-conf", "TEXT", "PYTORCH_CUDA_ALLOC_CONF (max_split_size_mb:128)",
      "off or settings such as max_split_size_mb:128",
      [](Options& o, Text t) { return (o.cuda_alloc_conf = t) == "off" || t.find(':') != Text::npos; }},
-    {"user", "UID[:GID]|auto", "run as this user, or as the working folder's owner",
+    {"user", "UID[:GID]|auto", "run as this user, or as the working directory's owner",
      "auto, off, UID or UID:GID, as numbers", [](Options& o, Text t) { return store_choice(o.user, t, user(t)); }},
 }};
 
 std::string help() {
   std::string text =
       "Usage: trainer-init [FLAGS] -- COMMAND...\n"
-      "Runs a command as PID 1 should: it reaps, forwards signals, and leaves no process behind.\n\n";
+      "Runs a command as PID 1 should: it reaps zombies, forwards signals, and leaves no process behind.\n\n";
   for (const Flag& flag : flags) {
     std::string usage = "  --" + std::string(flag.name) + " " + std::string(flag.placeholder);
     usage.resize(28, ' ');
     text += usage + std::string(flag.help) + "\n";
   }
   return text +
-         "\nEach has a twin in the environment, such as TRAINER_INIT_WATCH_OUTPUT=1.\n"
+         "\nEach flag has an environment variable, such as TRAINER_INIT_WATCH_OUTPUT=1.\n"
          "As in tini: -e CODE (exit 0 for it), -p SIGNAL (when the parent dies), -v, -w; -s and -g are always on.\n";
 }
 

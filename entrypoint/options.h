@@ -48,7 +48,7 @@ struct Options {
   Duration progress_after = std::chrono::minutes(10);
   std::optional<Duration> watchdog;
   bool watch_output = false;
-  std::optional<double> memory_guard;  // a share of the limit
+  std::optional<double> memory_guard;  // a fraction of the limit
   Duration gpu_deadline = std::chrono::seconds(30);
   std::string termination_log = "/dev/termination-log";
 
@@ -57,7 +57,7 @@ struct Options {
   Choice<CpuSet> cpus;
   Choice<int> numa;
   Choice<User> user;
-  std::optional<std::int64_t> shm_size;
+  Choice<std::int64_t> shm_size;
   std::optional<std::string> cuda_alloc_conf;
 
   // tini's:
@@ -69,14 +69,16 @@ struct Options {
   int ranks_here(std::size_t gpus) const {
     return procs.automatic && gpus > 0 ? static_cast<int>(gpus) : procs.value.value_or(1);
   }
-  bool needs_gpus() const { return supervises() || cpus.automatic || numa.automatic || procs.automatic; }
+  bool needs_gpus() const {
+    return supervises() || cpus.automatic || numa.automatic || procs.automatic || shm_size.automatic;
+  }
   bool supervises() const { return restarts > 0 || watchdog || memory_guard; }
-  bool tunes() const { return cpus.is_set() || numa.is_set() || user.is_set() || shm_size || cuda_alloc_conf; }
+  bool tunes() const { return cpus.is_set() || numa.is_set() || user.is_set() || shm_size.is_set() || cuda_alloc_conf; }
 };
 
 using Environment = std::function<std::optional<std::string>(const std::string&)>;
 
-// A flag wins over its TRAINER_INIT_ twin. Throws UsageError.
+// A flag wins over its TRAINER_INIT_ environment variable. Throws UsageError.
 Options parse_options(std::span<const std::string> arguments, const Environment& environment);
 
 }  // namespace trainer::init

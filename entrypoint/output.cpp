@@ -108,7 +108,7 @@ OutputRelay::OutputRelay() {
       std::array<char, 16384> buffer{};
       for (ssize_t count = 0; (count = ::read(source.get(), buffer.data(), buffer.size())) > 0;) {
         ++state->writing;
-        write_all(target, {buffer.data(), static_cast<std::size_t>(count)});  // with no reader left, the job goes on
+        write_all(target, {buffer.data(), static_cast<std::size_t>(count)});  // with no reader left, the job continues
         state->seen = true;
         --state->writing;
       }

@@ -32,7 +32,7 @@ class OutputRelay {
   // What the child gets as its descriptors 1 and 2.
   std::array<int, 2> child_ends() const { return {child_ends_[0].get(), child_ends_[1].get()}; }
 
-  // Whether there was output since the last call. A child that waits for a slow reader counts as lively too.
+  // Whether there was output since the last call. A child that waits for a slow reader counts as alive too.
   bool saw_output();
 
   // Whether all output was passed on within this time.

@@ -35,7 +35,7 @@ Placement next_to(const std::vector<Gpu>& gpus, const CpuSet& allowed, const std
     near.merge(cpus_of_node(*node, root).value_or(CpuSet()));
   }
   near = within(near, allowed);
-  if (near.empty()) return {.remark = "not pinned, since no allowed CPU is next to the GPU"};
+  if (near.empty()) return {.remark = "not pinned, since no allowed CPU is local to the GPU"};
   return {.cpus = near, .node = nodes.size() == 1 ? std::optional(*nodes.begin()) : std::nullopt};
 }
 
@@ -47,7 +47,7 @@ Placement choose_placement(const Options& options, const CpuSet& allowed, const 
   if (const auto node = options.numa.value) {
     const std::string flag = "--numa " + std::to_string(*node);
     const auto cpus = cpus_of_node(*node, root);
-    if (!cpus) throw UsageError(flag + " names no node with CPUs on this machine. See lscpu, or use auto.");
+    if (!cpus) throw UsageError(flag + " names no NUMA node with CPUs on this machine. See lscpu, or use auto.");
     placement = {.cpus = require_some(*cpus, allowed, flag), .node = node};
   } else if (options.numa.automatic || options.cpus.automatic) {
     placement = next_to(gpus, allowed, root);

@@ -71,7 +71,7 @@ void Supervisor::on_memory(std::int64_t used, std::int64_t limit) {
   if (phase_ != Phase::running || !options_.memory_guard || share < *options_.memory_guard) return;
   child_.cause = Cause::memory;
   begin_stopping(uses_exit_codes_ ? ask_to_save : stop_tree, SIGTERM);
-  act(say, 0,
+  act(print, 0,
       "memory guard: " + format_size(used) + " of " + format_size(limit) + " is in use, so " + options_.command[0] +
           " is asked to stop before the kernel kills it");
 }
@@ -88,7 +88,7 @@ void Supervisor::on_main_ended(const Ending& ending) {
   report_ += describe(ending, uses_exit_codes_) + ". It ran for " + format_duration(now_ - child_.started) +
              " with a peak memory of " + format_size(ending.peak_memory) + "." + last_status();
   const int code = own_exit_code();
-  if ((code != 0 && !options_.success_codes.contains(code)) || options_.verbosity > 1) act(say, 0, report_);
+  if ((code != 0 && !options_.success_codes.contains(code)) || options_.verbosity > 1) act(print, 0, report_);
 
   if (phase_ == Phase::running) {
     begin_stopping(stop_tree, SIGTERM);
@@ -112,7 +112,7 @@ void Supervisor::on_gpu_checked(const GpuVerdict& verdict) {
     enter(Phase::waiting, 500ms);
   } else {
     if (!verdict.released)
-      act(say, 0, "GPU memory is still in use after " + format_duration(release_patience) + "; starting anyway");
+      act(print, 0, "GPU memory is still in use after " + format_duration(release_patience) + "; starting anyway");
     start();
   }
 }
@@ -153,7 +153,7 @@ void Supervisor::meet_deadline() {
     // A new tree must never run beside the old one.
     act(abandon_tree);
     const bool final = child_.ending && !(options_.restarts > 0 && can_restart());
-    finish(final ? own_exit_code() : to_int(ExitCode::io_error), "Some processes outlived SIGKILL.");
+    finish(final ? own_exit_code() : to_int(ExitCode::io_error), "Some processes survived SIGKILL.");
   }
 }
 
@@ -168,7 +168,7 @@ void Supervisor::hang() {
   child_.cause = Cause::hang;
   child_.kill_hung_at = now_ + hung_grace;
   act(report_hang, 0,
-      options_.command[0] + " hangs: no " + (options_.watch_output ? "output" : "heartbeat") + " for " +
+      options_.command[0] + " is hung: no " + (options_.watch_output ? "output" : "heartbeat") + " for " +
           format_duration(now_ - child_.last_beat) + "." + last_status());
   begin_stopping(stop_tree, SIGTERM);
 }
@@ -200,7 +200,7 @@ void Supervisor::decide() {
   }
   if (options_.restarts == 0) return finish(own_exit_code());
   if (const auto peers = child_.ending.value().peers) {
-    // This node may be sound, so it never ends with a final code. The bound is for nodes that blame each other.
+    // This node may be healthy, so it never ends with a final code. The bound is for nodes that blame each other.
     if (peers == Peers::absent || restarts_for_peers_++ >= most_restarts_for_peers) return finish(own_exit_code());
     return restart_after(back_off(restarts_for_peers_ / 4), "to wait for the other nodes");
   }
@@ -214,20 +214,20 @@ void Supervisor::decide() {
 }
 
 void Supervisor::restart_after(Duration pause, const std::string& why) {
-  act(say, 0, "restarting " + why);
+  act(print, 0, "restarting " + why);
   start_decided_ = true;
   release_ends_ = now_ + pause + release_patience;
   enter(Phase::waiting, pause);
 }
 
 void Supervisor::finish(int code, const std::string& why) {
-  if (!why.empty()) act(say, 0, why);
+  if (!why.empty()) act(print, 0, why);
   const std::string separator = why.empty() || report_.empty() ? "" : " ";
   act(Action::Kind::exit, options_.success_codes.contains(code) ? 0 : code, report_ + separator + why);
   enter(Phase::done);
 }
 
-// A wrapper script may go on, and exit 0, after we stopped the program under it.
+// A wrapper script may continue, and exit 0, after we stopped the program under it.
 bool Supervisor::has_final_word() const {
   const Ending& ending = child_.ending.value();
   return uses_exit_codes_ && ending.signal == 0 && is_final(ending.exit_code) &&
@@ -239,7 +239,7 @@ bool Supervisor::can_restart() const {
   if (stop_signal_ != 0 || has_final_word()) return false;
   if (child_.cause != Cause::its_own) return true;
   if (options_.success_codes.contains(ending.shell_code())) return false;
-  // No code of ours is over 128, so such a one is a wrapper script's word for a signal.
+  // No code of ours is over 128, so a higher one is a wrapper script reporting a signal.
   const int signal = uses_exit_codes_ && ending.exit_code > 128 ? ending.exit_code - 128 : ending.signal;
   // A terminal sends these straight to the child: a person wants it to end.
   if (signal != 0) return signal != SIGINT && signal != SIGQUIT && signal != SIGHUP;

@@ -23,8 +23,8 @@ struct Action {
     ask_to_save,   // the memory guard's signal
     report_hang,   // `text`, and each thread's state
     check_gpu,
-    say,   // `text`
-    exit,  // with the code `number`; `text` is the reason
+    print,  // `text`
+    exit,   // with the code `number`; `text` is the reason
   };
 
   Kind kind;
@@ -116,7 +116,7 @@ class Supervisor {
   std::vector<Action> actions_;
 
   Child child_;
-  std::string report_;  // of the last ending
+  std::string report_;  // of the last exit
   int stop_signal_ = 0;
   bool uses_exit_codes_ = false;
   bool start_decided_ = true;

@@ -35,7 +35,7 @@ void place(const Placement& placement, Notes& notes) {
   }
 }
 
-void grow_shm(std::int64_t wanted, Notes& notes) {
+void grow_shm(std::int64_t wanted, bool is_needed, Notes& notes) {
   struct statvfs status{};
   const bool present = ::statvfs("/dev/shm", &status) == 0;
   const auto size = static_cast<std::int64_t>(status.f_blocks * status.f_frsize);
@@ -45,7 +45,7 @@ void grow_shm(std::int64_t wanted, Notes& notes) {
     notes.applied.push_back("/dev/shm is large enough");
   } else if (::mount(nullptr, "/dev/shm", nullptr, flags, ("size=" + mib + "m").c_str()) == 0) {
     notes.applied.push_back("/dev/shm grown to " + format_size(wanted));
-  } else {
+  } else if (is_needed) {
     notes.refused.push_back("growing /dev/shm from " + format_size(size) + " (use docker run --shm-size=" + mib +
                             "m, or mount emptyDir: {medium: Memory, sizeLimit: " + mib + "Mi} there)");
   }
@@ -122,9 +122,13 @@ Tuning apply_tuning(const Options& options, const std::vector<Gpu>& gpus, const 
   Notes notes;
   Tuning tuning{.user = choose_user(options, notes)};
   if (options.cpus.is_set() || options.numa.is_set()) place(choose_placement(options, allowed_cpus(), gpus), notes);
-  if (options.shm_size) grow_shm(*options.shm_size, notes);
+  if (options.shm_size.is_set()) {
+    // Without NCCL between this node's GPUs, a small /dev/shm does no harm: the init then holds staged checkpoints.
+    const bool is_needed = !options.shm_size.automatic || (!gpus.empty() && options.ranks_here(gpus.size()) > 1);
+    grow_shm(options.shm_size.value.value_or(std::int64_t{1} << 30), is_needed, notes);
+  }
   if (options.ranks_here(gpus.size()) == 1)
-    limit_threads(options, cgroup, notes);  // several ranks each get their share
+    limit_threads(options, cgroup, notes);  // several ranks each get their part of the CPUs
   if (const auto warning = configure_allocator(options, notes)) tuning.warnings.push_back(*warning);
   set_default("CUBLAS_WORKSPACE_CONFIG", ":4096:8", notes);
   set_default("OPENCV_OPENCL_RUNTIME", "disabled", notes);

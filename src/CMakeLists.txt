@@ -9,63 +9,33 @@ trainer_library(telemetry PCH common_pch USES base)
 trainer_library(image PCH common_pch USES config)
 trainer_library(cache PCH common_pch USES image)
 trainer_library(sampling PCH common_pch USES cache)
-trainer_library(checkpoint PCH common_pch USES config telemetry)
 trainer_library(formats PCH common_pch USES image HIDES imaging)
+trainer_library(checkpoint PCH common_pch USES config telemetry)
 trainer_library(dataset PCH common_pch USES formats cache checkpoint)
-trainer_library(report PCH common_pch USES dataset)
+trainer_library(plan PCH common_pch USES dataset)
+trainer_library(report PCH common_pch USES checkpoint)
 
 # The loops over voxels.
 target_compile_options(trainer_image PRIVATE -fvect-cost-model=dynamic)
 target_compile_options(trainer_sampling PRIVATE -fvect-cost-model=dynamic)
 
-if(TRAINER_SANITIZE)
-  return()
-endif()
-
-# From here on, the files named in `with_torch` include LibTorch. The others keep it behind plain headers, and
-# compile several times faster.
+# Only these six use LibTorch. The headers that they offer to run/ and cli/ do not include it.
 precompiled_header(torch_pch torch_pch.h common torch)
-set(with_torch device/device.cpp device/autocast.cpp device/cpu_memory.cpp device/tensors.cpp device/gpu_${gpu}.cpp
-               device/threads.cpp model/norm_activation.cpp model/network.cpp model/unet.cpp model/transformer.cpp
-               model/vit.cpp model/swin.cpp model/scripted.cpp model/fine_tuning.cpp task/class_sums.cpp task/losses.cpp
-               predict/patch_model.cpp team/board.cpp team/collectives.cpp team/nccl_${gpu}.cpp train/gradient_sum.cpp
-               train/optimizer.cpp train/learner.cpp)
-set(c10d_headers "-isystem${TRAINER_TORCH_PREFIX}/include/torch/csrc/api/include"
-                 "-idirafter${CMAKE_CURRENT_SOURCE_DIR}/team/gloo_declarations")
-set_source_files_properties(team/collectives.cpp team/nccl_cuda.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
-  "-DUSE_DISTRIBUTED;-DUSE_C10D_GLOO;-DUSE_C10D_NCCL;${c10d_headers}")
-# at::parallel_for is inlined, and is serial without OpenMP.
-set_source_files_properties(device/threads.cpp model/norm_activation.cpp task/class_sums.cpp
-                            PROPERTIES COMPILE_OPTIONS -fopenmp SKIP_PRECOMPILE_HEADERS ON)
+trainer_library(device PCH torch_pch USES config telemetry HIDES torch)
+trainer_library(distributed PCH torch_pch USES config telemetry HIDES torch)
+trainer_library(model PCH torch_pch USES device plan HIDES torch)
+trainer_library(inference PCH torch_pch USES model sampling HIDES torch)
+trainer_library(task PCH torch_pch USES inference distributed report HIDES torch)
+trainer_library(train PCH torch_pch USES task HIDES torch)
+target_compile_definitions(trainer_distributed PRIVATE USE_DISTRIBUTED USE_C10D_GLOO USE_C10D_NCCL)
+target_compile_options(trainer_distributed PRIVATE "-isystem${TRAINER_TORCH_PREFIX}/include/torch/csrc/api/include"
+                       "-idirafter${CMAKE_CURRENT_SOURCE_DIR}/distributed/gloo_declarations")
 
-# torch_library(NAME USES library...)
-function(torch_library name)
-  file(GLOB plain CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" "${name}/*.cpp")
-  list(FILTER plain EXCLUDE REGEX "_(cuda|none).cpp$")
-  list(REMOVE_ITEM plain ${with_torch})
-  list(FILTER with_torch INCLUDE REGEX "^${name}/")
-  trainer_library(${name} PCH torch_pch SOURCES ${with_torch} HIDES torch ${ARGN})
-  if(plain)
-    add_library(trainer_${name}_plain OBJECT ${plain})
-    target_link_libraries(trainer_${name}_plain PRIVATE trainer_base)
-    target_precompile_headers(trainer_${name}_plain REUSE_FROM common_pch)
-    target_sources(trainer_${name} PRIVATE $<TARGET_OBJECTS:trainer_${name}_plain>)
-  endif()
-endfunction()
+trainer_library(run PCH common_pch USES train)
+target_compile_definitions(trainer_run PRIVATE "TRAINER_VERSION=\"${PROJECT_VERSION}\""
+                           "TRAINER_FLAVOR=\"${TRAINER_FLAVOR}\"")
+trainer_library(cli OBJECT PCH common_pch USES run)
 
-torch_library(device USES config telemetry)
-torch_library(team USES config telemetry)
-torch_library(model USES device checkpoint)
-torch_library(task USES device image)
-torch_library(predict USES model sampling checkpoint)
-torch_library(train USES predict task team)
-
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-add_library(trainer_cli OBJECT ${cli_sources})
-target_link_libraries(trainer_cli PUBLIC trainer_train trainer_report)
-target_precompile_headers(trainer_cli REUSE_FROM common_pch)
-set_source_files_properties(cli/main.cpp cli/set_up.cpp PROPERTIES COMPILE_DEFINITIONS
-                            "TRAINER_VERSION=\"${PROJECT_VERSION}\";TRAINER_FLAVOR=\"${TRAINER_FLAVOR}\"")
 add_executable(trainer)
 add_executable(trainer-packaged EXCLUDE_FROM_ALL)
 set_target_properties(trainer-packaged PROPERTIES PACKAGED ON)

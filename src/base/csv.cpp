@@ -16,13 +16,14 @@ std::string take_cell(std::string_view& text, char separator, const fs::path& so
   while (text.starts_with('"')) {
     const auto close = text.find('"', 1);
     if (close == std::string_view::npos)
-      throw BadFile(source, "line {} opens a quote that never closes. Mend it.", line);
+      throw BadFile(source, "line {} opens a quote that never closes. Fix that line.", line);
     cell += text.substr(1, close - 1);
     text.remove_prefix(close + 1);
     if (text.starts_with('"')) cell += '"';
   }
   const std::string_view rest = text.substr(0, text.find_first_of(endings));
-  if (quoted && !trim(rest).empty()) throw BadFile(source, "line {} has text after a closing quote. Mend it.", line);
+  if (quoted && !trim(rest).empty())
+    throw BadFile(source, "line {} has text after a closing quote. Fix that line.", line);
   text.remove_prefix(rest.size());
   return std::string(trim(quoted ? cell : rest));
 }
@@ -47,13 +48,13 @@ std::vector<std::vector<std::string>> parse_csv(std::string_view text, const fs:
     if (std::ranges::count(row, "") == std::ssize(row)) continue;
     if (!rows.empty() && row.size() != rows[0].size()) {
       throw BadFile(source,
-                    "line {} has {} cells, but the heading has {}. The heading must come first, and a cell that holds "
+                    "line {} has {} cells, but the header has {}. The header must come first, and a cell that holds "
                     "\"{}\" needs quotes.",
                     line, row.size(), rows[0].size(), separator);
     }
     rows.push_back(std::move(row));
   }
-  if (rows.empty()) throw BadFile(source, "is empty. It needs a heading, and a row for each case.");
+  if (rows.empty()) throw BadFile(source, "is empty. It needs a header, and a row for each case.");
   return rows;
 }
 

@@ -8,6 +8,11 @@ IoError::IoError(const fs::path& path, std::string_view action, int error_number
     : Error(ExitCode::io_error, "{}: cannot {}: {}.", path, action, error_text(error_number)),
       error_number_(error_number) {}
 
+std::string first_line(const std::exception& error) {
+  const std::string_view message = error.what();
+  return std::string(message.substr(0, message.find('\n')));
+}
+
 void require_known_format(const fs::path& path, int found, int newest_known) {
   if (found > newest_known) {
     throw Error(ExitCode::bad_data,

@@ -27,7 +27,7 @@ class Error : public std::runtime_error {
   ExitCode code_;
 };
 
-// A failed system call. Unlike damaged contents, it may pass.
+// A failed system call. Unlike damaged contents, it may be transient.
 class IoError : public Error {
  public:
   // Reads "PATH: cannot ACTION: CAUSE."
@@ -50,6 +50,9 @@ class BadFile : public Error {
   BadFile(const fs::path& path, fmt::format_string<Args...> format, Args&&... args)
       : Error(ExitCode::bad_data, "{}: {}", path.string(), fmt::format(format, std::forward<Args>(args)...)) {}
 };
+
+// A library's message without the stack trace that may follow it.
+std::string first_line(const std::exception& error);
 
 // Refuses a stored file from a later release. That is no damage, so it is no BadFile: nothing falls back or rebuilds.
 void require_known_format(const fs::path& path, int found, int newest_known);

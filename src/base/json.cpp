@@ -1,5 +1,8 @@
 #include "base/json.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <set>
 #include <vector>
 
@@ -12,15 +15,29 @@ namespace {
 constexpr int deepest_nesting = 64;
 constexpr std::int64_t largest_file = std::int64_t{1} << 30;
 
-// nlohmann's messages start with "[json.exception.parse_error.101] ".
-std::string_view without_id(std::string_view message) { return message.substr(message.find(' ') + 1); }
-
 }  // namespace
 
 void require_utf8(std::string_view text, const fs::path& source) {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
     throw BadFile(source, "is saved as UTF-16. Save it as UTF-8.");
   }
+}
+
+BadFile invalid_json(const fs::path& source, const Json::exception& error) {
+  const std::string_view message = error.what();  // it starts with "[json.exception.parse_error.101] "
+  return {source, "is not valid JSON: {}.", message.substr(message.find(' ') + 1)};
+}
+
+UnknownName::UnknownName(const fs::path& source, Json name, std::vector<std::string> known)
+    : Error(ExitCode::bad_data, "{}: has the name {} where this release knows only {}. Use the release that wrote it.",
+            source, to_line(name), fmt::join(known, ", ")),
+      name_(std::move(name)),
+      known_(std::move(known)) {}
+
+std::size_t index_of_name(const Json& name, const std::vector<std::string>& known) {
+  const auto found = name.is_string() ? std::ranges::find(known, name.get<std::string>()) : known.end();
+  if (found == known.end()) throw UnknownName("a stored file", name, known);
+  return static_cast<std::size_t>(found - known.begin());
 }
 
 Json parse_json(std::string_view text, const fs::path& source) {
@@ -38,7 +55,7 @@ Json parse_json(std::string_view text, const fs::path& source) {
   try {
     return Json::parse(text, check);
   } catch (const Json::exception& error) {
-    throw BadFile(source, "is not valid JSON: {}.", without_id(error.what()));
+    throw invalid_json(source, error);
   }
 }
 

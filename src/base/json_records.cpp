@@ -35,8 +35,7 @@ class RecordReader {
   }
 
   bool parse_error(std::size_t /*place*/, const std::string& /*token*/, const Json::exception& error) {
-    const std::string_view message = error.what();
-    throw BadFile(path_, "is not valid JSON: {}.", message.substr(message.find(' ') + 1));
+    throw invalid_json(path_, error);
   }
 
  private:

@@ -30,16 +30,15 @@ void copy_past_cache(Bytes from, char* to) {
 
 void prefer_huge_pages(void* memory, std::size_t size) {
   constexpr std::size_t page = 4096;
-  constexpr std::size_t largest_on_heap = 32 << 20;
-  if (size <= largest_on_heap) return;
+  if (size <= mmap_threshold) return;
   const std::size_t gap = gap_to_boundary(memory, page);
   ::madvise(static_cast<char*>(memory) + gap, (size - gap) / page * page, MADV_HUGEPAGE);
 }
 
-void copy_joined(std::span<const Bytes> pieces, char* to, const ShareOut& share_out) {
+void copy_joined(std::span<const Bytes> pieces, char* to, const ParallelFor& parallel_for) {
   std::size_t size = 0;
   for (const Bytes piece : pieces) size += piece.size();
-  share_out(size, [&](std::size_t begin, std::size_t end) {
+  parallel_for(size, [&](std::size_t begin, std::size_t end) {
     for (std::size_t start = 0; const Bytes piece : pieces) {
       const std::size_t first = std::max(begin, start);
       const std::size_t last = std::min(end, start + piece.size());

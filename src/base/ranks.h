@@ -5,17 +5,17 @@
 
 namespace trainer {
 
-// This process's place among those that train one run. Rank 0 leads: it alone writes.
+// This process's place among those that train one run. Only rank 0 writes.
 struct Ranks {
   int rank = 0;
   int size = 1;
   int local_rank = 0;  // on this node
   int local_size = 1;
-  std::string host;  // where the ranks meet
+  std::string host;  // the rendezvous address
   std::uint16_t port = 29500;
   bool launcher_has_store = false;  // torchrun listens there; otherwise rank 0 does
 
-  bool leads() const { return rank == 0; }
+  bool is_leader() const { return rank == 0; }
   bool on_one_node() const { return local_size == size; }
 
   // This rank's slots of a batch are [first_slot, end_slot).

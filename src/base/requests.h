@@ -29,7 +29,7 @@ bool take_save_request();
 // Unwinds work that has nothing to save.
 class Stopped : public Error {
  public:
-  Stopped() : Error(ExitCode::stopped, "stopped on request. Run the same command to go on.") {}
+  Stopped() : Error(ExitCode::stopped, "stopped on request. Run the same command to resume.") {}
 };
 
 void throw_if_stop_requested();

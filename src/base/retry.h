@@ -33,7 +33,8 @@ void retry_write(const Write& write) {
       return write();
     } catch (const IoError& error) {
       if (stop_requested()) throw;
-      if (attempt % 120 == 0) log::warn("{} The run waits for this write; make room, or mend the disk.", error.what());
+      if (attempt % 120 == 0)
+        log::warn("{} The run waits for this write; free some space, or fix the disk.", error.what());
     }
     sleep_unless_stopped(std::chrono::milliseconds(250));
   }

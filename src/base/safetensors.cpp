@@ -68,7 +68,7 @@ void require_no_holes(const TensorSet& set, Bytes data, const fs::path& source) 
     if (start != next) throw BadFile(source, "is damaged: its tensors overlap or leave holes.");
     next += size;
   }
-  if (next != data.data() + data.size()) throw BadFile(source, "is damaged: it goes on after its last tensor.");
+  if (next != data.data() + data.size()) throw BadFile(source, "is damaged: it has extra data after its last tensor.");
 }
 
 }  // namespace
@@ -121,9 +121,9 @@ std::string EncodedTensors::copy() const {
   return file;
 }
 
-void EncodedTensors::copy_unsealed(std::string& file, const ShareOut& share_out) const {
+void EncodedTensors::copy_unsealed(std::string& file, const ParallelFor& parallel_for) const {
   file.resize(static_cast<std::size_t>(size()));
-  copy_joined(unsealed_pieces(), file.data(), share_out);
+  copy_joined(unsealed_pieces(), file.data(), parallel_for);
 }
 
 void EncodedTensors::seal(std::string& file) {

@@ -7,7 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
-#include "base/share_out.h"
+#include "base/parallel_for.h"
 
 // The safetensors container, which holds our checkpoints, models and prepared cases. Files that we write carry a
 // checksum in their metadata, and any safetensors reader still opens them. See docs/formats.md.
@@ -38,8 +38,8 @@ class EncodedTensors {
   // The whole file, in memory of its own.
   std::string copy() const;
 
-  // The same for a caller in a hurry, into memory that it has. The copy is damaged until seal() has had it.
-  void copy_unsealed(std::string& file, const ShareOut& share_out) const;
+  // The same for a caller that cannot wait, into its own memory. The copy is invalid until seal() adds the checksum.
+  void copy_unsealed(std::string& file, const ParallelFor& parallel_for) const;
   static void seal(std::string& file);
 
  private:

@@ -47,7 +47,7 @@ struct Direction {
   float sine;
 };
 
-// For a share of a whole turn, from 0 to 1.
+// For a fraction of a whole turn, from 0 to 1.
 inline Direction direction(float turn) {
   const float half = (turn - 0.5F) * std::numbers::pi_v<float>;  // of the opposite direction's angle
   const float x = -half * half;

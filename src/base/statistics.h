@@ -15,7 +15,7 @@ double percentile(std::vector<T> values, double share) {
   return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)], place - std::floor(place));
 }
 
-// The chance that a positive scores above a negative, with ties as half. Neither list may be empty.
+// AUC: the probability that a positive scores above a negative, with ties as half. Neither list may be empty.
 inline double area_under_roc(const std::vector<double>& positives, std::vector<double> negatives) {
   std::ranges::sort(negatives);
   double wins = 0;

@@ -33,9 +33,6 @@ class CaseStore {
 
   CaseStore(std::vector<Entry> entries, Rebuild rebuild);
 
-  std::size_t size() const { return entries_.size(); }
-  const std::string& name(std::size_t index) const { return entries_[index].name; }
-
   // Checks the checksum at first use and whenever the file has changed. Retries a read error, and rebuilds an entry
   // that is missing, damaged or stays unreadable.
   PreparedCase open(std::size_t index);

@@ -13,7 +13,7 @@ namespace trainer {
 
 constexpr int prepared_case_format = 1;
 
-// A scan as the network sees it: in the canonical orientation, normalised, and at the plan's spacing.
+// A scan as the network sees it: reoriented to RAS, normalised, and at the plan's spacing.
 // Its views point into `owner`, or into memory that the writer keeps.
 struct PreparedCase {
   VolumeView<float> image;
@@ -22,14 +22,14 @@ struct PreparedCase {
 
   // Empty for a scan without labels:
   VolumeView<std::uint8_t> label;                         // on the image's grid
-  VolumeView<std::uint8_t> truth;                         // on the source's, in the canonical orientation
+  VolumeView<std::uint8_t> truth;                         // on the source's, in RAS orientation
   std::vector<std::span<const std::int64_t>> foreground;  // for each class in `label`, some of its voxels' offsets
   std::span<const std::int64_t> annotated;                // if `label` has ignored voxels, some of the others' offsets
 
   std::shared_ptr<const void> owner;
 };
 
-// Several processes may write the same entry at once. It appears whole or not at all, but is not synced: if a power
+// Several processes may write the same entry at once. It appears atomically, but is not synced: if a power
 // cut damages it, its checksum tells, and it is made again.
 void write_prepared_case(const fs::path& path, const PreparedCase& prepared);
 

@@ -29,7 +29,7 @@ UniqueFd lock_file(const fs::path& path) {
 Error cache_error(const IoError& error) {
   const bool full = error.error_number() == ENOSPC || error.error_number() == EDQUOT;
   return {ExitCode::io_error, "{} {}, or put the cache elsewhere with data.cache.", error.what(),
-          full ? "Make room there" : "Mend that folder"};
+          full ? "Free some space there" : "Fix that folder"};
 }
 
 void write_shared(const fs::path& path, std::span<const Bytes> pieces) {

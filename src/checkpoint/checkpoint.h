@@ -8,7 +8,7 @@
 
 namespace trainer {
 
-// What says whose state a checkpoint is, and of when.
+// Identifies a checkpoint's run and step.
 struct CheckpointLabel {
   std::string run_id;
   std::int64_t step = 0;

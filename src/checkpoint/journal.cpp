@@ -14,19 +14,14 @@ constexpr int journal_format = 1;
 
 using enum Decision::Kind;
 
-NLOHMANN_JSON_SERIALIZE_ENUM(Decision::Kind, {{skip, "skip"},
-                                              {quarantine, "quarantine"},
-                                              {release, "release"},
-                                              {micro_batch, "micro_batch"},
-                                              {extend, "extend"},
-                                              {rollback, "rollback"}})
+TRAINER_ENUM(Decision::Kind, "quarantine", "release", "micro_batch", "extend", "skip", "rollback")
 TRAINER_JSON(Decision, kind, step, subject, value)
 
 Journal::Journal(FileSystem& files, fs::path path) : files_(files), path_(std::move(path)) {
   if (!retry_read([&] { return is_present(path_); })) return;
   const Json stored = retry_read([&] { return read_sealed(path_); });
   require_known_format(path_, stored.at("version"), journal_format);
-  stored.at("decisions").get_to(decisions_);
+  decisions_ = from_stored<std::vector<Decision>>(stored.at("decisions"), path_);
 }
 
 Journal::Journal(const Json& decisions)

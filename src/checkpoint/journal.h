@@ -7,7 +7,7 @@
 
 #include "base/file_system.h"
 #include "base/json.h"
-#include "config/config.h"
+#include "config/settings.h"
 
 namespace trainer {
 
@@ -23,7 +23,7 @@ struct Decision {
     micro_batch,  // is `value` samples
     extend,       // the run to `value` steps
     skip,         // this one step, for the reason `subject`
-    rollback,     // other samples from here on
+    rollback,     // different samples from here on
   };
 
   Kind kind = Kind::skip;
@@ -64,7 +64,7 @@ class Journal {
   // How many steps, counting back from `step`, were skipped for `reason`.
   int skips_in_a_row(std::int64_t step, std::string_view reason) const;
   // Where a rollback goes if no step after `step` is finite: the last scheduled checkpoint. One right before the streak
-  // may hold the very update that did the harm, so it is passed over, unless only one is kept.
+  // may hold the very update that did the harm, so it is skipped, unless only one is kept.
   std::int64_t rollback_target(std::int64_t step, const CheckpointConfig& schedule) const;
 
  private:

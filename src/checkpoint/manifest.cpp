@@ -3,7 +3,6 @@
 #include <random>
 
 #include "base/retry.h"
-#include "config/schema.h"
 
 namespace trainer {
 namespace {
@@ -12,9 +11,6 @@ constexpr int manifest_format = 1;
 
 }  // namespace
 
-NLOHMANN_JSON_SERIALIZE_ENUM(Role, {{Role::training, "training"},
-                                    {Role::validation, "validation"},
-                                    {Role::left_out, "left_out"}})
 TRAINER_JSON(DatasetRecord, name, coding, annotated, case_weight)
 TRAINER_JSON(CaseRecord, dataset, id, name, checksum, listing, role, case_class, shown)
 
@@ -37,15 +33,15 @@ Manifest manifest_from_json(const Json& json, const fs::path& path) {
   return Manifest{.run_id = json.at("run_id"),
                   .versions = json.at("versions"),
                   .hardware = json.at("hardware"),
-                  .requested = config_from_json(json.at("requested"), path),
-                  .config = config_from_json(json.at("config"), path),
+                  .requested = json.at("requested"),
+                  .config = json.at("config"),
                   .first_steps = json.at("first_steps"),
                   .first_micro_batch = json.at("first_micro_batch"),
                   .first_weights = json.at("first_weights"),
-                  .plan = json.at("plan"),
+                  .plan = read_plan(json.at("plan"), path),
                   .declarations = json.at("declarations"),
                   .datasets = json.at("datasets"),
-                  .cases = json.at("cases")};
+                  .cases = from_stored<std::vector<CaseRecord>>(json.at("cases"), path)};
 }
 
 Json manifest_to_json(const Manifest& manifest) {
@@ -53,8 +49,8 @@ Json manifest_to_json(const Manifest& manifest) {
           {"run_id", manifest.run_id},
           {"versions", manifest.versions},
           {"hardware", manifest.hardware},
-          {"requested", config_to_json(manifest.requested)},
-          {"config", config_to_json(manifest.config)},
+          {"requested", manifest.requested},
+          {"config", manifest.config},
           {"first_steps", manifest.first_steps},
           {"first_micro_batch", manifest.first_micro_batch},
           {"first_weights", manifest.first_weights},

@@ -1,21 +1,23 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/file_system.h"
-#include "config/config.h"
+#include "config/labeling.h"
 #include "config/plan.h"
 
 namespace trainer {
 
 enum class Role { training, validation, left_out };
+TRAINER_ENUM(Role, "training", "validation", "left_out")
 
 struct DatasetRecord {
   std::string name;
   LabelCoding coding;
-  std::vector<bool> annotated;  // for each target: whether the dataset marks it, or knows it to be absent
+  std::vector<bool> annotated;  // for each target: whether the dataset annotates it, or knows it to be absent
   double case_weight = 1;       // how often each of its cases is drawn
 };
 
@@ -23,22 +25,26 @@ struct CaseRecord {
   int dataset = 0;  // its place in data.datasets
   std::string id;
   std::string name;      // in messages and the journal; it stays when the dataset moves
-  std::string checksum;  // of the decoded voxels and geometry, or of the file of a picture to classify
+  std::string checksum;  // of the decoded voxels and geometry, or of the file of an image to classify
   std::string listing;   // what its dataset says of it: its role, group and label
   Role role = Role::training;
   int case_class = -1;          // among the head's outputs, if it is known
-  std::vector<int> shown = {};  // the classes of a picture to classify, among the same
+  std::vector<int> shown = {};  // the classes of an image to classify, as indices of the head's outputs
 
   bool operator==(const CaseRecord&) const = default;
 };
 
 // manifest.json: what a run is. It is written once its data is prepared, and marks the run as started.
 struct Manifest {
+  std::int64_t steps() const { return config.at("train").at("steps"); }
+  fs::path cache() const { return config.at("data").at("cache").get<std::string>(); }
+  std::int64_t count(Role role) const { return std::ranges::count(cases, role, &CaseRecord::role); }
+
   std::string run_id;
   Json versions;
   Json hardware;
-  Config requested;              // as the user gave it at the first start
-  Config config;                 // resolved, as of the latest start
+  Json requested;                // the config as the user gave it at the first start
+  Json config;                   // the resolved config, as of the latest start
   std::int64_t first_steps = 0;  // before any extension
   int first_micro_batch = 0;     // before any change
   std::string first_weights;     // the checksum of those that init_from named

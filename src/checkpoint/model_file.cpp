@@ -2,9 +2,9 @@
 
 #include "base/checksum.h"
 #include "base/retry.h"
-#include "checkpoint/nnunet_aliases.h"
+#include "checkpoint/directory.h"
 #include "checkpoint/run_folder.h"
-#include "checkpoint/shelf.h"
+#include "system/text.h"
 
 namespace trainer {
 namespace {
@@ -24,10 +24,10 @@ fs::path weights_file_in(const fs::path& folder) {
   for (const fs::path& path : {run.model(), folder / "state.safetensors"}) {
     if (is_present(path)) return path;
   }
-  const Shelf shelf(real_file_system(), run.checkpoints());
-  const auto steps = shelf.steps();
+  const CheckpointDirectory directory(real_file_system(), run.checkpoints());
+  const auto steps = directory.steps();
   if (steps.empty()) throw BadFile(folder, "holds no model and no checkpoint. Name a run's output folder.");
-  return shelf.file(steps.back());
+  return directory.file(steps.back());
 }
 
 }  // namespace
@@ -38,8 +38,8 @@ EncodedTensors encode_model(const ModelFile& model) {
                   {"version", std::to_string(model_format)},
                   {"format", "pt"},  // what safetensors' own PyTorch writer says
                   {"plan", to_line(model.plan)},
-                  {"step", std::to_string(model.step)},
-                  {model.plan.score_name(), to_line(model.score)}};
+                  {"step", std::to_string(model.step)}};
+  for (const auto& [name, value] : model.metrics) set.metadata[name] = to_line(value);
   return EncodedTensors(set);
 }
 
@@ -48,9 +48,12 @@ ModelFile read_model(const fs::path& path) {
   auto& metadata = model.weights.metadata;
   if (metadata["kind"] != "model") throw BadFile(path, "is not a model. Name a model.safetensors or best.safetensors.");
   require_known_format(path, std::stoi(metadata.at("version")), model_format);
-  model.plan = parse_json(metadata.at("plan"), path);
+  model.plan = read_plan(parse_json(metadata.at("plan"), path), path);
   model.step = std::stoll(metadata.at("step"));
-  model.score = parse_json(metadata.at(model.plan.score_name()), path);
+  for (const auto& [name, text] : metadata) {
+    if (name == "version" || name == "step") continue;
+    if (const auto value = parse_number<double>(text)) model.metrics[name] = *value;
+  }
   return model;
 }
 
@@ -75,21 +78,12 @@ ModelFile read_weights(const fs::path& path) {
   return model;
 }
 
-std::string checksum_of_weights(const fs::path& path) {
-  const ModelFile model = read_weights(path);
-  return checksum(EncodedTensors({.metadata = {}, .tensors = model.weights.tensors}).pieces());
-}
-
-TensorSet as_weights_of(const Plan& plan, const TensorSet& weights) {
-  return plan.network.name == Architecture::unet ? without_aliases(weights) : weights;
-}
-
-std::string read_script(const fs::path& path, const NetworkPlan& plan) {
-  if (!is_present(path)) throw BadFile(path, "does not exist. Put the scripted network there.");
+std::string read_script(const fs::path& path, const std::string& expected_checksum) {
+  if (!is_present(path)) throw BadFile(path, "does not exist. Put the TorchScript network there.");
   std::string script = retry_read([&] { return read_file(path); });
-  if (plan.script.empty() || checksum(script) == plan.script) return script;
+  if (expected_checksum.empty() || checksum(script) == expected_checksum) return script;
   throw BadFile(path,
-                "is not the scripted network that this run was started with. Its output folder has that one, as {}.",
+                "is not the TorchScript network that this run was started with. Its output folder has that one, as {}.",
                 RunFolder().script());
 }
 

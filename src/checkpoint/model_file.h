@@ -14,7 +14,7 @@ namespace trainer {
 struct ModelFile {
   Plan plan;
   std::int64_t step = 0;
-  double score = 0;  // the one that the plan names
+  std::map<std::string, double> metrics;  // of its validation, by name
   TensorSet weights;
   std::shared_ptr<const void> owner = {};  // of the weights' memory, once read
 };
@@ -32,13 +32,8 @@ constexpr std::string_view weights_prefix = "model.";
 
 // Just the weights, from a model, a checkpoint, any other safetensors file, or the folder of a run or checkpoint.
 ModelFile read_weights(const fs::path& path);
-// Of those weights alone, so it is the same for a model and for its checkpoint.
-std::string checksum_of_weights(const fs::path& path);
 
-// Without the second names that an export gives a U-Net's.
-TensorSet as_weights_of(const Plan& plan, const TensorSet& weights);
-
-// The contents of a TorchScript file. Throws BadFile if the plan has the checksum of another.
-std::string read_script(const fs::path& path, const NetworkPlan& plan);
+// The contents of a TorchScript file. Throws BadFile if it has another checksum, unless that is empty.
+std::string read_script(const fs::path& path, const std::string& expected_checksum);
 
 }  // namespace trainer

@@ -8,6 +8,9 @@
 
 namespace trainer {
 
+// A table of predictions, in a run's validation folder or in the output of `trainer predict`.
+constexpr const char* predictions_name = "predictions.csv";
+
 // The names in an output folder. docs/formats.md describes each.
 struct RunFolder {
   fs::path root;

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::string_view name_prefix = "trainer-staging-";
 
-// A copy of an output folder has the same run id, but is another run.
+// A copy of an output folder has the same run id, but is a different run.
 std::string staging_name(const fs::path& output, const std::string& run_id) {
   struct stat status{};
   ::stat(output.c_str(), &status);
@@ -53,7 +53,7 @@ Staging::Staging(const fs::path& parent, const fs::path& output, const std::stri
     : output_(output),
       name_(staging_name(output, run_id)),
       folder_(parent / name_),
-      shelf_(real_file_system(), folder_),
+      directory_(real_file_system(), folder_),
       folder_lock_(try_to_hold(folder_)) {
   clear_leftovers(folder_, output);
   for (StoredFd& stored : take_stored_fds()) {
@@ -73,7 +73,7 @@ Staging::~Staging() {
 std::map<std::int64_t, fs::path> Staging::files() const {
   const std::scoped_lock lock(mutex_);
   std::map<std::int64_t, fs::path> found;
-  for (const std::int64_t step : steps_on_tmpfs()) found[step] = shelf_.file(step);
+  for (const std::int64_t step : steps_on_tmpfs()) found[step] = directory_.file(step);
   for (const auto& [step, fd] : memfds_) found[step] = fmt::format("/proc/self/fd/{}", fd.get());
   return found;
 }
@@ -97,7 +97,7 @@ bool Staging::put_on_tmpfs(std::int64_t step, Bytes file) {
     if (::mkdir(folder_.c_str(), 0700) == 0) folder_lock_ = try_to_hold(folder_);
     if (!folder_lock_) return false;
     write_if_changed(real_file_system(), folder_ / "owner", output_.native());
-    shelf_.put(step, std::array{file});  // with write(), which fails cleanly where a mapping would raise SIGBUS
+    directory_.put(step, std::array{file});  // with write(), which fails cleanly where a mapping would raise SIGBUS
     return true;
   } catch (const IoError&) {
     return false;
@@ -124,7 +124,7 @@ void Staging::discard_locked(std::int64_t first_step, std::int64_t last_step) {
   }
   try {
     for (const std::int64_t step : steps_on_tmpfs()) {
-      if (step >= first_step && step <= last_step) shelf_.remove(step);
+      if (step >= first_step && step <= last_step) directory_.remove(step);
     }
   } catch (const IoError&) {
     remove_quietly(folder_);
@@ -140,7 +140,7 @@ void Staging::forget_memfd(const std::string& name) const {
 
 std::vector<std::int64_t> Staging::steps_on_tmpfs() const {
   try {
-    return folder_lock_ ? shelf_.steps() : std::vector<std::int64_t>();
+    return folder_lock_ ? directory_.steps() : std::vector<std::int64_t>();
   } catch (const IoError&) {
     return {};
   }

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/shelf.h"
+#include "checkpoint/directory.h"
 #include "system/notify.h"
 
 namespace trainer {
@@ -44,7 +44,7 @@ class Staging {
   const std::string name_;
   const fs::path folder_;
   mutable std::mutex mutex_;
-  Shelf shelf_;
+  CheckpointDirectory directory_;
   UniqueFd folder_lock_;
   std::map<std::int64_t, UniqueFd> memfds_;
 };

@@ -26,17 +26,17 @@ CheckpointStore::CheckpointStore(FileSystem& files, const RunFolder& folder, std
       config_(std::move(config)),
       events_(events),
       on_stored_(std::move(on_stored)),
-      shelf_(files, folder.checkpoints()) {
+      directory_(files, folder.checkpoints()) {
   if (config_.staging != "off") {
     staging_.emplace(config_.staging == "auto" ? "/dev/shm" : config_.staging, folder.root, run_id_);
   }
 }
 
 std::optional<Checkpoint> CheckpointStore::recover(const Journal& journal) {
-  const std::scoped_lock lock(shelf_mutex_);
+  const std::scoped_lock lock(directory_mutex_);
   std::vector<Candidate> candidates;
-  for (const auto step : retry_read([&] { return shelf_.steps(); }))
-    candidates.emplace_back(step, true, shelf_.file(step));
+  for (const auto step : retry_read([&] { return directory_.steps(); }))
+    candidates.emplace_back(step, true, directory_.file(step));
   if (staging_) {
     for (const auto& [step, path] : staging_->files()) candidates.emplace_back(step, false, path);
   }
@@ -73,7 +73,7 @@ std::optional<Checkpoint> CheckpointStore::recover(const Journal& journal) {
   }
   if (!found && !faults.empty()) {
     throw Error(verdict,
-                "no checkpoint of this run is whole:\n  {}\nPut one back from a backup. To start from step 0 instead, "
+                "no checkpoint of this run is intact:\n  {}\nRestore one from a backup. To start from step 0 instead, "
                 "delete the folders of these files.",
                 join(faults, "\n  "));
   }
@@ -82,16 +82,17 @@ std::optional<Checkpoint> CheckpointStore::recover(const Journal& journal) {
 
   saved_step_ = found ? found->label.step : 0;
   rollback_target_ = journal.rollback_target(saved_step_, config_);
-  shelf_.sweep();
-  for (const auto& [step, damaged] : passed_over) damaged ? shelf_.set_aside(step) : shelf_.remove(step);
-  const auto remaining = shelf_.steps();
+  directory_.sweep();
+  for (const auto& [step, damaged] : passed_over) damaged ? directory_.set_aside(step) : directory_.remove(step);
+  const auto remaining = directory_.steps();
   durable_step_ = remaining.empty() ? 0 : remaining.back();
   if (staging_) staging_->discard(found && !found_durable ? saved_step_ + 1 : 0, INT64_MAX);
   if (found) sync_later(saved_step_, found->file);  // if it is durable already, a kill may have cut its pruning short
   return found;
 }
 
-void CheckpointStore::save(std::int64_t step, const Journal& journal, TensorSet state, const ShareOut& share_out) {
+void CheckpointStore::save(std::int64_t step, const Journal& journal, TensorSet state,
+                           const ParallelFor& parallel_for) {
   if (step <= saved_step_) return;
   report_lag(step);
   rollback_target_ = journal.rollback_target(step, config_);
@@ -103,7 +104,7 @@ void CheckpointStore::save(std::int64_t step, const Journal& journal, TensorSet 
     retry_write([&] { make_durable(step, encoded.pieces()); });
   } else {
     const auto file = buffer_.lend(encoded.size());
-    encoded.copy_unsealed(*file, share_out);
+    encoded.copy_unsealed(*file, parallel_for);
     stager_.submit("checkpoint", [this, step, file] {
       EncodedTensors::seal(*file);
       stage(step, file);
@@ -124,7 +125,8 @@ std::weak_ptr<const std::string> CheckpointStore::publish(const fs::path& path, 
 bool CheckpointStore::flush(Duration patience) { return stager_.wait(patience) && syncer_.wait(patience); }
 
 bool CheckpointStore::has_memory_for(std::int64_t size) const {
-  // A copy and its staged twin must not push the container into the range where the init's memory guard acts.
+  // The in-memory copy and its staged copy must not push the container into the range where the init's memory guard
+  // acts.
   const auto use = cgroup_.memory();
   return spare_memory(cgroup_) > buffer_.shortfall(size) + size + (use ? use->limit / 8 : 0);
 }
@@ -144,8 +146,8 @@ void CheckpointStore::sync_later(std::int64_t step, const File& file) {
       make_durable(step, std::array{bytes_of(*file)});
     } catch (const IoError& error) {
       if (!lagging_.exchange(true)) {
-        log::warn("{} Training goes on, and the write is retried. The durable copy is at step {}.", error.what(),
-                  durable_step());
+        log::warn("{} Training continues, and the write is retried. The durable checkpoint is at step {}.",
+                  error.what(), durable_step());
         events_.record("sync_failed", {{"step", step}, {"durable_step", durable_step()}, {"cause", error.what()}});
       }
       throw;
@@ -154,14 +156,14 @@ void CheckpointStore::sync_later(std::int64_t step, const File& file) {
 }
 
 void CheckpointStore::make_durable(std::int64_t step, std::span<const Bytes> pieces) {
-  const std::scoped_lock lock(shelf_mutex_);
+  const std::scoped_lock lock(directory_mutex_);
   if (step > durable_step_) {
-    shelf_.put(step, pieces);
+    directory_.put(step, pieces);
     durable_step_ = step;
     events_.record("checkpoint", {{"step", step}});
     on_stored_(step);
     if (lagging_.exchange(false)) {
-      log::info("the durable copy has caught up to step {}", step);
+      log::info("the durable checkpoint has caught up to step {}", step);
       events_.record("sync_recovered", {{"step", step}});
     }
   }
@@ -171,11 +173,11 @@ void CheckpointStore::make_durable(std::int64_t step, std::span<const Bytes> pie
 
 void CheckpointStore::prune() {
   // The checkpoint that a rollback would start from stays, whatever came after it.
-  const auto steps = shelf_.steps();
+  const auto steps = directory_.steps();
   std::int64_t anchor = 0;
   for (const auto step : steps) anchor = step <= rollback_target_ ? step : anchor;
   for (std::int64_t i = 0; i < std::ssize(steps) - config_.keep; ++i) {
-    if (steps[i] != anchor) shelf_.remove(steps[i]);
+    if (steps[i] != anchor) directory_.remove(steps[i]);
   }
 }
 
@@ -185,16 +187,18 @@ void CheckpointStore::note_route(std::string_view route) {
   events_.record("staging_changed", {{"staging", route}});
   if (route == "memfd") log::info("the tmpfs has no room for a checkpoint, so the init holds it in memory instead");
   if (route == "nowhere")
-    log::warn("the tmpfs has no room for a checkpoint, so it counts only once it is on the output disk");
-  if (route == "direct") log::warn("memory is short, so training waits while a checkpoint goes straight to disk");
+    log::warn(
+        "the tmpfs has no room for a checkpoint, so it counts only once it is on the output disk. Enlarge the tmpfs "
+        "with docker run --shm-size, or set checkpoint.staging to a larger one.");
+  if (route == "direct") log::warn("memory is low, so training waits while a checkpoint is written directly to disk");
 }
 
 void CheckpointStore::report_lag(std::int64_t step) {
   const auto now = std::chrono::steady_clock::now();
   if (durable_step_ >= saved_step_ || now < next_lag_report_) return;
   next_lag_report_ = now + std::chrono::seconds(30);
-  log::warn("the durable copy is at step {}, {} steps behind. {}", durable_step(), step - durable_step(),
-            failure().value_or("The output disk is slower than the checkpoints come."));
+  log::warn("the durable checkpoint is at step {}, {} steps behind. {}", durable_step(), step - durable_step(),
+            failure().value_or("The output disk cannot keep up with the checkpoints."));
   events_.record("sync_lagging", {{"step", step}, {"durable_step", durable_step()}});
 }
 

@@ -10,7 +10,7 @@
 #include "checkpoint/run_folder.h"
 #include "checkpoint/spare_buffer.h"
 #include "checkpoint/staging.h"
-#include "config/config.h"
+#include "config/settings.h"
 #include "system/cgroup.h"
 #include "telemetry/events.h"
 
@@ -21,17 +21,18 @@ namespace trainer {
 // it. For one calling thread.
 class CheckpointStore {
  public:
-  // `on_stored` is called, from any thread, with each step that a restart could go on from.
+  // `on_stored` is called, from any thread, with each step that a restart could resume from.
   CheckpointStore(FileSystem& files, const RunFolder& folder, std::string run_id, CheckpointConfig config,
                   Events& events, std::function<void(std::int64_t)> on_stored);
 
-  // The newest whole checkpoint, staged or durable, that the journal has not outdated. Newer ones are cleared away.
-  // None means that the run is at its start. If all that there is is damaged, it throws and changes nothing.
+  // The newest intact checkpoint, staged or durable, that the journal has not outdated. Newer ones are cleared away.
+  // None means that the run is at its start. If all are damaged, it throws and changes nothing.
   // No save may be under way.
   std::optional<Checkpoint> recover(const Journal& journal);
 
   // Does nothing for a step that is saved already. With no memory to spare, it writes directly and waits.
-  void save(std::int64_t step, const Journal& journal, TensorSet state, const ShareOut& share_out = on_this_thread);
+  void save(std::int64_t step, const Journal& journal, TensorSet state,
+            const ParallelFor& parallel_for = on_this_thread);
 
   // Gives up the memory that is kept for the next save.
   void release_memory() { buffer_.release(); }
@@ -65,8 +66,8 @@ class CheckpointStore {
   const std::function<void(std::int64_t)> on_stored_;
   const Cgroup cgroup_;
 
-  std::mutex shelf_mutex_;
-  Shelf shelf_;
+  std::mutex directory_mutex_;
+  CheckpointDirectory directory_;
   std::optional<Staging> staging_;
   std::int64_t saved_step_ = 0;
   std::atomic<std::int64_t> durable_step_ = 0;

@@ -3,11 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "cli/process.h"
-#include "config/config.h"
-#include "predict/segment.h"
+#include "run/evaluation.h"
+#include "run/process.h"
 
-// One function for each command. They return on success, and otherwise throw Error.
+// The commands that print something. They return on success, and otherwise throw Error.
 namespace trainer {
 
 struct ConfigOptions {
@@ -19,33 +18,6 @@ struct InspectOptions {
   fs::path path;
   bool label = false;
   bool json = false;
-};
-
-struct PredictOptions {
-  std::vector<fs::path> runs;
-  fs::path input;
-  fs::path output;
-  std::string device = "auto";
-  std::string precision = "auto";
-  bool best = false;
-  bool mirror = false;
-  double overlap = default_overlap;
-  std::vector<std::string> largest_component;
-};
-
-struct EvaluateOptions {
-  fs::path truth;
-  fs::path prediction;
-  fs::path run;
-  std::string dataset;
-  double tolerance = ValidationConfig().tolerance;
-  bool json = false;
-};
-
-struct ExportOptions {
-  fs::path run;
-  fs::path output;
-  bool best = false;
 };
 
 struct DoctorOptions {
@@ -64,15 +36,13 @@ struct ReportOptions {
   fs::path output;
 };
 
+void train_command(Process& process, const ConfigOptions& options);
+void check_command(Process& process, const ConfigOptions& options);
+void demo_command(Process& process, const fs::path& folder, const std::vector<std::string>& assignments);
+void evaluate_command(Process& process, const EvaluateOptions& options, bool json);
+void inspect_command(Process& process, const InspectOptions& options);
 void doctor_command(Process& process, const DoctorOptions& options);
 void status_command(Process& process, const StatusOptions& options);
 void report_command(const ReportOptions& options);
-void inspect_command(Process& process, const InspectOptions& options);
-void train_command(Process& process, const ConfigOptions& options);
-void check_command(Process& process, const ConfigOptions& options);
-void predict_command(Process& process, const PredictOptions& options);
-void evaluate_command(Process& process, const EvaluateOptions& options);
-void export_command(Process& process, const ExportOptions& options);
-void demo_command(Process& process, const fs::path& folder, const std::vector<std::string>& assignments);
 
 }  // namespace trainer

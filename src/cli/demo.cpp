@@ -20,12 +20,13 @@ train: {steps: 800, learning_rate: 0.01}
 void demo_command(Process& process, const fs::path& folder, const std::vector<std::string>& assignments) {
   const fs::path config = folder / "demo.yaml";
   if (ranks_from_environment().size > 1) {
-    throw Error(ExitCode::usage, "the demo is for one rank. Make its data with one, then train on {} with more.",
+    throw Error(ExitCode::usage,
+                "the demo runs as a single process. Generate its data with one rank, then train on {} with several.",
                 config);
   }
   process.hold(folder);
   if (!is_present(folder / "phantoms" / "dataset.json")) {
-    log::info("making phantom scans in {}", folder / "phantoms");
+    log::info("generating synthetic scans in {}", folder / "phantoms");
     write_phantoms(folder / "phantoms", 30);
   }
   if (!is_present(config)) write_durably(real_file_system(), config, demo_config);

@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/print.h"
 #include "device/choice.h"
 #include "device/device.h"
 #include "system/posix.h"
@@ -51,7 +52,8 @@ Finding examine_cpus(const GpuFacts& facts, const Cgroup& cgroup) {
   Finding finding{"CPUs", fmt::format("{} usable, of {}; {}", usable, format_cpu_list(allowed_cpus()),
                                       best_precision("cpu") == Precision::bf16 ? "with bf16" : "no bf16")};
   if (usable < 4 * std::ssize(facts.usable)) {
-    finding.problem = "With under four for each GPU, the loaders may starve it. Raise --cpus, or the pod's CPU limit.";
+    finding.problem =
+        "With fewer than four CPUs per GPU, the data loader may starve it. Raise --cpus, or the pod's CPU limit.";
   }
   return finding;
 }
@@ -65,7 +67,7 @@ Finding examine_numa(const GpuFacts& facts) {
     const auto near = node ? cpus_of_node(*node) : std::nullopt;
     if (!near || std::ranges::any_of(*near, [&](int cpu) { return allowed.contains(cpu); })) continue;
     finding.problem =
-        fmt::format("No allowed CPU is next to {}. Use --cpuset-cpus {}.", gpu.name, format_cpu_list(*near));
+        fmt::format("No allowed CPU is local to {}. Use --cpuset-cpus {}.", gpu.name, format_cpu_list(*near));
   }
   return finding;
 }
@@ -73,7 +75,7 @@ Finding examine_numa(const GpuFacts& facts) {
 Finding examine_memory(const Cgroup& cgroup) {
   const auto use = cgroup.memory();
   const std::int64_t spare = spare_memory(cgroup);
-  Finding finding{"memory", fmt::format("{} to spare, {}", format_size(spare),
+  Finding finding{"memory", fmt::format("{} available, {}", format_size(spare),
                                         use ? "of a limit of " + format_size(use->limit) : "no limit")};
   if (spare < 4 * gibibyte) {
     finding.problem = use ? "Large scans need 4 GiB or more. Raise --memory, or the pod's memory limit."
@@ -82,15 +84,13 @@ Finding examine_memory(const Cgroup& cgroup) {
   return finding;
 }
 
-Finding examine_shm() {
+Finding examine_shm(const GpuFacts& facts) {
   std::error_code error;
   const fs::space_info space = fs::space("/dev/shm", error);
   const auto free = error ? 0 : static_cast<std::int64_t>(space.available);
   Finding finding{"/dev/shm", error ? error.message() : format_size(free) + " free"};
-  if (free < gibibyte / 2) {
-    finding.problem =
-        "Larger checkpoints are staged in the init's memory instead, and NCCL may fail. Use --shm-size 1g, or mount a "
-        "Memory emptyDir there.";
+  if (facts.usable.size() > 1 && free < gibibyte / 2) {
+    finding.problem = "NCCL needs more to train on several GPUs. Use --shm-size 1g, or mount a Memory emptyDir there.";
   }
   return finding;
 }
@@ -110,7 +110,8 @@ Finding examine_output(const fs::path& folder) {
     finding.problem =
         "It is not on a volume, so it is lost with the container. Mount one, as with -v \"$PWD:/workspace\".";
   } else if (free < 10 * gibibyte) {
-    finding.problem = "Prepared scans and checkpoints may not fit. Make room, or move the former with data.cache.";
+    finding.problem =
+        "Preprocessed cases and checkpoints may not fit. Free some space, or move the cache with data.cache.";
   }
   return finding;
 }
@@ -136,11 +137,13 @@ void doctor_command(Process& process, const DoctorOptions& options) {
   const Cgroup cgroup;
   Findings findings;
   examine_gpus(facts, findings);
-  findings.insert(findings.end(), {examine_cpus(facts, cgroup), examine_numa(facts), examine_memory(cgroup),
-                                   examine_shm(), examine_output(fs::weakly_canonical(fs::absolute(options.folder)))});
+  findings.insert(findings.end(),
+                  {examine_cpus(facts, cgroup), examine_numa(facts), examine_memory(cgroup), examine_shm(facts),
+                   examine_output(fs::weakly_canonical(fs::absolute(options.folder)))});
   print(format_findings(findings, options.json));
   for (const Finding& finding : findings) {
-    if (finding.code != ExitCode::ok) throw Error(finding.code, "a run cannot start as meant: {}", finding.problem);
+    if (finding.code != ExitCode::ok)
+      throw Error(finding.code, "a run cannot start on this machine as it is set up: {}", finding.problem);
   }
 }
 

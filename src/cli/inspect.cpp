@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/print.h"
 #include "config/load.h"
 #include "dataset/decoders.h"
 

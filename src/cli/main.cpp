@@ -7,6 +7,9 @@
 #include "dataset/decoders.h"
 #include "device/device.h"
 #include "formats/libraries.h"
+#include "run/export.h"
+#include "run/machine.h"
+#include "run/prediction.h"
 #include "system/posix.h"
 #include "system/text.h"
 #include "telemetry/activity.h"
@@ -40,37 +43,40 @@ void add_predict_options(CLI::App& command, PredictOptions& options) {
   command.add_option("--run", options.runs, "A run's output folder, or a model file; several make an ensemble")
       ->required()
       ->type_name("DIR");
-  command.add_option("--input", options.input, "A scan or picture, or a folder of them")
+  command.add_option("--input", options.input, "A scan or 2D image, or a folder of them")
       ->required()
       ->type_name("FILE|DIR");
-  command.add_option("--output", options.output, "The folder for the masks, or the table of classes")
+  command.add_option("--output", options.output, "The folder for the masks, or predictions.csv")
       ->required()
       ->type_name("DIR");
   command.add_option("--device", options.device, "auto, cpu, cuda or cuda:N");
-  command.add_option("--precision", options.precision, "auto is bf16 where the hardware has it")
+  command.add_option("--precision", options.precision, "auto is bf16 where the hardware supports it")
       ->check(CLI::IsMember({"auto", "fp32", "bf16", "fp16"}));
   command.add_flag("--best", options.best, "Use the run's best validated model instead of its last");
-  command.add_flag("--mirror", options.mirror, "Average over mirror images, along the axes that training mirrored");
-  command.add_option("--overlap", options.overlap, "The share of a window that the next one covers too")
+  command.add_flag("--mirror,--tta", options.tta,
+                   "Test-time augmentation: average over flips along the axes that training mirrored");
+  command.add_option("--overlap", options.overlap, "The fraction by which sliding windows overlap")
       ->check(number_within(0, 0.9))
       ->capture_default_str();
   command
-      .add_option("--largest-component", options.largest_component, "Keep only the largest piece of a class, or of all")
+      .add_option("--largest-component", options.largest_component,
+                  "Keep only the largest connected component of a class, or of all")
       ->type_name("CLASS");
 }
 
 void add_evaluate_options(CLI::App& command, EvaluateOptions& options) {
-  command.add_option("--truth", options.truth, "The folder of true masks")->required()->type_name("DIR");
-  command.add_option("--prediction", options.prediction, "The folder of masks to score")->required()->type_name("DIR");
-  auto* run = command.add_option("--run", options.run, "Read the true masks as this run does, and score its classes")
-                  ->type_name("DIR");
-  command.add_option("--dataset", options.dataset, "Which of the run's datasets they are from")
+  command.add_option("--truth", options.truth, "The folder of ground-truth masks")->required()->type_name("DIR");
+  command.add_option("--prediction", options.prediction, "The folder of predicted masks")->required()->type_name("DIR");
+  auto* run =
+      command
+          .add_option("--run", options.run, "Read the ground truth with this run's label map, and evaluate its classes")
+          ->type_name("DIR");
+  command.add_option("--dataset", options.dataset, "Which of the run's datasets the masks are from")
       ->needs(run)
       ->type_name("NAME");
-  command.add_option("--tolerance", options.tolerance, "Of the surface Dice, in millimetres")
+  command.add_option("--tolerance", options.tolerance, "The tolerance of the surface Dice, in millimetres")
       ->check(number_within(0, 1000))
       ->capture_default_str();
-  command.add_flag("--json", options.json, "Print JSON, with each case");
 }
 
 void add_export_options(CLI::App& command, ExportOptions& options) {
@@ -82,15 +88,15 @@ void add_export_options(CLI::App& command, ExportOptions& options) {
 }
 
 void add_status_options(CLI::App& command, StatusOptions& options) {
-  command.add_option("DIR", options.folder, "The output folder; in a run's own container, that run's by default")
+  command.add_option("DIR", options.folder, "The run's output folder; optional inside the run's own container")
       ->type_name("");
   command.add_flag("--json", options.json, "Print JSON");
-  command.add_flag("--health", options.health, "Exit 1 unless it is preparing, training or finished");
+  command.add_flag("--health", options.health, "Exit 1 unless the run is preparing, training or finished");
 }
 
 void add_report_options(CLI::App& command, ReportOptions& options) {
   command.add_option("DIR", options.folder, "The output folder")->required()->type_name("");
-  command.add_option("--output", options.output, "Where it goes; DIR/report.html by default")->type_name("FILE");
+  command.add_option("--output", options.output, "The file to write; DIR/report.html by default")->type_name("FILE");
 }
 
 // `train` may be left out.
@@ -127,10 +133,14 @@ void parse_and_run(CLI::App& app, std::vector<std::string> arguments) {
 }
 
 void run(Process& process, std::vector<std::string> arguments) {
-  CLI::App app("Trains segmentation and picture models, and ends with the same weights however often it is killed.",
-               "trainer");
-  app.set_version_flag(
-      "--version", fmt::format("trainer {} ({}, LibTorch {})", TRAINER_VERSION, TRAINER_FLAVOR, libtorch_version()));
+  CLI::App app(
+      "Trains segmentation models and image classifiers, and ends with the same weights however often it is killed.",
+      "trainer");
+  app.set_version_flag("--version", [] {
+    const std::map<std::string, std::string> versions = program_versions();
+    return fmt::format("trainer {} ({}, LibTorch {})", versions.at("trainer"), versions.at("flavor"),
+                       versions.at("libtorch"));
+  });
   app.require_subcommand(1);
 
   ConfigOptions config;
@@ -138,40 +148,42 @@ void run(Process& process, std::vector<std::string> arguments) {
   add_config_options(*train, config);
   train->callback([&] { train_command(process, config); });
 
-  auto* check = app.add_subcommand("check", "List the faults in a config and its data");
+  auto* check = app.add_subcommand("check", "Check a config and its data, and show the training plan");
   add_config_options(*check, config);
   check->callback([&] { check_command(process, config); });
 
   InspectOptions inspection;
-  auto* inspect = app.add_subcommand("inspect", "Show how a scan or picture is read");
+  auto* inspect = app.add_subcommand("inspect", "Show how a scan or 2D image is read");
   inspect->add_option("FILE", inspection.path, "A file, or a folder of DICOM slices")->required()->type_name("");
   inspect->add_flag("--label", inspection.label, "Read it as a mask");
   inspect->add_flag("--json", inspection.json, "Print JSON");
   inspect->callback([&] { inspect_command(process, inspection); });
 
   PredictOptions prediction;
-  auto* predict = app.add_subcommand("predict", "Segment scans, or classify pictures, with a trained model");
+  auto* predict = app.add_subcommand("predict", "Segment scans, or classify 2D images, with a trained model");
   add_predict_options(*predict, prediction);
-  predict->callback([&] { predict_command(process, prediction); });
+  predict->callback([&] { run_prediction(prediction, process); });
 
   EvaluateOptions evaluation;
-  auto* evaluate = app.add_subcommand("evaluate", "Score masks against the true ones of the same name");
+  auto* evaluate = app.add_subcommand("evaluate", "Compute Dice, surface Dice and HD95 against ground-truth masks");
   add_evaluate_options(*evaluate, evaluation);
-  evaluate->callback([&] { evaluate_command(process, evaluation); });
+  bool evaluate_as_json = false;
+  evaluate->add_flag("--json", evaluate_as_json, "Print JSON, with per-case metrics");
+  evaluate->callback([&] { evaluate_command(process, evaluation, evaluate_as_json); });
 
   ExportOptions exporting;
   auto* exporter = app.add_subcommand("export", "Write a model's weights for timm, nnU-Net or its own Python class");
   add_export_options(*exporter, exporting);
-  exporter->callback([&] { export_command(process, exporting); });
+  exporter->callback([&] { run_export(exporting, process); });
 
-  DoctorOptions visit;
-  auto* doctor = app.add_subcommand("doctor", "Look this machine over, and say how to mend each problem");
-  doctor->add_option("DIR", visit.folder, "Where the output would go; here by default")->type_name("");
-  doctor->add_flag("--json", visit.json, "Print JSON");
-  doctor->callback([&] { doctor_command(process, visit); });
+  DoctorOptions diagnosis;
+  auto* doctor = app.add_subcommand("doctor", "Check this machine, and say how to fix each problem");
+  doctor->add_option("DIR", diagnosis.folder, "Where the output would go; here by default")->type_name("");
+  doctor->add_flag("--json", diagnosis.json, "Print JSON");
+  doctor->callback([&] { doctor_command(process, diagnosis); });
 
   StatusOptions query;
-  auto* status = app.add_subcommand("status", "Say whether a run is training, stuck or dead, and why");
+  auto* status = app.add_subcommand("status", "Say whether a run is training, stalled or dead, and why");
   add_status_options(*status, query);
   status->callback([&] { status_command(process, query); });
 
@@ -181,7 +193,7 @@ void run(Process& process, std::vector<std::string> arguments) {
   report->callback([&] { report_command(reporting); });
 
   fs::path demo_folder;
-  auto* demo = app.add_subcommand("demo", "Make up some scans in a folder, and train on them for about a minute");
+  auto* demo = app.add_subcommand("demo", "Generate synthetic scans in a folder, and train on them for about a minute");
   demo->add_option("DIR", demo_folder, "Where the scans, the config and the run go")->required()->type_name("");
   demo->add_option("--set", config.assignments, "Override a key")->type_name("KEY=VALUE")->allow_extra_args(false);
   demo->callback([&] { demo_command(process, demo_folder, config.assignments); });
@@ -199,7 +211,8 @@ int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   if (arguments == std::vector<std::string>{decoder_command}) serve_as_decoder();
   ::setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
-  // On an error, end the process at once. torchrun's setting aborts the sum first, and half of one could be saved.
+  // On an error, end the process at once. torchrun's setting aborts the all-reduce first, and half of one could be
+  // saved.
   ::setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "3", 1);
   ::setenv("TORCH_NCCL_ENABLE_MONITORING", "0", 0);  // it would take a paused container for a hang
 
@@ -211,10 +224,9 @@ int main(int argc, char** argv) {
     process.exit(error.code(), error.what());
   } catch (const std::exception& error) {
     if (is_out_of_memory(error)) {
-      const std::string_view cause = error.what();
       process.exit(ExitCode::cannot_continue,
-                   fmt::format("{} does not fit in memory: {}. Allow more, or use a smaller model.",
-                               process.heartbeat().phase(), cause.substr(0, cause.find('\n'))));
+                   fmt::format("{} does not fit in memory: {}. Allow more memory, or use a smaller model.",
+                               process.heartbeat().phase(), first_line(error)));
     }
     process.exit(ExitCode::io_error, fmt::format("{} failed: {}", process.heartbeat().phase(), error.what()));
   }

@@ -1,6 +1,9 @@
 #include "report/status.h"
 
 #include "cli/commands.h"
+#include "cli/print.h"
+#include "report/current_run.h"
+#include "report/status_text.h"
 
 namespace trainer {
 

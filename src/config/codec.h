@@ -32,21 +32,14 @@ Codec<T> integer(T low, T high) {
           }};
 }
 
-inline Codec<double> real(double low, double high) {
-  return {fmt::format("a number from {} to {}", low, high), [=](const Node& node) -> std::optional<double> {
-            const auto value = parse_number<double>(node.text);
-            return value && *value >= low && *value <= high ? value : std::nullopt;
-          }};
-}
+Codec<double> real(double low, double high);
 
-inline Codec<bool> boolean() {
-  return {"true or false", [](const Node& node) -> std::optional<bool> {
-            const std::string word = lower_case(node.text);
-            if (word == "true" || word == "yes" || word == "on") return true;
-            if (word == "false" || word == "no" || word == "off") return false;
-            return std::nullopt;
-          }};
-}
+Codec<double> fraction();  // from 0 to 1
+Codec<bool> boolean();
+
+// A relative path becomes absolute.
+Codec<fs::path> path(std::string expected);
+fs::path absolute_path(const Node& node);
 
 template <class T>
 Codec<T> text(std::string expected, bool (*accepts)(const std::string&) = nullptr) {
@@ -56,28 +49,13 @@ Codec<T> text(std::string expected, bool (*accepts)(const std::string&) = nullpt
           }};
 }
 
-inline Codec<Duration> duration() {
-  return {"a duration such as 500ms, 30s or 10m",
-          [](const Node& node) {
-            const auto value = parse_duration(node.text);
-            return value > Duration::zero() ? value : std::nullopt;
-          },
-          [](Duration value) {
-            const std::string rounded = format_duration(value);
-            return Json(parse_duration(rounded) == value ? rounded : fmt::format("{:f}s", to_seconds(value)));
-          }};
-}
+Codec<Duration> duration();
 
-inline Codec<std::int64_t> size() {
-  return {"a size such as 512M or 8G", [](const Node& node) {
-            const auto value = parse_size(node.text);
-            return value >= 1024 ? value : std::nullopt;  // less is a forgotten unit
-          }};
-}
+Codec<std::int64_t> size();
 
 // `names` are in the order of the enumerators.
 template <class Enum>
-Codec<Enum> choice(const std::vector<std::string>& names) {
+Codec<Enum> choice(const std::vector<std::string>& names = names_of(Enum())) {
   return {fmt::format("one of {}", fmt::join(names, ", ")),
           [=](const Node& node) -> std::optional<Enum> {
             const auto found = std::ranges::find(names, node.text);
@@ -85,6 +63,8 @@ Codec<Enum> choice(const std::vector<std::string>& names) {
           },
           [=](Enum value) { return Json(names[static_cast<std::size_t>(value)]); }, names};
 }
+
+Codec<std::string> one_of(const std::vector<std::string>& names);
 
 template <class T>
 Codec<std::vector<T>> list(const Codec<T>& item, std::size_t fewest, std::size_t most) {
@@ -105,22 +85,9 @@ Codec<std::vector<T>> list(const Codec<T>& item, std::size_t fewest, std::size_t
           }};
 }
 
-inline Codec<std::vector<std::string>> names() {
-  const auto many = list(text<std::string>(""), 0, 255);
-  return {"a name, or a list of names", [=](const Node& node) {
-            return node.text.empty() ? many.parse(node) : std::optional(std::vector{node.text});
-          }};
-}
+Codec<std::vector<std::string>> names();
 
-inline Codec<std::array<double, 2>> range(double low, double high) {
-  const auto two = list(real(low, high), 2, 2);
-  return {fmt::format("[low, high], within {} to {}", low, high),
-          [=](const Node& node) -> std::optional<std::array<double, 2>> {
-            const auto ends = two.parse(node);
-            return ends && ends->front() <= ends->back() ? std::optional(std::array{ends->front(), ends->back()})
-                                                         : std::nullopt;
-          }};
-}
+Codec<std::array<double, 2>> range(double low, double high);
 
 template <class T>
 Codec<std::array<T, 3>> triple(const Codec<T>& item) {
@@ -131,11 +98,11 @@ Codec<std::array<T, 3>> triple(const Codec<T>& item) {
           }};
 }
 
-// For pictures, z may be left out. It is then 0, until planning has seen the data.
+// For 2D images, z may be left out. It is then 0, until planning has seen the data.
 template <class T>
 Codec<std::array<T, 3>> by_axis(const Codec<T>& item) {
   const auto given = list(item, 2, 3);
-  return {fmt::format("[x, y, z] or, for pictures, [x, y], each {}", item.expected),
+  return {fmt::format("[x, y, z] or, for 2D images, [x, y], each {}", item.expected),
           [=](const Node& node) -> std::optional<std::array<T, 3>> {
             auto values = given.parse(node);
             if (!values) return std::nullopt;

@@ -17,58 +17,62 @@ codec::Codec<LabelMap> label_map() {
           }};
 }
 
-DatasetConfig read_dataset(const Node& entry, const std::string& key) {
-  if (entry.kind != Node::Kind::map) refuse_value(entry, key, "{path: FOLDER}");
+DatasetConfig read_dataset(const Node& entry, const std::string& name) {
+  if (entry.kind != Node::Kind::map) refuse_value(entry, name, "{path: FOLDER}");
+  const std::vector<ConfigKey> keys = key_group<DatasetConfig>().keys;
   std::vector<std::string> names;
-  for (const auto& field : dataset_fields()) names.push_back(field.key);
-  DatasetConfig dataset;
+  for (const ConfigKey& key : keys) names.push_back(key.name);
+  ConfigValues values;
   for (const Node& child : entry.children) {
-    const auto field = std::ranges::find(dataset_fields(), child.key, &FieldOf<DatasetConfig>::key);
-    if (field == dataset_fields().end()) {
+    const auto key = std::ranges::find(keys, child.key, &ConfigKey::name);
+    if (key == keys.end()) {
       const auto close = nearest(child.key, names);
-      throw Error(ExitCode::bad_config, "{}: {}.{} is not a key. {}", child.origin, key, child.key,
-                  close ? fmt::format("Did you mean {}.{}?", key, *close)
+      throw Error(ExitCode::bad_config, "{}: {}.{} is not a key. {}", child.origin, name, child.key,
+                  close ? fmt::format("Did you mean {}.{}?", name, *close)
                         : fmt::format("The keys here are {}.", join(names, ", ")));
     }
-    field->read(dataset, child, key + "." + child.key);
+    values.set(child.key, key->parse(child, name + "." + child.key), child.origin);
   }
-  if (dataset.path.empty()) refuse_value(entry, key, "{path: FOLDER}");
-  return dataset;
+  if (!values.contains("path")) refuse_value(entry, name, "{path: FOLDER}");
+  return read_keys<DatasetConfig>(values);
+}
+
+Json print_datasets(const std::vector<DatasetConfig>& datasets) {
+  Json list = Json::array();
+  for (const DatasetConfig& dataset : datasets) {
+    Json& entry = list.emplace_back();
+    for (const ConfigKey& key : key_group(dataset).keys) entry[key.name] = key.default_value;
+  }
+  return list;
 }
 
 }  // namespace
 
-const std::vector<FieldOf<DatasetConfig>>& dataset_fields() {
+void DatasetConfig::bind(KeyBinder& key) {
   using namespace codec;
   // A path may change: a resume compares what it leads to.
-  static const std::vector fields{
-      TRAINER_FIELD(DatasetConfig, path, text<fs::path>("a folder, or a datalist's JSON file"), accept),
-      TRAINER_FIELD(DatasetConfig, base, or_auto(text<fs::path>("a folder")), accept),
-      TRAINER_FIELD(DatasetConfig, table, or_none(text<fs::path>("a CSV file")), accept),
-      TRAINER_FIELD(DatasetConfig, modality, or_auto(names()), refuse),
-      TRAINER_FIELD(DatasetConfig, labels, or_auto(label_map()), refuse),
-      TRAINER_FIELD(DatasetConfig, absent, names(), refuse),
-      TRAINER_FIELD(DatasetConfig, weight, or_auto(real(1e-6, 1e6)), refuse),
-      TRAINER_FIELD(DatasetConfig, group_by, or_none(text<std::string>("the name of a field")), refuse),
-      TRAINER_FIELD(DatasetConfig, group_pattern, or_none(text<std::string>("a regular expression")), refuse),
-  };
-  return fields;
+  key("path", path, codec::path("a folder, or a datalist's JSON file"), OnChange::accept);
+  key("base", base, or_auto(codec::path("a folder")), OnChange::accept);
+  key("table", table, or_none(codec::path("a CSV file")), OnChange::accept);
+  key("modality", modality, or_auto(names()));
+  key("labels", labels, or_auto(label_map()));
+  key("absent", absent, names());
+  key("weight", weight, or_auto(real(1e-6, 1e6)));
+  key("group_by", group_by, or_none(text<std::string>("the name of a field")));
+  key("group_pattern", group_pattern, or_none(text<std::string>("a regular expression")));
 }
 
-void read_datasets(Config& config, const Node& list, const std::string& key) {
-  if (list.kind != Node::Kind::list) refuse_value(list, key, "a list such as [{path: Task04_Hippocampus}]");
-  for (const Node& entry : list.children) {
-    config.data.datasets.push_back(read_dataset(entry, fmt::format("{}[{}]", key, config.data.datasets.size())));
-  }
-}
-
-Json write_datasets(const Config& config) {
-  Json list = Json::array();
-  for (const DatasetConfig& dataset : config.data.datasets) {
-    Json& entry = list.emplace_back();
-    for (const auto& field : dataset_fields()) entry[field.key] = field.write(dataset);
-  }
-  return list;
+codec::Codec<std::vector<DatasetConfig>> dataset_list() {
+  return {"a list such as [{path: Task04_Hippocampus}]",
+          [](const Node& list) -> std::optional<std::vector<DatasetConfig>> {
+            if (list.kind != Node::Kind::list) return std::nullopt;
+            std::vector<DatasetConfig> datasets;
+            for (const Node& entry : list.children) {
+              datasets.push_back(read_dataset(entry, fmt::format("data.datasets[{}]", datasets.size())));
+            }
+            return datasets;
+          },
+          print_datasets};
 }
 
 }  // namespace trainer

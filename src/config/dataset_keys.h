@@ -1,14 +1,11 @@
 #pragma once
 
-#include "config/config.h"
-#include "config/field.h"
+#include "config/key.h"
+#include "config/settings.h"
 
-// The keys of each entry of data.datasets.
 namespace trainer {
 
-const std::vector<FieldOf<DatasetConfig>>& dataset_fields();
-
-void read_datasets(Config& config, const Node& list, const std::string& key);
-Json write_datasets(const Config& config);
+// The value of data.datasets. It throws Error for a fault inside an entry.
+codec::Codec<std::vector<DatasetConfig>> dataset_list();
 
 }  // namespace trainer

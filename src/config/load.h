@@ -3,12 +3,13 @@
 #include <string>
 #include <vector>
 
-#include "config/config.h"
+#include "config/requested.h"
+#include "config/schema.h"
 
 namespace trainer {
 
 // Reads the file, applies each `--set`, and makes every path absolute. Throws Error with ExitCode::bad_config.
-Config load_config(const fs::path& file, const std::vector<std::string>& assignments);
+RequestedConfig load_config(const Schema& schema, const fs::path& file, const std::vector<std::string>& assignments);
 
 // Inside a container, a sentence on how to mount `missing`; elsewhere nothing.
 std::string mount_advice(const fs::path& missing);

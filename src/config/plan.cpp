@@ -1,27 +1,54 @@
 #include "config/plan.h"
 
-#include <algorithm>
-
 #include "system/text.h"
 
 namespace trainer {
+namespace {
 
-std::vector<int> find_targets(const Labeling& labeling, const std::vector<std::string>& names, std::string_view key,
-                              ExitCode code) {
-  std::vector<std::string> known;
-  known.reserve(labeling.targets.size());
-  for (const Target& target : labeling.targets) known.push_back(lower_case(target.name));
-  std::vector<int> found;
-  for (const std::string& name : names) {
-    const std::size_t before = found.size();
-    for (int index = 0; index < std::ssize(known); ++index) {
-      if (name == "all" || lower_case(name) == known[index]) found.push_back(index);
-    }
-    if (found.size() == before) {
-      throw Error(code, "{} names \"{}\", which is no class. The classes are {}.", key, name, join(known, ", "));
-    }
-  }
-  return found;
+// In version 1 of the formats, every plan has these keys in this order, even those that it leaves empty.
+constexpr std::string_view plan_outline = R"({
+  "task": "",
+  "network": {"name": "", "width": 0, "heads": 0, "blocks": [], "script": ""},
+  "preprocessing": {},
+  "labeling": {"values": [], "targets": [], "activation": "softmax", "with_ignored": false},
+  "head": {},
+  "patch": [],
+  "stages": [],
+  "mirror_axes": []
+})";
+
+}  // namespace
+
+Normalization default_normalization(const std::string& channel_name) {
+  const std::string name = lower_case(channel_name);
+  if (name == "ct") return Normalization::ct;
+  return name == "nonorm" ? Normalization::none : Normalization::zscore;
+}
+
+void to_json(Json& json, const Plan& plan) {
+  json = Json::parse(plan_outline);
+  json.update(plan.parts, /*merge_objects=*/true);
+  json["task"] = plan.task;
+  json["network"]["name"] = plan.architecture;
+  json["network"]["script"] = plan.script;
+  json["preprocessing"] = plan.preprocessing;
+  json["head"] = plan.head;
+  json["patch"] = plan.patch;
+  json["mirror_axes"] = plan.mirror_axes;
+}
+
+Plan read_plan(const Json& json, const fs::path& source) {
+  Plan plan;
+  plan.task = json.at("task");
+  plan.architecture = json.at("network").at("name");
+  plan.script = json.at("network").at("script");
+  plan.preprocessing = from_stored<Preprocessing>(json.at("preprocessing"), source);
+  plan.head = from_stored<Head>(json.at("head"), source);
+  plan.patch = json.at("patch");
+  plan.mirror_axes = json.at("mirror_axes").get<std::vector<int>>();
+  plan.parts = json;
+  plan.source = source;
+  return plan;
 }
 
 }  // namespace trainer

@@ -1,8 +1,5 @@
 #include "config/resume.h"
 
-#include "config/dataset_keys.h"
-#include "config/schema.h"
-
 namespace trainer {
 namespace {
 
@@ -12,51 +9,52 @@ std::string show(const Json& value) { return value.is_string() ? value.get<std::
 
 }  // namespace
 
-Config continue_config(const Config& requested, const Config& first, const Config& stored) {
-  Config config = requested;
+RequestedConfig resume_config(const Schema& schema, const RequestedConfig& requested, const ConfigValues& first,
+                              const RequestedConfig& stored) {
+  Json kept_values = Json::object();
   std::string refused;
   const auto refuse = [&](std::string_view key, const Json& before, const Json& after) {
     refused += fmt::format("\n  {}: was {}, is now {}", key, show(before), show(after));
   };
-  for (const Field& field : config_fields()) {
-    if (field.on_change != OnChange::refuse) continue;
-    const Json wanted = field.write(requested);
-    const Json kept = field.write(stored);
-    if (wanted != kept && wanted != field.write(first)) refuse(field.key, kept, wanted);
-    field.read(config, parse_tree(to_line(kept), field.key), field.key);
+  for (const ConfigKey& key : schema.keys()) {
+    if (key.on_change != OnChange::refuse) continue;
+    const Json& wanted = requested.values.at(key.name);
+    const Json& kept = kept_values[key.name] = stored.values.at(key.name);
+    if (wanted != kept && wanted != first.at(key.name)) refuse(key.name, kept, wanted);
   }
   for (std::size_t i = 0; i < std::min(requested.data.datasets.size(), stored.data.datasets.size()); ++i) {
-    for (const auto& field : dataset_fields()) {
-      const Json wanted = field.write(requested.data.datasets[i]);
-      const Json kept = field.write(stored.data.datasets[i]);
-      if (field.on_change == OnChange::refuse && wanted != kept) {
-        refuse(fmt::format("data.datasets[{}].{}", i, field.key), kept, wanted);
+    for (const ConfigKey& key : key_group<DatasetConfig>().keys) {
+      const Json& wanted = requested.values.at("data.datasets")[i].at(key.name);
+      const Json& kept = stored.values.at("data.datasets")[i].at(key.name);
+      if (key.on_change == OnChange::refuse && wanted != kept) {
+        refuse(fmt::format("data.datasets[{}].{}", i, key.name), kept, wanted);
       }
     }
   }
 
-  if (requested.device == "auto" || requested.device == device_type(stored.device)) config.device = stored.device;
-  if (device_type(config.device) != device_type(stored.device)) refuse("device", stored.device, config.device);
-  if (requested.init_from.has_value() != stored.init_from.has_value()) {
-    refuse("init_from", stored.init_from.value_or("none"), requested.init_from.value_or("none"));
+  if (requested.device == "auto" || requested.device == device_type(stored.device)) {
+    kept_values["device"] = stored.device;
+  } else if (device_type(requested.device) != device_type(stored.device)) {
+    refuse("device", stored.device, requested.device);
   }
-  if (!requested.train.steps && !requested.train.epochs) config.train.steps = stored.train.steps;
+  if (requested.init_from.has_value() != stored.init_from.has_value()) {
+    refuse("init_from", stored.values.at("init_from"), requested.values.at("init_from"));
+  }
+  if (!requested.train.steps && !requested.train.epochs) kept_values["train.steps"] = stored.values.at("train.steps");
 
   if (!refused.empty()) {
-    throw Error(
-        ExitCode::bad_config,
-        "{}: holds a run that was started with other settings:{}\nPut them back to resume it, or choose another "
-        "output. init_from starts a new run from this one's weights.",
-        requested.output, refused);
+    throw Error(ExitCode::bad_config,
+                "{}: holds a run that was started with different settings:{}\nRestore them to resume it, or choose "
+                "another output. init_from starts a new run from this one's weights.",
+                requested.output, refused);
   }
-  return config;
+  return read_requested(requested.values.with(kept_values));
 }
 
-std::vector<Change> differences(const Config& before, const Config& after) {
+std::vector<Change> differences(const ConfigValues& before, const ConfigValues& after) {
   std::vector<Change> changes;
-  for (const Field& field : config_fields()) {
-    Change change{.key = field.key, .before = field.write(before), .after = field.write(after)};
-    if (change.before != change.after) changes.push_back(std::move(change));
+  for (const auto& [key, value] : before.by_key().items()) {
+    if (value != after.at(key)) changes.push_back({.key = key, .before = value, .after = after.at(key)});
   }
   return changes;
 }

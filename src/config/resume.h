@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "base/json.h"
-#include "config/config.h"
+#include "config/requested.h"
+#include "config/schema.h"
 
 namespace trainer {
 
@@ -14,11 +14,13 @@ struct Change {
   Json after;
 };
 
-// The config for going on with a run. `requested` is what the user gives now, `first` what they gave at the run's
-// first start, and `stored` what it last ran with. Keys that decide the weights keep their stored values; if the
-// user asks for others, this throws Error with every difference.
-Config continue_config(const Config& requested, const Config& first, const Config& stored);
+// The config for resuming a run. `requested` is what the user gives now, `first` what they gave at the run's first
+// start, and `stored` what it last ran with. Keys that decide the weights keep their stored values; if the user asks
+// for others, this throws Error with every difference.
+RequestedConfig resume_config(const Schema& schema, const RequestedConfig& requested, const ConfigValues& first,
+                              const RequestedConfig& stored);
 
-std::vector<Change> differences(const Config& before, const Config& after);
+// Both must come from one schema.
+std::vector<Change> differences(const ConfigValues& before, const ConfigValues& after);
 
 }  // namespace trainer

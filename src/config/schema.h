@@ -2,21 +2,38 @@
 
 #include <vector>
 
-#include "config/config.h"
-#include "config/field.h"
+#include "config/key.h"
 
-// The one table of config keys. Reading, writing and comparing configs all follow it.
 namespace trainer {
 
-using Field = FieldOf<Config>;
+// All keys that a config may have. Reading and comparing configs follow it.
+class Schema {
+ public:
+  // Several groups may have one key. The last of them says how it is parsed.
+  explicit Schema(std::vector<KeyGroup> groups);
 
-const std::vector<Field>& config_fields();
+  const std::vector<ConfigKey>& keys() const { return keys_; }
 
-// Reads a whole tree. It leaves paths as they are written.
-Config read_config(const Node& root);
+  // The value of every key, with the default for one that `root` lacks. Throws Error with all faults at once.
+  ConfigValues read(const Node& root) const;
 
-// Every key with its value, in sections, and back. `source` is for messages.
-Json config_to_json(const Config& config);
-Config config_from_json(const Json& json, const fs::path& source);
+  // Runs the groups' own checks, which throw Error.
+  void check(const ConfigValues& values) const;
+
+  // Gives each key that is written under its alias its own name. Throws Error if both names are there.
+  void expand_aliases(Node& root) const;
+
+  // "data.deviation=5" for "data.std=5".
+  std::string without_alias(const std::string& assignment) const;
+
+ private:
+  std::vector<std::string> names_under(const std::string& prefix) const;
+  [[noreturn]] void refuse_key(const Node& node, const std::string& prefix) const;
+  void read_section(const Node& section, const std::string& prefix, ConfigValues& values,
+                    std::vector<std::string>& faults) const;
+
+  std::vector<KeyGroup> groups_;
+  std::vector<ConfigKey> keys_;
+};
 
 }  // namespace trainer

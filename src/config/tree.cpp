@@ -56,7 +56,7 @@ class TreeBuilder {
     YAML::Emitter emitter(ignored);
     YAML::EmitFromEvents sink(emitter);
     if (parser.HandleNextDocument(sink) && parser) {
-      throw Error(ExitCode::bad_config, "{}: goes on after its first YAML document. Keep one document.", source_);
+      throw Error(ExitCode::bad_config, "{}: has more than one YAML document. Keep one document.", source_);
     }
   }
 
@@ -107,8 +107,9 @@ Node& add_child(Node& parent, std::string_view key, const std::string& origin) {
 Node& child_named(Node& node, std::string_view key, const std::string& origin) {
   if (node.kind == Node::Kind::null) node.kind = Node::Kind::map;
   if (node.kind != Node::Kind::map) {
-    throw Error(ExitCode::bad_config, "{}: {} is no section, so it has no key {}. A list takes an index, such as [0].",
-                origin, node.key, key);
+    throw Error(ExitCode::bad_config,
+                "{}: {} is not a section, so it has no key {}. A list takes an index, such as [0].", origin, node.key,
+                key);
   }
   const auto found = std::ranges::find(node.children, key, &Node::key);
   return found != node.children.end() ? *found : add_child(node, key, origin);
@@ -117,7 +118,8 @@ Node& child_named(Node& node, std::string_view key, const std::string& origin) {
 Node& child_at(Node& node, std::string_view bracketed, const std::string& origin) {
   if (node.kind == Node::Kind::null) node.kind = Node::Kind::list;
   if (node.kind != Node::Kind::list) {
-    throw Error(ExitCode::bad_config, "{}: {} is no list, so it takes no index. Set it whole.", origin, node.key);
+    throw Error(ExitCode::bad_config, "{}: {} is not a list, so it takes no index. Set its whole value.", origin,
+                node.key);
   }
   const auto index = parse_number<std::size_t>(bracketed.substr(0, bracketed.size() - 1));
   if (!bracketed.ends_with(']') || !index || *index > node.children.size()) {

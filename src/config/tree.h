@@ -17,6 +17,7 @@ struct Node {
   std::string key;     // under which a map holds this node
   std::string text;    // of a scalar
   std::vector<Node> children;
+  fs::path folder;  // what a path in it is relative to; if empty, a path is taken as it is
 };
 
 Node parse_tree(std::string_view yaml, const std::string& source);

@@ -77,7 +77,7 @@ std::regex compile(const std::string& pattern, int index) {
   try {
     return std::regex(pattern);
   } catch (const std::regex_error& error) {
-    throw Error(ExitCode::bad_config, "data.datasets[{}].group_pattern is no regular expression: {}.", index,
+    throw Error(ExitCode::bad_config, "data.datasets[{}].group_pattern is not a valid regular expression: {}.", index,
                 error.what());
   }
 }
@@ -140,9 +140,9 @@ void apply_fields(Listing& listing, const DatasetConfig& source, const std::opti
     if (!files.group.empty() || !files.fault.empty()) continue;
     files.fault =
         text.empty()
-            ? fmt::format("{}: gives it no {}, so it has no group. Add one.", source.table.value_or(source.path),
-                          source.group_by.value_or(""))
-            : fmt::format("data.datasets[{}].group_pattern finds no group in \"{}\". Mend the pattern.", index, text);
+            ? fmt::format("{}: has no {} for this case, so the case has no group. Add one.",
+                          source.table.value_or(source.path), source.group_by.value_or(""))
+            : fmt::format("data.datasets[{}].group_pattern finds no group in \"{}\". Fix the pattern.", index, text);
   }
 }
 

@@ -12,7 +12,7 @@ namespace {
 
 void require_same_grid(const fs::path& path, const Grid& grid, const fs::path& other_path, const Grid& other) {
   if (same_grid(grid, other)) return;
-  throw BadFile(path, "lies on another grid than {}: {}, against {}. Resample it to that grid, or mend its header.",
+  throw BadFile(path, "is on a different grid from {}: {}, versus {}. Resample it to that grid, or fix its header.",
                 other_path, describe(grid), describe(other));
 }
 
@@ -29,7 +29,7 @@ DecodedCase decode_case(const std::vector<std::string>& images, const std::strin
   for (const std::string& path : images) {
     Scan scan = read_scan(path);
     take_notes(decoded, scan);
-    const Orientation orientation = to_canonical(scan.grid);
+    const Orientation orientation = to_ras(scan.grid);
     Image image = reorient(std::move(scan.image), orientation);
     if (decoded.image.channels == 0) {
       decoded.source_grid = scan.grid;
@@ -46,15 +46,15 @@ DecodedCase decode_case(const std::vector<std::string>& images, const std::strin
     decoded.image.voxels.insert(decoded.image.voxels.end(), image.voxels.begin(), image.voxels.end());
   }
   if (label.empty()) return decoded;
-  decoded.mask = read_canonical_labels(label, names);
+  decoded.mask = read_ras_labels(label, names);
   fit_to_grid(decoded.mask, label, decoded.grid, images[0]);
   take_notes(decoded, decoded.mask);
   return decoded;
 }
 
-LabelScan read_canonical_labels(const fs::path& path, const LabelNames& names) {
+LabelScan read_ras_labels(const fs::path& path, const LabelNames& names) {
   LabelScan scan = read_labels(path, names);
-  const Orientation orientation = to_canonical(scan.grid);
+  const Orientation orientation = to_ras(scan.grid);
   scan.labels = reorient(std::move(scan.labels), orientation);
   scan.grid = reorient(scan.grid, orientation);
   return scan;
@@ -81,7 +81,7 @@ Mask to_classes(const Labels& labels, const std::map<int, int>& codes, const fs:
   Mask mask(labels.shape, 1);
   std::ranges::transform(labels.voxels, mask.voxels.begin(), [&](std::uint16_t value) {
     if (class_of[value] < 0) {
-      throw BadFile(path, "{} voxels have label {}, but the run knows {}. Mend the mask.",
+      throw BadFile(path, "{} voxels have label {}, but the run's labels are {}. Fix the mask.",
                     std::ranges::count(labels.voxels, value), value, fmt::join(std::views::keys(codes), ", "));
     }
     return static_cast<std::uint8_t>(class_of[value]);

@@ -3,10 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "config/plan.h"
+#include "config/labeling.h"
 #include "formats/labels.h"
 
-// A case's files as volumes in the canonical orientation. Throws BadFile and IoError.
+// A case's files as volumes in RAS orientation. Throws BadFile and IoError.
 namespace trainer {
 
 struct DecodedCase {
@@ -21,9 +21,9 @@ struct DecodedCase {
 
 DecodedCase decode_case(const std::vector<std::string>& images, const std::string& label, const LabelNames& names);
 
-LabelScan read_canonical_labels(const fs::path& path, const LabelNames& names);
+LabelScan read_ras_labels(const fs::path& path, const LabelNames& names);
 
-// Insists that the mask at `path` lies on `grid`, which is that of `other`. One that Slicer cropped is filled out.
+// Checks that the mask at `path` lies on `grid`, which is that of `other`. One that Slicer cropped is padded.
 void fit_to_grid(LabelScan& mask, const fs::path& path, const Grid& grid, const fs::path& other);
 
 // `codes` go from values to classes.

@@ -4,14 +4,12 @@
 
 #include <algorithm>
 #include <ranges>
-#include <set>
 
 #include "base/log.h"
 #include "base/requests.h"
 #include "cache/case_store.h"
-#include "dataset/channels.h"
+#include "dataset/fingerprint_cache.h"
 #include "dataset/parallel.h"
-#include "dataset/survey_cache.h"
 #include "system/text.h"
 
 namespace trainer {
@@ -37,11 +35,18 @@ std::int64_t guess_memory(const CaseFiles& files) {
   return bytes;
 }
 
-SurveyJob survey_job(const CaseFiles& files, const Dataset& dataset, const DataConfig& data) {
-  SurveyJob job{.images = files.images,
-                .label = files.label,
-                .segment_values = dataset.segment_values,
-                .with_quantiles = may_need_window(dataset, data)};
+// Whether planning may need a CT window for this dataset, and so its intensities.
+bool may_need_window(const Dataset& dataset, std::optional<Normalization> normalization) {
+  if (normalization) return normalization == Normalization::ct;
+  return dataset.channels.empty() || std::ranges::count(dataset.channels, Normalization::ct, default_normalization) > 0;
+}
+
+FingerprintJob fingerprint_job(const CaseFiles& files, const Dataset& dataset,
+                               std::optional<Normalization> normalization) {
+  FingerprintJob job{.images = files.images,
+                     .label = files.label,
+                     .segment_values = dataset.segment_values,
+                     .with_quantiles = may_need_window(dataset, normalization)};
   for (const auto& [value, name] : dataset.labels) {
     if (name == background_name || name == ignore_name) job.not_foreground.push_back(value);
   }
@@ -50,13 +55,13 @@ SurveyJob survey_job(const CaseFiles& files, const Dataset& dataset, const DataC
 
 void check_values(CheckedCase& checked, const Dataset& dataset) {
   std::vector<std::string> strays;
-  for (const auto& [value, count] : checked.survey.values) {
+  for (const auto& [value, count] : checked.fingerprint.values) {
     if (!dataset.labels.contains(value)) strays.push_back(fmt::format("{} voxels have label {}", count, value));
   }
   if (strays.empty() || dataset.labels_are_open) return;
   strays.resize(std::min<std::size_t>(strays.size(), 5));
   note_fault(checked,
-             fmt::format("{}: {}, but {} lists {}. Mend the mask, or map the value with data.datasets[{}].labels.",
+             fmt::format("{}: {}, but {} lists {}. Fix the mask, or map the value with data.datasets[{}].labels.",
                          checked.files.label, join(strays, ", "),
                          dataset.description.empty() ? dataset.name : dataset.description.filename().string(),
                          fmt::join(std::views::keys(dataset.labels), ", "), checked.files.dataset));
@@ -66,7 +71,7 @@ void check_values(CheckedCase& checked, const Dataset& dataset) {
 // Segments whose names are no label's go by their values, which is safe only if all masks agree on them.
 void check_segments(std::span<CheckedCase> cases, const Dataset& dataset) {
   const auto goes_by_name = [&](const CheckedCase& checked) {
-    return std::ranges::any_of(checked.survey.segments, [&](const auto& segment) {
+    return std::ranges::any_of(checked.fingerprint.segments, [&](const auto& segment) {
       return dataset.segment_values.contains(lower_case(segment.second));
     });
   };
@@ -74,63 +79,65 @@ void check_segments(std::span<CheckedCase> cases, const Dataset& dataset) {
   std::map<int, std::string> usual;
   for (CheckedCase& checked : cases) {
     if (checked.fault || goes_by_name(checked)) continue;
-    for (const auto& [value, name] : checked.survey.segments) {
+    for (const auto& [value, name] : checked.fingerprint.segments) {
       if (others_go_by_name) {
         note_fault(checked,
-                   fmt::format("{}: its segment \"{}\" is no label of the dataset. Name it as in the other masks.",
+                   fmt::format("{}: its segment \"{}\" is not a label of the dataset. Name it as in the other masks.",
                                checked.files.label, name));
       } else if (const auto [first, fresh] = usual.try_emplace(value, name);
                  lower_case(first->second) != lower_case(name)) {
-        note_fault(checked, fmt::format("{}: its segment {} is \"{}\", but in other masks \"{}\". Name the classes in "
-                                        "data.datasets[{}].labels as the segments are named, and they will go by name.",
-                                        checked.files.label, value, name, first->second, checked.files.dataset));
+        note_fault(checked,
+                   fmt::format("{}: its segment {} is \"{}\", but in other masks \"{}\". Name the classes in "
+                               "data.datasets[{}].labels as the segments are named, and they will be matched by name.",
+                               checked.files.label, value, name, first->second, checked.files.dataset));
       } else if (fresh && dataset.labels.contains(value)) {
-        log::warn("{}: the segment \"{}\" is taken for {}, by its value {}.", dataset.name, name,
+        log::warn("{}: the segment \"{}\" is matched to {}, by its value {}.", dataset.name, name,
                   dataset.labels.at(value), value);
       }
     }
   }
 }
 
-// Among colour pictures, a grey one counts as red, green and blue.
-void widen_grey_pictures(std::span<CheckedCase> cases, const Dataset& dataset) {
+// Among colour images, a greyscale one is read as RGB.
+void widen_grey_images(std::span<CheckedCase> cases, const Dataset& dataset) {
   const auto has = [](const CheckedCase& checked, std::size_t channels) {
-    return checked.survey.is_picture && checked.files.images.size() == 1 && checked.survey.lowest.size() == channels;
+    return checked.fingerprint.is_picture && checked.files.images.size() == 1 &&
+           checked.fingerprint.lowest.size() == channels;
   };
   if (dataset.channels.size() == 1) return;
   if (dataset.channels.size() != 3 && std::ranges::none_of(cases, [&](const auto& each) { return has(each, 3); }))
     return;
   for (CheckedCase& checked : cases) {
     if (!has(checked, 1)) continue;
-    Survey& survey = checked.survey;
-    survey.lowest = std::vector(3, survey.lowest[0]);
-    if (!survey.quantiles.empty()) survey.quantiles = std::vector(3, survey.quantiles[0]);
+    Fingerprint& fingerprint = checked.fingerprint;
+    fingerprint.lowest = std::vector(3, fingerprint.lowest[0]);
+    if (!fingerprint.quantiles.empty()) fingerprint.quantiles = std::vector(3, fingerprint.quantiles[0]);
   }
 }
 
 void check_dimensions(std::vector<CheckedCase>& cases) {
-  std::int64_t lead_of_pictures = 0;
+  std::int64_t lead_of_2d = 0;
   for (const CheckedCase& checked : cases) {
-    if (!checked.fault) lead_of_pictures += checked.survey.is_picture ? 1 : -1;
+    if (!checked.fault) lead_of_2d += checked.fingerprint.is_picture ? 1 : -1;
   }
   for (CheckedCase& checked : cases) {
-    if (checked.fault || checked.survey.is_picture == (lead_of_pictures > 0)) continue;
+    if (checked.fault || checked.fingerprint.is_picture == (lead_of_2d > 0)) continue;
     note_fault(checked, fmt::format("{}: is a {}, but most cases are not. Train on one kind.", checked.files.images[0],
-                                    checked.survey.is_picture ? "picture" : "volume"));
+                                    checked.fingerprint.is_picture ? "2D image" : "volume"));
   }
 }
 
 void check_against_dataset(std::span<CheckedCase> cases, const Dataset& dataset) {
-  widen_grey_pictures(cases, dataset);
+  widen_grey_images(cases, dataset);
   std::map<std::size_t, int> votes{{dataset.channels.size(), dataset.channels.empty() ? 0 : INT32_MAX / 2}};
-  for (const CheckedCase& checked : cases) votes[checked.survey.lowest.size()] += checked.fault ? 0 : 1;
+  for (const CheckedCase& checked : cases) votes[checked.fingerprint.lowest.size()] += checked.fault ? 0 : 1;
   const std::size_t channels = std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
   for (CheckedCase& checked : cases) {
     if (checked.fault) continue;
-    if (checked.survey.lowest.size() != channels) {
+    if (checked.fingerprint.lowest.size() != channels) {
       note_fault(checked,
                  fmt::format("{}: has {} channels, but the dataset's scans have {}. Give it one for each modality.",
-                             join(checked.files.images, " with "), checked.survey.lowest.size(), channels));
+                             join(checked.files.images, " with "), checked.fingerprint.lowest.size(), channels));
     }
     check_values(checked, dataset);
   }
@@ -139,12 +146,13 @@ void check_against_dataset(std::span<CheckedCase> cases, const Dataset& dataset)
 
 }  // namespace
 
-std::vector<CheckedCase> check_cases(const Collection& collection, const Config& config, const fs::path& cache,
+std::vector<CheckedCase> check_cases(const Collection& collection, const RunSettings& settings,
+                                     std::optional<Normalization> normalization, const fs::path& cache,
                                      Heartbeat& heartbeat) {
   const auto job_for = [&](const CaseFiles& files) {
-    return survey_job(files, collection.datasets[files.dataset], config.data);
+    return fingerprint_job(files, collection.datasets[files.dataset], normalization);
   };
-  heartbeat.enter("checking", config.guards.load_deadline);
+  heartbeat.enter("checking", settings.guards.load_deadline);
   std::vector<CheckedCase> cases;
   std::vector<std::size_t> unknown;
   std::int64_t memory = 0;
@@ -152,10 +160,10 @@ std::vector<CheckedCase> check_cases(const Collection& collection, const Config&
     CheckedCase& checked = cases.emplace_back(files);
     if (!files.fault.empty()) {
       note_fault(checked, files.fault);
-    } else if (files.label.empty() && collection.task() == Task::segmentation) {
+    } else if (files.label.empty() && collection.has_masks()) {
       note_fault(checked, files.images[0] + ": has no mask. Add one, or take the case out of the dataset.");
-    } else if (auto known = recall_survey(cache, job_for(files))) {
-      checked.survey = std::move(*known);
+    } else if (auto known = cached_fingerprint(cache, job_for(files))) {
+      checked.fingerprint = std::move(*known);
     } else {
       unknown.push_back(cases.size() - 1);
       memory = std::max(memory, guess_memory(files));
@@ -164,13 +172,13 @@ std::vector<CheckedCase> check_cases(const Collection& collection, const Config&
     throw_if_stop_requested();
   }
 
-  Decoders decoders(heartbeat, config.guards.decode_deadline);
-  for_each_case("checking", unknown.size(), memory, config.log.every, [&](std::size_t i) {
+  Decoders decoders(heartbeat, settings.guards.decode_deadline);
+  for_each_case("checking", unknown.size(), memory, settings.log.every, [&](std::size_t i) {
     CheckedCase& checked = cases[unknown[i]];
     try {
-      checked.survey = survey_afresh(checked.files.name, job_for(checked.files), cache, decoders);
+      checked.fingerprint = compute_fingerprint(checked.files.name, job_for(checked.files), cache, decoders);
       heartbeat.report_progress("checked " + checked.files.name);
-      for (const auto& warning : checked.survey.warnings) log::warn("{}", warning);
+      for (const auto& warning : checked.fingerprint.warnings) log::warn("{}", warning);
     } catch (const BadCase& error) {
       checked.fault = error.what();
     }
@@ -188,29 +196,11 @@ void check_against_plan(std::vector<CheckedCase>& cases, const Preprocessing& pl
   for (CheckedCase& checked : cases) {
     try {
       if (!checked.fault)
-        require_plausible_spacing(checked.files.images[0], checked.survey.shape, checked.survey.spacing, plan);
+        require_plausible_spacing(checked.files.images[0], checked.fingerprint.shape, checked.fingerprint.spacing,
+                                  plan);
     } catch (const BadFile& error) {
       note_fault(checked, error.what());
     }
-  }
-}
-
-void check_classes(const std::vector<CheckedCase>& cases, const Manifest& manifest) {
-  std::set<int> seen;
-  for (std::size_t i = 0; i < cases.size(); ++i) {
-    if (manifest.cases[i].role != Role::training) continue;
-    const LabelCoding& coding = manifest.datasets[manifest.cases[i].dataset].coding;
-    for (const auto& [value, count] : cases[i].survey.values) seen.insert(coding.classes.at(value));
-  }
-  seen.erase(0);
-  seen.erase(ignored_class);
-  if (seen.empty()) {
-    throw Error(ExitCode::bad_data, "the masks of all training cases are empty, such as {}. Check how they were saved.",
-                cases.front().files.label);
-  }
-  for (const Target& target : manifest.plan.labeling.targets) {
-    if (std::ranges::any_of(target.classes, [&](int index) { return seen.contains(index); })) continue;
-    log::warn("no training case has the class {}, so it cannot be learnt", target.name);
   }
 }
 
@@ -224,9 +214,9 @@ void report_faults(const std::vector<CheckedCase>& cases, OnBadCase policy) {
   const auto list =
       fmt::format("{} of {} cases cannot be used:\n  {}\n", faults.size(), cases.size(), join(faults, "\n  "));
   if (policy == OnBadCase::stop || all_bad) {
-    throw Error(ExitCode::bad_data, "{}Mend them{}.", list, all_bad ? "" : ", or set data.on_bad_case to leave_out");
+    throw Error(ExitCode::bad_data, "{}Fix them{}.", list, all_bad ? "" : ", or set data.on_bad_case to leave_out");
   }
-  log::warn("{}They are left out.", list);
+  log::warn("{}They are excluded from the run.", list);
 }
 
 }  // namespace trainer

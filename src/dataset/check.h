@@ -15,21 +15,20 @@ struct CheckedCase {
   // A leak is a fault in one fold only, and the folds must share one plan.
   bool informs_plan() const { return !fault || leaks; }
   CaseFiles files;
-  Survey survey;
+  Fingerprint fingerprint;
   std::optional<std::string> fault;  // with the case's name, the file, the cause and the fix
   bool leaks = false;
 };
 
-// Decodes every case, and goes on past bad ones. A case whose files are as they were when `cache` last saw them is
-// not decoded again; an empty `cache` keeps nothing.
-std::vector<CheckedCase> check_cases(const Collection& collection, const Config& config, const fs::path& cache,
+// Decodes every case, and continues past bad ones. A case whose files are as they were when `cache` last saw them is
+// not decoded again; an empty `cache` keeps nothing. `normalization` is the requested one, which decides whether the
+// fingerprints need intensities.
+std::vector<CheckedCase> check_cases(const Collection& collection, const RunSettings& settings,
+                                     std::optional<Normalization> normalization, const fs::path& cache,
                                      Heartbeat& heartbeat);
 
 // Notes a fault on each case that cannot be resampled as planned.
 void check_against_plan(std::vector<CheckedCase>& cases, const Preprocessing& plan);
-
-// Warns of each class that no training case has. Throws Error if that is all of them.
-void check_classes(const std::vector<CheckedCase>& cases, const Manifest& manifest);
 
 // With data.on_bad_case at `stop`, throws Error with every fault. With `leave_out`, logs them.
 void report_faults(const std::vector<CheckedCase>& cases, OnBadCase policy);

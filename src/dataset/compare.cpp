@@ -1,8 +1,8 @@
 #include "dataset/compare.h"
 
 #include "dataset/case_files.h"
-#include "image/agreement.h"
 #include "image/geometry.h"
+#include "image/mask_metrics.h"
 
 namespace trainer {
 namespace {
@@ -26,8 +26,8 @@ CompareJob with_classes_of(CompareJob job, const Labels& truth, const Labels& pr
 }  // namespace
 
 Json compare_masks(const CompareJob& job) {
-  LabelScan truth = read_canonical_labels(job.truth, job.coding.names);
-  LabelScan prediction = read_canonical_labels(job.prediction, {});
+  LabelScan truth = read_ras_labels(job.truth, job.coding.names);
+  LabelScan prediction = read_ras_labels(job.prediction, {});
   if (!truth.segments.empty() && place_within(truth.grid, prediction.grid)) {
     fit_to_grid(truth, job.truth, prediction.grid, job.prediction);
   }
@@ -36,9 +36,9 @@ Json compare_masks(const CompareJob& job) {
   const CompareJob full = job.labeling.values.empty() ? with_classes_of(job, truth.labels, prediction.labels) : job;
   std::map<int, int> written;
   for (int index = 0; const int value : full.labeling.values) written[value] = index++;
-  return measure_agreement(to_classes(truth.labels, full.coding.classes, job.truth),
-                           to_classes(prediction.labels, written, job.prediction), full.labeling, full.annotated,
-                           SurfaceOptions{.spacing = spacing_of(truth.grid), .tolerance = job.tolerance});
+  return compute_mask_metrics(to_classes(truth.labels, full.coding.classes, job.truth),
+                              to_classes(prediction.labels, written, job.prediction), full.labeling, full.annotated,
+                              SurfaceOptions{.spacing = spacing_of(truth.grid), .tolerance = job.tolerance});
 }
 
 }  // namespace trainer

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "config/plan.h"
+#include "config/labeling.h"
 
 namespace trainer {
 
@@ -15,7 +15,7 @@ struct CompareJob {
 };
 TRAINER_JSON(CompareJob, truth, prediction, tolerance, labeling, coding, annotated)
 
-// What measure_agreement gives. It runs in a decoder process.
+// What compute_mask_metrics gives. It runs in a decoder process.
 Json compare_masks(const CompareJob& job);
 
 }  // namespace trainer

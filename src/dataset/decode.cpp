@@ -42,7 +42,7 @@ std::vector<float> foreground_quantiles(std::span<const float> values, const Lab
   return quantiles;
 }
 
-// An even draw of voxels from a stream of them (reservoir sampling).
+// A uniform sample of voxels from a stream of them (reservoir sampling).
 class Reservoir {
  public:
   void offer(std::int64_t offset, Random& random) {
@@ -74,15 +74,15 @@ std::vector<Reservoir> pick_points(const Mask& mask) {
   return points;
 }
 
-Survey survey_picture(const fs::path& path) {
-  const std::string file = read_file(path, largest_picture_file);
-  const Picture picture = decode_picture(bytes_of(file), path);
-  const Bytes pixels = std::visit([](const auto& values) { return bytes_of(values); }, picture.values);
+Fingerprint fingerprint_bitmap(const fs::path& path) {
+  const std::string file = read_file(path, largest_2d_image_file);
+  const Bitmap bitmap = decode_bitmap(bytes_of(file), path);
+  const Bytes pixels = std::visit([](const auto& values) { return bytes_of(values); }, bitmap.values);
   return {.checksum = checksum(file), .image_checksum = checksum(std::array{pixels}), .is_picture = true};
 }
 
-// Pictures come grey and in colour within one dataset.
-void fit_picture_channels(Image& image, std::int64_t channels) {
+// One dataset can have both greyscale and colour images.
+void fit_2d_channels(Image& image, std::int64_t channels) {
   if (image.channels == 3 && channels == 1) image = to_grey(image);
   if (image.channels != 1 || channels != 3) return;
   const Image grey = std::exchange(image, Image(image.shape, channels));
@@ -91,34 +91,34 @@ void fit_picture_channels(Image& image, std::int64_t channels) {
 
 }  // namespace
 
-Survey survey_case(const SurveyJob& job) {
-  if (job.label.empty()) return survey_picture(job.images.at(0));
+Fingerprint fingerprint_case(const FingerprintJob& job) {
+  if (job.label.empty()) return fingerprint_bitmap(job.images.at(0));
   const DecodedCase decoded = decode_case(job.images, job.label, job.segment_values);
-  Survey survey{.checksum = checksum_of(decoded),
-                .image_checksum = checksum(std::array{bytes_of(decoded.image.voxels)}),
-                .shape = decoded.grid.shape,
-                .spacing = spacing_of(decoded.grid),
-                .values = count_values(decoded.mask.labels),
-                .segments = decoded.mask.segments,
-                .parts = decoded.parts,
-                .warnings = decoded.warnings,
-                .is_picture = decoded.header == picture_header};
-  if (survey.values.size() > most_classes) {
+  Fingerprint fingerprint{.checksum = checksum_of(decoded),
+                          .image_checksum = checksum(std::array{bytes_of(decoded.image.voxels)}),
+                          .shape = decoded.grid.shape,
+                          .spacing = spacing_of(decoded.grid),
+                          .values = count_values(decoded.mask.labels),
+                          .segments = decoded.mask.segments,
+                          .parts = decoded.parts,
+                          .warnings = decoded.warnings,
+                          .is_picture = decoded.header == image_2d_header};
+  if (fingerprint.values.size() > most_classes) {
     throw BadFile(job.label, "has {} different values, but a mask has at most {}. Is it an image?",
-                  survey.values.size(), most_classes);
+                  fingerprint.values.size(), most_classes);
   }
   std::vector<bool> counts(largest_label + 1, true);
   for (const int value : job.not_foreground) counts[value] = false;
   std::int64_t foreground = 0;
-  for (const auto& [value, count] : survey.values) foreground += counts[value] ? count : 0;
+  for (const auto& [value, count] : fingerprint.values) foreground += counts[value] ? count : 0;
   for (std::int64_t c = 0; c < decoded.image.channels; ++c) {
     const auto values = decoded.image.channel(c);
-    survey.lowest.push_back(std::ranges::min(values));
+    fingerprint.lowest.push_back(std::ranges::min(values));
     if (!job.with_quantiles) continue;
-    survey.quantiles.push_back(
+    fingerprint.quantiles.push_back(
         foreground_quantiles(values, decoded.mask.labels, counts, 1 + (foreground / most_intensities)));
   }
-  return survey;
+  return fingerprint;
 }
 
 void require_plausible_spacing(const fs::path& image, const Int3& shape, const Real3& spacing,
@@ -140,13 +140,13 @@ std::vector<std::string> prepare_case(const PrepareJob& job) {
   const std::string& path = job.images.at(0);
   DecodedCase decoded = decode_case(job.images, job.label, job.coding.names);
   if (!job.checksum.empty() && checksum_of(decoded) != job.checksum) {
-    throw BadFile(path, "it or its label has changed since the run started. Put the original back.");
+    throw BadFile(path, "it or its label has changed since the run started. Restore the original.");
   }
-  if (const bool is_picture = decoded.header == picture_header; is_picture != (plan.dimensions == 2)) {
-    throw BadFile(path, "is a {}, but the model is for {}s. Use a model that was trained on its kind.",
-                  is_picture ? "picture" : "volume", is_picture ? "volume" : "picture");
+  if (const bool is_2d = decoded.header == image_2d_header; is_2d != (plan.dimensions == 2)) {
+    throw BadFile(path, "is a {}, but the model is for {}s. Use a model that was trained on this kind of image.",
+                  is_2d ? "2D image" : "volume", is_2d ? "volume" : "2D image");
   }
-  if (plan.dimensions == 2 && job.images.size() == 1) fit_picture_channels(decoded.image, std::ssize(plan.channels));
+  if (plan.dimensions == 2 && job.images.size() == 1) fit_2d_channels(decoded.image, std::ssize(plan.channels));
   if (decoded.image.channels != std::ssize(plan.channels)) {
     throw BadFile(path,
                   "has {} channels, but the model takes {}. Store one for each modality, along the fourth axis or in "

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "config/labeling.h"
 #include "config/plan.h"
 
 // The work that opens users' scans. It runs in decoder processes, so its arguments and results travel as JSON.
@@ -11,10 +12,10 @@
 namespace trainer {
 
 // What planning needs to know about a case.
-struct Survey {
+struct Fingerprint {
   std::string checksum;
   std::string image_checksum;  // of its voxels alone, in whichever format and orientation
-  Int3 shape{};                // in the canonical orientation, like the spacing
+  Int3 shape{};                // in RAS orientation, like the spacing
   Real3 spacing{};
   std::vector<float> lowest;                  // of each channel
   std::vector<std::vector<float>> quantiles;  // for each channel, evenly spread over the foreground's values
@@ -22,21 +23,21 @@ struct Survey {
   std::map<int, std::string> segments;        // their names, if the mask has any
   std::vector<std::string> parts;             // the other files that were read
   std::vector<std::string> warnings;
-  bool is_picture = false;
+  bool is_picture = false;  // a 2D image; the cache stores it under this name
 };
-TRAINER_JSON(Survey, checksum, image_checksum, shape, spacing, lowest, quantiles, values, segments, parts, warnings,
-             is_picture)
+TRAINER_JSON(Fingerprint, checksum, image_checksum, shape, spacing, lowest, quantiles, values, segments, parts,
+             warnings, is_picture)
 
-struct SurveyJob {
+struct FingerprintJob {
   std::vector<std::string> images;
-  std::string label;  // empty for a picture to classify
+  std::string label;  // empty for an image to classify
   std::map<std::string, int> segment_values;
   std::vector<int> not_foreground;  // values
   bool with_quantiles = false;
 };
-TRAINER_JSON(SurveyJob, images, label, segment_values, not_foreground, with_quantiles)
+TRAINER_JSON(FingerprintJob, images, label, segment_values, not_foreground, with_quantiles)
 
-Survey survey_case(const SurveyJob& job);
+Fingerprint fingerprint_case(const FingerprintJob& job);
 
 // Throws BadFile, naming `image`, if a scan's spacing is so far from the planned one that one of them must be wrong.
 void require_plausible_spacing(const fs::path& image, const Int3& shape, const Real3& spacing,

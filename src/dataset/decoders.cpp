@@ -27,7 +27,7 @@ Json answer(const Json& request) {
   const std::string stage = request.at("stage");
   const Json& job = request.at("job");
   try {
-    if (stage == "checking") return {{"result", survey_case(job)}};
+    if (stage == "checking") return {{"result", fingerprint_case(job)}};
     if (stage == "preparing") return {{"result", prepare_case(job)}};
     if (stage == "inspecting") return {{"result", inspect_scan(job)}};
     return {{"result", compare_masks(job)}};
@@ -36,7 +36,7 @@ Json answer(const Json& request) {
   } catch (const Error& error) {
     return {{"error", error.what()}, {"code", error.code()}};
   } catch (const std::bad_alloc&) {
-    return {{"error", "a decoder ran out of memory. Allow more, or set a coarser data.spacing."},
+    return {{"error", "a decoder ran out of memory. Allow more memory, or set a coarser data.spacing."},
             {"code", ExitCode::cannot_continue}};
   }
 }
@@ -48,7 +48,7 @@ std::string any_of(std::vector<std::string> files, const std::string& last) {
 
 }  // namespace
 
-Survey Decoders::survey(const std::string& name, const SurveyJob& job) {
+Fingerprint Decoders::fingerprint(const std::string& name, const FingerprintJob& job) {
   return run(name, "checking", any_of(job.images, job.label), job);
 }
 
@@ -70,7 +70,7 @@ Json Decoders::run(const std::string& name, const std::string& stage, const std:
   try {
     return retry_read([&] { return run_once(files, request); });
   } catch (const IoError& error) {
-    throw BadCase(name, stage, fmt::format("{} Put the file back, or let this user read it.", error.what()));
+    throw BadCase(name, stage, fmt::format("{} Restore the file, or let this user read it.", error.what()));
   } catch (const Error& error) {
     if (error.code() == ExitCode::bad_data) throw BadCase(name, stage, error.what());
     throw;
@@ -98,7 +98,7 @@ Json Decoders::run_once(const std::string& files, const std::string& request) {
     }
     if (!reply.line && !fresh) continue;
     if (!reply.line) {
-      throw BadFile(files, "ended its decoder twice, with {}. {}", reply.death,
+      throw BadFile(files, "crashed its decoder process twice, with {}. {}", reply.death,
                     reply.death == "SIGKILL" ? "It may need more memory than is allowed." : "Replace it.");
     }
     {

@@ -19,7 +19,7 @@ class Decoders {
  public:
   Decoders(Heartbeat& heartbeat, Duration deadline) : heartbeat_(heartbeat), deadline_(deadline) {}
 
-  Survey survey(const std::string& name, const SurveyJob& job);
+  Fingerprint fingerprint(const std::string& name, const FingerprintJob& job);
   std::vector<std::string> prepare(const std::string& name, const PrepareJob& job);
   Json compare(const std::string& name, const CompareJob& job);
   Json inspect(const std::string& name, const InspectJob& job);

@@ -68,14 +68,14 @@ void require_one_white(int index, const std::vector<CheckedCase>& cases) {
   std::map<int, std::string> examples;
   for (const CheckedCase& checked : cases) {
     if (checked.files.dataset != index || !checked.informs_plan()) continue;
-    const auto& values = checked.survey.values;
+    const auto& values = checked.fingerprint.values;
     if (values.size() - values.count(0) > 1) return;
     if (values.size() > values.count(0)) examples.emplace(values.rbegin()->first, checked.files.label);
   }
   if (examples.size() != 2 || !examples.contains(1) || !examples.contains(255)) return;
   throw BadFile(examples[1],
-                "marks with 1, but {} with 255. Say whether that is one class, as in data.datasets[{}].labels: "
-                "{{1: lesion, 255: lesion}}.",
+                "marks the foreground with 1, but {} with 255. Say whether that is one class, as in "
+                "data.datasets[{}].labels: {{1: lesion, 255: lesion}}.",
                 examples[255], index);
 }
 
@@ -84,8 +84,9 @@ std::map<int, std::string> labels_in_use(const Dataset& dataset, int index, cons
   std::map<int, std::string> seen;
   for (const CheckedCase& checked : cases) {
     if (checked.files.dataset != index || !checked.informs_plan()) continue;
-    for (const auto& [value, count] : checked.survey.values) seen.try_emplace(value, fmt::format("label {}", value));
-    for (const auto& [value, name] : checked.survey.segments) seen.insert_or_assign(value, name);
+    for (const auto& [value, count] : checked.fingerprint.values)
+      seen.try_emplace(value, fmt::format("label {}", value));
+    for (const auto& [value, name] : checked.fingerprint.segments) seen.insert_or_assign(value, name);
   }
   std::map<int, std::string> labels = dataset.labels;
   for (const int value : dataset.optional_labels) {
@@ -152,7 +153,8 @@ std::vector<bool> annotated_by(const DatasetRecord& dataset, const Labeling& lab
     annotated[target] = true;
   }
   if (std::ranges::count(annotated, true) == 0) {
-    throw Error(ExitCode::bad_config, "{}: marks no class, so it teaches nothing. Check data.datasets[{}].labels.",
+    throw Error(ExitCode::bad_config,
+                "{}: annotates no class, so there is nothing to learn from it. Check data.datasets[{}].labels.",
                 source.path, index);
   }
   return annotated;

@@ -25,26 +25,27 @@ std::optional<fs::path> find_description(const fs::path& folder) {
   return lists.empty() ? std::nullopt : std::optional(folder / lists[0]);
 }
 
-Listing read_layout(const DatasetConfig& source, const Config& config) {
+Listing read_layout(const DatasetConfig& source, const DataConfig& data) {
   const fs::path& path = source.path;
   for (const fs::path& given : {path, source.base.value_or(path), source.table.value_or(path)}) {
     if (is_present(given)) continue;
     throw BadFile(given, "does not exist. Paths in a config are relative to the config file.{}", mount_advice(given));
   }
   const auto file = fs::is_directory(path) ? find_description(path) : path;
-  if (auto listing = read_coco(file.value_or(path), source.base, config.data.fold)) return std::move(*listing);
+  if (auto listing = read_coco(file.value_or(path), source.base, data.fold)) return std::move(*listing);
   const Json json = file ? read_json(*file) : Json();
   if (file && !json.contains("file_ending") && !json.contains("channel_names")) {
-    return read_datalist(json, *file, source.base.value_or(file->parent_path()), config.data.fold);
+    return read_datalist(json, *file, source.base.value_or(file->parent_path()), data.fold);
   }
-  if (source.base) throw Error(ExitCode::bad_config, "{}: is no datalist, so it has no use for base. Remove it.", path);
-  if (file) return read_nnunet(json, *file, config.data.fold);
-  if (auto listing = read_kits(path, config.classification.field || source.group_by)) return std::move(*listing);
+  if (source.base)
+    throw Error(ExitCode::bad_config, "{}: is not a datalist, so it has no use for base. Remove it.", path);
+  if (file) return read_nnunet(json, *file, data.fold);
+  if (auto listing = read_kits(path, data.class_field || source.group_by)) return std::move(*listing);
   if (auto listing = read_plain_folders(path)) return std::move(*listing);
-  if (auto listing = read_class_folders(path, config.data.fold)) return std::move(*listing);
+  if (auto listing = read_class_folders(path, data.fold)) return std::move(*listing);
   throw BadFile(path,
                 "has no dataset.json, no KiTS case folders, no pair of folders such as images and labels, no COCO "
-                "annotations and no folders of pictures by class. Name the folder that holds them, or the JSON file.");
+                "annotations and no class folders of 2D images. Name the folder that holds them, or the JSON file.");
 }
 
 std::string name_of(const fs::path& path) {
@@ -56,7 +57,7 @@ void require_cache_outside(const Dataset& dataset, const fs::path& cache) {
   const fs::path root = fs::weakly_canonical(dataset.root);
   if (std::ranges::mismatch(root, cache).in1 != root.end()) return;
   throw Error(ExitCode::bad_config,
-              "{}: the cache would lie inside the dataset {}, which is only ever read. Put output or data.cache "
+              "{}: the cache would be inside the dataset {}, which trainer never writes to. Put output or data.cache "
               "elsewhere.",
               cache, root);
 }
@@ -71,7 +72,7 @@ std::vector<std::string> read_channel_names(const Json& names, std::string_view 
     if (index < channels.size() && name.is_string()) channels[index] = trim(name.get_ref<const std::string&>());
   }
   if (channels.empty() || std::ranges::count(channels, "") > 0) {
-    throw BadFile(file, R"("{}" must go from numbers to names, from 0 up, such as {{"0": "CT"}}.)", key);
+    throw BadFile(file, R"("{}" must map numbers to names, from 0 up, such as {{"0": "CT"}}.)", key);
   }
   return channels;
 }
@@ -94,25 +95,25 @@ std::optional<Role> role_in_split(Role listed, std::optional<int> fold, const fs
   return fold ? std::optional(listed) : std::nullopt;
 }
 
-Collection list_cases(const Config& config) {
+Collection list_cases(const DataConfig& data, const fs::path& cache) {
   Collection all;
-  for (const DatasetConfig& source : config.data.datasets) {
+  for (const DatasetConfig& source : data.datasets) {
     const auto index = static_cast<int>(all.datasets.size());
-    Listing listing = retry_read([&] { return read_layout(source, config); });
+    Listing listing = retry_read([&] { return read_layout(source, data); });
     Dataset& dataset = listing.dataset;
     dataset.name = name_of(source.path);
     for (int use = 2; std::ranges::count(all.datasets, dataset.name, &Dataset::name) > 0; ++use) {
       dataset.name = fmt::format("{}-{}", name_of(source.path), use);
     }
-    if (index > 0 && dataset.pictures != all.datasets[0].pictures) {
+    if (index > 0 && dataset.image_labels != all.datasets[0].image_labels) {
       throw Error(ExitCode::bad_config,
-                  "{} and {} are not labelled alike: masks, class folders and COCO do not mix. Keep one kind.",
+                  "{} and {} have different kinds of labels: masks, class folders and COCO do not mix. Keep one kind.",
                   all.datasets[0].name, dataset.name);
     }
-    if (config.data.cache) require_cache_outside(dataset, *config.data.cache);
+    require_cache_outside(dataset, cache);
     dataset.channels = source.modality.value_or(dataset.channels);
     apply_label_map(dataset, source.labels.value_or(LabelMap()), index);
-    apply_fields(listing, source, config.classification.field, index);
+    apply_fields(listing, source, data.class_field, index);
 
     std::ranges::sort(listing.cases, {}, &CaseFiles::id);
     for (CaseFiles& files : listing.cases) {

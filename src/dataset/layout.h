@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "checkpoint/manifest.h"
+#include "config/settings.h"
 
 // What the datasets say of themselves, in whichever layout. No scan is opened here.
 namespace trainer {
@@ -15,8 +16,8 @@ struct CaseFiles {
   std::string id;                   // "hippocampus_001"
   std::string name;                 // "Task04_Hippocampus/hippocampus_001"
   std::vector<std::string> images;  // their channels follow one another
-  std::string label;                // empty for a picture to classify
-  std::vector<std::string> shown;   // the classes of such a picture
+  std::string label;                // empty for an image to classify
+  std::vector<std::string> shown;   // the classes of such an image
   std::optional<Role> role;         // if the dataset has its own split
   std::string group;                // empty if it has none, like the next two
   std::string case_class;
@@ -32,7 +33,7 @@ struct Region {
   bool operator==(const Region&) const = default;
 };
 
-// Two names that are no class's.
+// Two reserved names that are not classes.
 constexpr std::string_view background_name = "background";
 constexpr std::string_view ignore_name = "ignore";
 
@@ -45,20 +46,20 @@ struct Dataset {
   std::vector<Region> regions;
   std::map<std::string, int> segment_values;  // as LabelCoding::names
   bool labels_are_open = false;               // nothing declares them, so any value in a mask is a class
-  HeadTarget pictures = HeadTarget::none;     // if it is for classifying: with one class each, or any number
+  HeadType image_labels = HeadType::none;     // if it is for classifying: with one class each, or any number
   std::vector<std::string> classes;           // of those
   std::vector<int> optional_labels;           // classes only if a mask has them
 };
 
 // The cases are ordered by dataset, and then by id.
 struct Collection {
-  Task task() const { return datasets[0].pictures == HeadTarget::none ? Task::segmentation : Task::classification; }
+  bool has_masks() const { return datasets[0].image_labels == HeadType::none; }
 
   std::vector<Dataset> datasets;
   std::vector<CaseFiles> cases;
 };
 
-// Throws Error for a fault of a whole dataset. A fault of one case is noted on it.
-Collection list_cases(const Config& config);
+// Throws Error for a fault of a whole dataset. A fault of one case is noted on it. No dataset may hold `cache`.
+Collection list_cases(const DataConfig& data, const fs::path& cache);
 
 }  // namespace trainer

@@ -12,9 +12,9 @@ namespace {
 
 // Ids are numbers in COCO itself, and strings in some exports.
 struct Annotations {
-  std::map<Json, std::string> pictures;
+  std::map<Json, std::string> images;
   std::map<Json, std::string> categories;
-  std::map<Json, std::set<Json>> shown;  // by picture
+  std::map<Json, std::set<Json>> shown;  // by image
 };
 
 Annotations read_annotations(const fs::path& file) {
@@ -29,16 +29,15 @@ Annotations read_annotations(const fs::path& file) {
       if (names.emplace(member("id"), name.is_string() ? name.get<std::string>() : to_line(name)).second) return;
       throw BadFile(file, "\"{}\" has the id {} twice. Give each entry its own.", list, to_line(member("id")));
     };
-    if (list == "images") add(all.pictures, "file_name");
+    if (list == "images") add(all.images, "file_name");
     if (list == "categories") add(all.categories, "name");
     if (list == "annotations") all.shown[member("image_id")].insert(member("category_id"));
   });
   return all;
 }
 
-// The folder in which most of the first pictures are: COCO's own, or one of the usual others.
-fs::path find_picture_folder(const fs::path& file, const std::optional<fs::path>& base,
-                             const Annotations& annotations) {
+// The folder in which most of the first images are: COCO's own, or one of the usual others.
+fs::path find_image_folder(const fs::path& file, const std::optional<fs::path>& base, const Annotations& annotations) {
   const fs::path here = file.parent_path();
   const std::string stem = file.stem();
   const std::string part = stem.substr(stem.rfind('_') + 1);
@@ -48,32 +47,32 @@ fs::path find_picture_folder(const fs::path& file, const std::optional<fs::path>
   }
   const auto held = [&](const fs::path& folder) {
     std::error_code ignored;
-    return std::ranges::count_if(std::views::take(annotations.pictures, 10),
-                                 [&](const auto& picture) { return fs::exists(folder / picture.second, ignored); });
+    return std::ranges::count_if(std::views::take(annotations.images, 10),
+                                 [&](const auto& image) { return fs::exists(folder / image.second, ignored); });
   };
   fs::path best = std::ranges::max(folders, {}, held);
   if (held(best) > 0) return best;
   throw BadFile(file,
-                "its pictures, such as {}, are not in {}. Name the folder that holds them, or their folders, as the "
+                "its images, such as {}, are not in {}. Name the folder that holds them, or their folders, as the "
                 "dataset's base.",
-                annotations.pictures.begin()->second, folders.back());
+                annotations.images.begin()->second, folders.back());
 }
 
-void add_pictures(Listing& listing, const fs::path& file, const Annotations& annotations, const fs::path& folder,
-                  std::optional<Role> role, const std::string& prefix) {
+void add_images(Listing& listing, const fs::path& file, const Annotations& annotations, const fs::path& folder,
+                std::optional<Role> role, const std::string& prefix) {
   for (const auto& [id, categories] : annotations.shown) {
-    if (annotations.pictures.contains(id)) continue;
-    throw BadFile(file, "an annotation is for the image {}, which \"images\" does not list. Mend it.", to_line(id));
+    if (annotations.images.contains(id)) continue;
+    throw BadFile(file, "an annotation is for the image {}, which \"images\" does not list. Fix it.", to_line(id));
   }
   std::vector<std::string>& classes = listing.dataset.classes;
   for (const auto& [id, name] : annotations.categories) {
     if (std::ranges::count(classes, name) == 0) classes.push_back(name);
   }
-  // Looking for each missing picture in another letter case would list a large folder again and again.
+  // Looking for each missing image in another letter case would list a large folder again and again.
   std::map<std::string, fs::path> in_any_case;
   for (const fs::path& entry : list_folder(folder)) in_any_case.emplace(lower_case(entry.native()), entry);
   std::set<std::string> listed;
-  for (const auto& [id, name] : annotations.pictures) {
+  for (const auto& [id, name] : annotations.images) {
     if (!listed.insert(name).second) throw BadFile(file, "lists {} twice. Give it one id.", name);
     CaseFiles& files = listing.cases.emplace_back();
     files.id = prefix + name;
@@ -115,19 +114,19 @@ std::optional<Listing> read_coco(const fs::path& path, const std::optional<fs::p
   if (!training) return std::nullopt;
   const auto held_out = is_folder ? find_part(path, "val", "valid") : std::nullopt;
   Listing listing;
-  listing.dataset.pictures = HeadTarget::patch;
+  listing.dataset.image_labels = HeadType::multi_label;
   for (const auto& [file, role] : {std::pair(training, Role::training), std::pair(held_out, Role::validation)}) {
     if (!file) continue;
     const Annotations annotations = read_annotations(*file);
-    if (annotations.pictures.empty() && !is_folder) return std::nullopt;
-    if (annotations.pictures.empty() || annotations.categories.empty() || annotations.shown.empty()) {
+    if (annotations.images.empty() && !is_folder) return std::nullopt;
+    if (annotations.images.empty() || annotations.categories.empty() || annotations.shown.empty()) {
       throw BadFile(*file, R"(lacks "images", "categories" or "annotations". Name a file of COCO instances.)");
     }
-    const fs::path folder = find_picture_folder(*file, base, annotations);
+    const fs::path folder = find_image_folder(*file, base, annotations);
     if (role == Role::training) listing.dataset.root = folder;
     const char* prefix = role == Role::validation ? "val/" : "train/";
-    add_pictures(listing, *file, annotations, folder, held_out ? role_in_split(role, fold, path) : std::nullopt,
-                 held_out ? prefix : "");
+    add_images(listing, *file, annotations, folder, held_out ? role_in_split(role, fold, path) : std::nullopt,
+               held_out ? prefix : "");
   }
   return listing;
 }

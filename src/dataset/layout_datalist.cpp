@@ -16,7 +16,7 @@ struct Entry {
 // Either way round: {"1": "liver"} or {"liver": 1}.
 std::map<int, std::string> read_label_names(const Json& table, const fs::path& file) {
   const auto refuse = [&] {
-    return BadFile(file, R"("labels" must go from numbers to names, such as {{"0": "background", "1": "liver"}}.)");
+    return BadFile(file, R"("labels" must map numbers to names, such as {{"0": "background", "1": "liver"}}.)");
   };
   if (!table.is_object()) throw refuse();
   std::map<int, std::string> names;

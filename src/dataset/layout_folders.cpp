@@ -11,15 +11,15 @@ namespace trainer {
 namespace {
 
 std::vector<FoundScan> scans_ending(const fs::path& folder, std::string_view ending) {
-  if (!is_present(folder)) throw BadFile(folder, "is missing. Put it back, or name another dataset.");
+  if (!is_present(folder)) throw BadFile(folder, "is missing. Restore it, or name another dataset.");
   const auto with_ending = [&](std::vector<FoundScan> scans) {
     std::erase_if(scans,
                   [&](const auto& scan) { return !lower_case(scan.path.string()).ends_with(lower_case(ending)); });
     return scans;
   };
-  // Pictures beside volumes are previews.
+  // 2D images beside volumes are previews.
   const std::vector<FoundScan> volumes = with_ending(find_scans(folder));
-  return volumes.empty() ? with_ending(find_pictures(folder)) : volumes;
+  return volumes.empty() ? with_ending(find_2d_images(folder)) : volumes;
 }
 
 class Pairing {
@@ -128,7 +128,7 @@ std::vector<CaseFiles> pair_scans(const fs::path& images, const fs::path& labels
   std::vector<CaseFiles> cases = pairing.finish();
   if (cases.empty()) {
     throw BadFile(images, "holds no {} files. Put the scans there.",
-                  ending.empty() ? "NIfTI, NRRD, MetaImage, DICOM or picture" : ending);
+                  ending.empty() ? "NIfTI, NRRD, MetaImage, DICOM or 2D image" : ending);
   }
   return cases;
 }
@@ -145,7 +145,7 @@ std::optional<Listing> read_kits(const fs::path& folder, bool with_fields) {
   listing.dataset.root = folder;
   listing.dataset.channels = {"CT"};
   listing.dataset.labels = {{1, "kidney"}, {2, "tumor"}, {3, "cyst"}};
-  listing.dataset.optional_labels = {3};  // KiTS19 does not mark cysts
+  listing.dataset.optional_labels = {3};  // KiTS19 does not annotate cysts
   for (const fs::path& place : {folder, cases}) {
     const auto file = first_present(place, {"kits23.json", "kits.json"});
     if (with_fields && file) listing.fields = read_kits_fields(*file);

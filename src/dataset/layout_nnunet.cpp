@@ -37,7 +37,8 @@ void paint_regions(std::vector<Region>& regions, const Json& json, const fs::pat
     Region& region = regions[i];
     region.painted = order[i];
     if (std::ranges::count(region.values, region.painted) == 0) {
-      throw BadFile(file, R"(paints the region "{}" as {}, which is none of its values. Mend "regions_class_order".)",
+      throw BadFile(file,
+                    R"(gives the region "{}" the label {}, which is not one of its values. Fix "regions_class_order".)",
                     region.name, region.painted);
     }
   }
@@ -45,7 +46,7 @@ void paint_regions(std::vector<Region>& regions, const Json& json, const fs::pat
 
 void read_labels_and_regions(const Json& json, const fs::path& file, Dataset& dataset) {
   if (!json.contains("labels") || !json["labels"].is_object()) {
-    throw BadFile(file, R"("labels" must go from names to values, such as {{"background": 0, "liver": 1}}.)");
+    throw BadFile(file, R"("labels" must map names to values, such as {{"background": 0, "liver": 1}}.)");
   }
   std::vector<Region> regions;
   for (const auto& [name, given] : json["labels"].items()) {
@@ -85,7 +86,7 @@ std::vector<CaseFiles> read_listed_cases(const Json& listed, const fs::path& fil
   return cases;
 }
 
-// nnU-Net writes it beside its own prepared data.
+// nnU-Net writes it beside its own preprocessed data.
 std::optional<fs::path> find_splits(const fs::path& folder) {
   std::vector<fs::path> places{folder};
   if (const auto given = environment_variable("nnUNet_preprocessed")) places.push_back(*given / folder.filename());
@@ -144,7 +145,7 @@ Listing read_nnunet(const Json& json, const fs::path& file, std::optional<int> f
 
   const Json ending = json.value("file_ending", Json(""));
   const std::string example = "x" + (ending.is_string() ? ending.get<std::string>() : ".");
-  if (example != "x" && !scan_id(example) && !picture_id(example)) {
+  if (example != "x" && !scan_id(example) && !image_2d_id(example)) {
     throw BadFile(file, "\"file_ending\" is {}; expected that of NIfTI, NRRD, MetaImage, PNG or TIFF files.",
                   to_line(ending));
   }

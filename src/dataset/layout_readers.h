@@ -28,7 +28,7 @@ std::optional<fs::path> first_present(const fs::path& folder, std::initializer_l
 // The role of a case in a dataset that has one split of its own. Throws Error for a fold that it does not have.
 std::optional<Role> role_in_split(Role listed, std::optional<int> fold, const fs::path& dataset);
 
-// Pairs the scans of two folders by name. With `ending`, other files are passed over.
+// Pairs the scans of two folders by name. With `ending`, other files are skipped.
 std::vector<CaseFiles> pair_scans(const fs::path& images, const fs::path& labels, std::string_view ending = "");
 
 // From {"0": "CT"}, ["CT"] or "CT".

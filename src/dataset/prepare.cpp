@@ -5,20 +5,20 @@
 #include "base/checksum.h"
 #include "base/log.h"
 #include "dataset/decoders.h"
-#include "dataset/load_picture.h"
 #include "dataset/parallel.h"
 #include "image/resample.h"
 
 namespace trainer {
 namespace {
 
-PrepareJob job_for(const Manifest& manifest, const CheckedCase& checked, const CaseRecord& record) {
+PrepareJob job_for(const fs::path& cache, const Manifest& manifest, const CheckedCase& checked,
+                   const CaseRecord& record) {
   return {.images = checked.files.images,
           .label = checked.files.label,
           .checksum = record.checksum,
           .preprocessing = manifest.plan.preprocessing,
           .coding = manifest.datasets[record.dataset].coding,
-          .destination = prepared_path(manifest.config.data.cache.value(), manifest, record)};
+          .destination = prepared_path(cache, manifest, record)};
 }
 
 void require_room(const fs::path& cache, std::int64_t needed) {
@@ -26,8 +26,8 @@ void require_room(const fs::path& cache, std::int64_t needed) {
   const auto available = static_cast<std::int64_t>(fs::space(cache, error).available);
   if (error || available >= needed) return;
   throw Error(ExitCode::bad_output,
-              "{}: the prepared cases need {}, and the disk has {} free. Make room, or put the "
-              "cache elsewhere with data.cache.",
+              "{}: the preprocessed cases need {}, and the disk has {} free. Free some space, or put the cache "
+              "elsewhere with data.cache.",
               cache, format_size(needed), format_size(available));
 }
 
@@ -40,9 +40,8 @@ fs::path prepared_path(const fs::path& cache, const Manifest& manifest, const Ca
   return cache / "cases" / (key + ".safetensors");
 }
 
-void prepare_cases(const Manifest& manifest, std::vector<CheckedCase>& cases, Heartbeat& heartbeat) {
-  if (manifest.plan.task == Task::classification) return;
-  const Config& config = manifest.config;
+void prepare_cases(const Config& config, const Manifest& manifest, std::vector<CheckedCase>& cases,
+                   Heartbeat& heartbeat) {
   const Preprocessing& plan = manifest.plan.preprocessing;
   heartbeat.enter("preparing", config.guards.load_deadline);
   std::vector<std::size_t> missing;
@@ -51,22 +50,22 @@ void prepare_cases(const Manifest& manifest, std::vector<CheckedCase>& cases, He
   for (std::size_t i = 0; i < cases.size(); ++i) {
     heartbeat.beat();
     if (cases[i].fault || manifest.cases[i].role == Role::left_out) continue;
-    if (is_present(job_for(manifest, cases[i], manifest.cases[i]).destination)) continue;
+    if (is_present(job_for(config.cache, manifest, cases[i], manifest.cases[i]).destination)) continue;
     missing.push_back(i);
-    const Survey& survey = cases[i].survey;
-    const std::int64_t before = product(survey.shape);
-    const std::int64_t after = product(shape_at_spacing(survey.shape, survey.spacing, plan.spacing));
+    const Fingerprint& fingerprint = cases[i].fingerprint;
+    const std::int64_t before = product(fingerprint.shape);
+    const std::int64_t after = product(shape_at_spacing(fingerprint.shape, fingerprint.spacing, plan.spacing));
     if (after > most_voxels) continue;  // its decoder says what is wrong
     disk += before + (after * ((4 * std::ssize(plan.channels)) + 1));
     memory = std::max(memory, std::max(before, after) * ((8 * std::ssize(plan.channels)) + 8));
   }
-  require_room(config.data.cache.value(), disk);
+  require_room(config.cache, disk);
 
   Decoders decoders(heartbeat, config.guards.decode_deadline);
   for_each_case("preparing", missing.size(), memory, config.log.every, [&](std::size_t i) {
     const CaseRecord& record = manifest.cases[missing[i]];
     try {
-      decoders.prepare(record.name, job_for(manifest, cases[missing[i]], record));
+      decoders.prepare(record.name, job_for(config.cache, manifest, cases[missing[i]], record));
       heartbeat.report_progress("prepared " + record.name);
     } catch (const BadCase& error) {
       cases[missing[i]].fault = error.what();
@@ -74,44 +73,26 @@ void prepare_cases(const Manifest& manifest, std::vector<CheckedCase>& cases, He
   });
 }
 
-std::shared_ptr<CaseStore> open_case_store(const Manifest& manifest, const std::vector<CheckedCase>& cases,
-                                           Heartbeat& heartbeat, Events& events) {
+std::shared_ptr<CaseStore> open_case_store(const Config& config, const Manifest& manifest,
+                                           const std::vector<CheckedCase>& cases, Heartbeat& heartbeat,
+                                           Events& events) {
   std::vector<CaseStore::Entry> entries;
   for (std::size_t i = 0; i < cases.size(); ++i) {
-    entries.push_back(
-        {.name = manifest.cases[i].name, .path = job_for(manifest, cases[i], manifest.cases[i]).destination});
+    entries.push_back({.name = manifest.cases[i].name,
+                       .path = job_for(config.cache, manifest, cases[i], manifest.cases[i]).destination});
   }
   // Copies, since a loader that is stuck may outlive the caller.
-  const auto rebuild = [manifest, cases, &heartbeat, &events](std::size_t index, const std::string& cause) {
+  const auto rebuild = [config, manifest, cases, &heartbeat, &events](std::size_t index, const std::string& cause) {
     const CaseRecord& record = manifest.cases[index];
-    log::warn("{} Preparing {} again.", cause, record.name);
+    log::warn("{} Preprocessing {} again.", cause, record.name);
     if (const CheckedCase& checked = cases[index]; !checked.files.fault.empty()) {
       throw BadCase(record.name, "preparing", checked.files.fault);
     }
-    Decoders(heartbeat, manifest.config.guards.decode_deadline)
-        .prepare(record.name, job_for(manifest, cases[index], record));
+    Decoders(heartbeat, config.guards.decode_deadline)
+        .prepare(record.name, job_for(config.cache, manifest, cases[index], record));
     events.record("cache_rebuilt", {{"case", record.name}, {"cause", cause}});
   };
   return std::make_shared<CaseStore>(std::move(entries), rebuild);
-}
-
-std::function<Picture(std::size_t)> open_pictures(const Manifest& manifest, const std::vector<CheckedCase>& cases) {
-  struct Source {
-    std::string name;
-    std::string path;
-    std::string checksum;
-  };
-  auto sources = std::make_shared<std::vector<Source>>();
-  for (std::size_t i = 0; i < cases.size(); ++i) {
-    const auto& images = cases[i].files.images;
-    sources->emplace_back(manifest.cases[i].name, images.empty() ? "" : images[0], manifest.cases[i].checksum);
-  }
-  // It must give up before the wait for its sample counts as a hang.
-  const GuardConfig& guards = manifest.config.guards;
-  return [sources, deadline = std::min(guards.decode_deadline, guards.load_deadline / 2)](std::size_t index) {
-    const Source& source = (*sources)[index];
-    return load_picture(source.name, source.path, source.checksum, deadline);
-  };
 }
 
 }  // namespace trainer

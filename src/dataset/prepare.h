@@ -5,8 +5,8 @@
 
 #include "cache/case_store.h"
 #include "checkpoint/manifest.h"
+#include "config/config.h"
 #include "dataset/check.h"
-#include "image/picture.h"
 #include "telemetry/events.h"
 
 // In each, `cases` and `manifest.cases` are in the same order.
@@ -16,13 +16,11 @@ namespace trainer {
 fs::path prepared_path(const fs::path& cache, const Manifest& manifest, const CaseRecord& record);
 
 // Prepares the cases that the cache lacks, and notes a fault on each that fails.
-void prepare_cases(const Manifest& manifest, std::vector<CheckedCase>& cases, Heartbeat& heartbeat);
+void prepare_cases(const Config& config, const Manifest& manifest, std::vector<CheckedCase>& cases,
+                   Heartbeat& heartbeat);
 
-// The store keeps the references.
-std::shared_ptr<CaseStore> open_case_store(const Manifest& manifest, const std::vector<CheckedCase>& cases,
-                                           Heartbeat& heartbeat, Events& events);
-
-// Loads a case of a run that classifies pictures.
-std::function<Picture(std::size_t)> open_pictures(const Manifest& manifest, const std::vector<CheckedCase>& cases);
+// The store keeps the references to `heartbeat` and `events`.
+std::shared_ptr<CaseStore> open_case_store(const Config& config, const Manifest& manifest,
+                                           const std::vector<CheckedCase>& cases, Heartbeat& heartbeat, Events& events);
 
 }  // namespace trainer

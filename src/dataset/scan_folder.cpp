@@ -34,7 +34,7 @@ std::vector<FoundScan> find_scans_or_cases(const fs::path& folder, std::string_v
     if (scans.empty() && fs::is_directory(inner)) return find_scans_or_cases(inner, kits_part);
   }
   if (!scans.empty() && others.size() > scans.size()) {
-    log::info("passing over {} entries of {} that are no scans", others.size() - scans.size(), folder);
+    log::info("skipping {} entries of {} that are not scans", others.size() - scans.size(), folder);
   }
   return scans;
 }
@@ -53,16 +53,16 @@ std::vector<FoundScan> find_scans(const fs::path& folder) {
   return scans;
 }
 
-std::vector<FoundScan> find_pictures(const fs::path& folder) {
-  std::vector<FoundScan> pictures;
+std::vector<FoundScan> find_2d_images(const fs::path& folder) {
+  std::vector<FoundScan> images;
   for (const fs::path& entry : list_folder(folder)) {
-    if (const auto id = picture_id(entry)) pictures.push_back({.id = *id, .path = entry});
+    if (const auto id = image_2d_id(entry)) images.push_back({.id = *id, .path = entry});
   }
-  return pictures;
+  return images;
 }
 
-std::vector<fs::path> find_pictures_below(const fs::path& folder) {
-  std::vector<fs::path> pictures;
+std::vector<fs::path> find_2d_images_below(const fs::path& folder) {
+  std::vector<fs::path> images;
   std::set<fs::path> seen;  // links can lead in a circle
   std::size_t others = 0;
   for (std::vector pending{folder}; !pending.empty();) {
@@ -70,8 +70,8 @@ std::vector<fs::path> find_pictures_below(const fs::path& folder) {
     pending.pop_back();
     if (!seen.insert(fs::canonical(next)).second) continue;
     for (fs::path& entry : list_folder(next)) {
-      if (picture_id(entry)) {
-        pictures.push_back(std::move(entry));
+      if (image_2d_id(entry)) {
+        images.push_back(std::move(entry));
       } else if (std::error_code ignored; fs::is_directory(entry, ignored)) {
         pending.push_back(std::move(entry));
       } else {
@@ -79,9 +79,9 @@ std::vector<fs::path> find_pictures_below(const fs::path& folder) {
       }
     }
   }
-  if (others > 0 && !pictures.empty()) log::info("passing over {} files of {} that are no pictures", others, folder);
-  std::ranges::sort(pictures);
-  return pictures;
+  if (others > 0 && !images.empty()) log::info("skipping {} files of {} that are not images", others, folder);
+  std::ranges::sort(images);
+  return images;
 }
 
 std::optional<NumberedChannel> channel_of(const std::string& id) {
@@ -121,10 +121,10 @@ std::map<std::string, std::vector<std::string>> list_scans(const fs::path& path,
   if (!is_present(path)) throw BadFile(path, "does not exist. Check the path after {}.{}", flag, mount_advice(path));
   std::vector<FoundScan> found{{.id = scan_id(path).value_or(path.stem()), .path = path}};
   if (fs::is_directory(path)) found = find_scans_or_cases(path, channels > 0 ? "imaging" : "segmentation");
-  if (found.empty()) found = find_pictures(path);
+  if (found.empty()) found = find_2d_images(path);
   if (found.empty()) {
     throw BadFile(
-        path, "{} needs NIfTI, NRRD, MetaImage or picture files, or folders of DICOM slices, and there is none here.",
+        path, "{} needs NIfTI, NRRD, MetaImage or 2D image files, or folders of DICOM slices, and there is none here.",
         flag);
   }
   std::ranges::stable_sort(found, {}, &FoundScan::id);

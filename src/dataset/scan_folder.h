@@ -17,9 +17,9 @@ struct FoundScan {
 // The volumes in a folder: files, and folders of DICOM slices.
 std::vector<FoundScan> find_scans(const fs::path& folder);
 
-// The pictures in a folder, and those at any depth below it.
-std::vector<FoundScan> find_pictures(const fs::path& folder);
-std::vector<fs::path> find_pictures_below(const fs::path& folder);
+// The 2D images in a folder, and those at any depth below it.
+std::vector<FoundScan> find_2d_images(const fs::path& folder);
+std::vector<fs::path> find_2d_images_below(const fs::path& folder);
 
 // nnU-Net's "case_0001" is channel 1 of "case".
 struct NumberedChannel {
@@ -34,7 +34,7 @@ std::string pairing_key(const std::string& id);
 // The one of `ids` that `name` means, whatever its letter case, its channel number and that word.
 std::optional<std::string> match_id(const std::string& name, const std::vector<std::string>& ids);
 
-// The scans that `flag` names, by id: one, or a folder of volumes, KiTS cases or pictures. If each name ends in the
+// The scans that `flag` names, by id: one, or a folder of volumes, KiTS cases or 2D images. If each name ends in the
 // number of one of `channels`, a case's files are joined. Throws Error if there are none, or two with one id.
 std::map<std::string, std::vector<std::string>> list_scans(const fs::path& path, std::string_view flag,
                                                            std::int64_t channels = 0);

@@ -11,16 +11,16 @@ namespace trainer {
 namespace {
 
 // The fold of each case that has no role of its own. A group that several datasets have is one group.
-std::map<std::size_t, int> deal_folds(const std::vector<CheckedCase>& cases) {
-  std::map<int, std::map<std::uint64_t, std::vector<std::size_t>>> hands;
+std::map<std::size_t, int> assign_folds(const std::vector<CheckedCase>& cases) {
+  std::map<int, std::map<std::uint64_t, std::vector<std::size_t>>> datasets;
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const CaseFiles& files = cases[i].files;
     if (files.role) continue;
-    hands[files.dataset][Key(0).with("fold").with(files.group.empty() ? files.id : files.group).bits()].push_back(i);
+    datasets[files.dataset][Key(0).with("fold").with(files.group.empty() ? files.id : files.group).bits()].push_back(i);
   }
   std::map<std::size_t, int> folds;
   std::map<std::string, int> group_folds;
-  for (const auto& [dataset, groups] : hands) {
+  for (const auto& [dataset, groups] : datasets) {
     std::array<std::size_t, fold_count> sizes{};
     for (const auto& [key, members] : groups) {
       auto fold = static_cast<int>(std::ranges::min_element(sizes) - sizes.begin());
@@ -36,8 +36,8 @@ std::map<std::size_t, int> deal_folds(const std::vector<CheckedCase>& cases) {
 
 }  // namespace
 
-std::vector<Role> deal_roles(const std::vector<CheckedCase>& cases, std::optional<int> fold) {
-  const auto folds = deal_folds(cases);
+std::vector<Role> assign_roles(const std::vector<CheckedCase>& cases, std::optional<int> fold) {
+  const auto folds = assign_folds(cases);
   if (!folds.empty() && fold >= fold_count) {
     throw Error(ExitCode::bad_config,
                 "data.fold is {}; expected all or 0 to {}, since a dataset has no folds of its own.", fold.value(),
@@ -46,8 +46,8 @@ std::vector<Role> deal_roles(const std::vector<CheckedCase>& cases, std::optiona
   std::vector<Role> roles;
   roles.reserve(cases.size());
   for (const CheckedCase& checked : cases) roles.push_back(checked.files.role.value_or(Role::training));
-  for (const auto& [index, dealt] : folds) {
-    if (dealt == fold) roles[index] = Role::validation;
+  for (const auto& [index, assigned] : folds) {
+    if (assigned == fold) roles[index] = Role::validation;
   }
   return roles;
 }
@@ -57,25 +57,25 @@ void check_leaks(std::vector<CheckedCase>& cases, const std::vector<Role>& roles
   std::map<std::string, const CaseFiles*> groups;
   for (std::size_t i = 0; i < cases.size(); ++i) {
     if (roles[i] != Role::validation || cases[i].fault) continue;
-    scans.emplace(cases[i].survey.image_checksum, &cases[i].files);
+    scans.emplace(cases[i].fingerprint.image_checksum, &cases[i].files);
     if (!cases[i].files.group.empty()) groups.emplace(cases[i].files.group, &cases[i].files);
   }
   for (std::size_t i = 0; i < cases.size(); ++i) {
     CheckedCase& checked = cases[i];
     if (roles[i] != Role::training || checked.fault) continue;
     std::string cause;
-    if (const auto twin = scans.find(checked.survey.image_checksum); twin != scans.end()) {
+    if (const auto twin = scans.find(checked.fingerprint.image_checksum); twin != scans.end()) {
       cause = fmt::format(
-          "is the same scan as {}, so it is in both training and validation. Remove one, or give both "
-          "one group.",
+          "is the same scan as {}, so it is in both training and validation. Remove one, or put both in the same "
+          "group.",
           twin->second->images[0]);
     } else if (const auto mate = groups.find(checked.files.group); mate != groups.end()) {
-      cause = fmt::format("is in the group {} with {}, which is so in both training and validation. {}", mate->first,
-                          mate->second->name,
+      cause = fmt::format("is in the group {} with {}, so that group is in both training and validation. {}",
+                          mate->first, mate->second->name,
                           mate->second->dataset == checked.files.dataset
-                              ? "Mend the dataset's split."
-                              : "Groups span datasets: if these are not one group, name them apart, or remove group_by "
-                                "from a dataset that has its own split.");
+                              ? "Fix the dataset's split."
+                              : "Groups span datasets: if these are not one group, give them different names, or "
+                                "remove group_by from a dataset that has its own split.");
     } else {
       continue;
     }
@@ -85,14 +85,14 @@ void check_leaks(std::vector<CheckedCase>& cases, const std::vector<Role>& roles
 }
 
 std::vector<CaseRecord> split_cases(const std::vector<CheckedCase>& cases, std::optional<int> fold) {
-  const std::vector<Role> roles = deal_roles(cases, fold);
+  const std::vector<Role> roles = assign_roles(cases, fold);
   std::vector<CaseRecord> records;
   records.reserve(cases.size());
   for (const CheckedCase& checked : cases) {
     records.push_back({.dataset = checked.files.dataset,
                        .id = checked.files.id,
                        .name = checked.files.name,
-                       .checksum = checked.survey.checksum,
+                       .checksum = checked.fingerprint.checksum,
                        .listing = listing_of(checked.files),
                        .role = checked.fault ? Role::left_out : roles[records.size()]});
   }
@@ -112,8 +112,8 @@ std::string listing_of(const CaseFiles& files) {
                      files.shown.empty() ? files.case_class : join(files.shown, "|"));
 }
 
-void weigh_datasets(std::vector<DatasetRecord>& datasets, const std::vector<CaseRecord>& cases,
-                    const DataConfig& data) {
+void weigh_datasets(std::vector<DatasetRecord>& datasets, const std::vector<CaseRecord>& cases, const DataConfig& data,
+                    std::optional<Weighting> weighting) {
   std::vector<double> sizes(datasets.size());
   for (const CaseRecord& record : cases) sizes[record.dataset] += record.role == Role::training ? 1 : 0;
   for (std::size_t i = 0; i < datasets.size(); ++i) {
@@ -121,10 +121,10 @@ void weigh_datasets(std::vector<DatasetRecord>& datasets, const std::vector<Case
       throw Error(ExitCode::bad_data, "{}: has no case to train on. Add cases, or take it out of data.datasets.",
                   data.datasets[i].path);
     }
-    double share = data.datasets[i].weight.value_or(sizes[i]);
-    if (data.weighting == Weighting::equal) share = 1;
-    if (data.weighting == Weighting::sqrt) share = std::sqrt(sizes[i]);
-    datasets[i].case_weight = share / sizes[i];
+    double weight = data.datasets[i].weight.value_or(sizes[i]);
+    if (weighting == Weighting::equal) weight = 1;
+    if (weighting == Weighting::sqrt) weight = std::sqrt(sizes[i]);
+    datasets[i].case_weight = weight / sizes[i];
   }
 }
 

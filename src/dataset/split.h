@@ -7,10 +7,10 @@
 
 namespace trainer {
 
-// Each case's role in `fold`. A dataset without a split of its own is dealt into five folds by its ids and groups
+// Each case's role in `fold`. A dataset without a split of its own is divided into five folds by its ids and groups
 // alone: not by the run's seed, so that runs can be compared and ensembled, and not by which cases are bad, so that
-// mending one moves no other.
-std::vector<Role> deal_roles(const std::vector<CheckedCase>& cases, std::optional<int> fold);
+// fixing one moves no other.
+std::vector<Role> assign_roles(const std::vector<CheckedCase>& cases, std::optional<int> fold);
 
 // Notes a fault on each training case whose scan or group is in validation too.
 void check_leaks(std::vector<CheckedCase>& cases, const std::vector<Role>& roles);
@@ -21,7 +21,10 @@ std::vector<CaseRecord> split_cases(const std::vector<CheckedCase>& cases, std::
 // What a resume compares, besides the voxels.
 std::string listing_of(const CaseFiles& files);
 
+enum class Weighting { size, equal, sqrt };
+
 // Sets how often each dataset's cases are drawn. Throws Error for a dataset that has none to train on.
-void weigh_datasets(std::vector<DatasetRecord>& datasets, const std::vector<CaseRecord>& cases, const DataConfig& data);
+void weigh_datasets(std::vector<DatasetRecord>& datasets, const std::vector<CaseRecord>& cases, const DataConfig& data,
+                    std::optional<Weighting> weighting);
 
 }  // namespace trainer

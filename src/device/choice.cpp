@@ -44,12 +44,12 @@ GpuFacts find_gpus() {
 std::string explain_missing_gpu(const GpuFacts& facts) {
   if (facts.cuda == 0) return "This is the cpu build: use the cuda121 one, or cuda129 for GPUs newer than Hopper.";
   if (facts.usable.empty() && !facts.driver.failure.empty()) {
-    return fmt::format("No NVIDIA driver answers ({}). {}", facts.driver.failure,
+    return fmt::format("No NVIDIA driver responds ({}). {}", facts.driver.failure,
                        facts.in_container ? "Start the container with --gpus, or have the pod request nvidia.com/gpu."
                                           : "Install one, or reboot if it was just updated; nvidia-smi must work.");
   }
   if (facts.usable.empty() && facts.driver.cuda / 1000 < facts.cuda / 1000) {
-    return fmt::format("The driver, {}, serves up to {}, and this build needs {}. Update it to 525 or later.",
+    return fmt::format("The driver, {}, supports up to {}, and this build needs {}. Update it to 525 or later.",
                        facts.driver.version, cuda_name(facts.driver.cuda), cuda_name(facts.cuda));
   }
   if (std::ranges::any_of(facts.present, &nvml::Gpu::is_lost)) {

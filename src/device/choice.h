@@ -14,7 +14,7 @@ namespace trainer {
 struct GpuFacts {
   int cuda = 0;                     // that this program was built for: 12010 is 12.1, and 0 is the cpu build
   std::vector<std::string> usable;  // the UUID of cuda:0, cuda:1 and so on
-  std::string cuda_failure;         // CUDA's own word for why none is
+  std::string cuda_failure;         // CUDA's own explanation of why none is usable
   nvml::Driver driver;
   std::vector<nvml::Gpu> present;
   std::optional<std::string> visible_devices;  // $CUDA_VISIBLE_DEVICES

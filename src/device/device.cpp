@@ -7,6 +7,7 @@
 #include <torch/csrc/api/include/torch/version.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
 
+#include "base/large_memory.h"
 #include "device/choice.h"
 #include "device/cpu_memory.h"
 #include "device/gpu.h"
@@ -34,22 +35,22 @@ Precision best_precision(const std::string& device) {
   return at::hasMKLDNN() && __builtin_cpu_supports("avx512bf16") ? Precision::bf16 : Precision::fp32;
 }
 
-void set_up_compute(const Config& config) {
+void set_up_compute(const ComputeConfig& compute) {
   // Each step frees and allocates the same large buffers. Kept, they need not be faulted in again.
-  ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  ::mallopt(M_MMAP_THRESHOLD, mmap_threshold);
   ::mallopt(M_TRIM_THRESHOLD, 512 << 20);
 
-  fusing = config.train.fuse;
-  at::set_num_threads(config.train.threads.value());
-  at::globalContext().setDeterministicAlgorithms(config.train.deterministic, false);
-  at::globalContext().setDeterministicCuDNN(config.train.deterministic);
+  fusing = compute.fuse;
+  at::set_num_threads(compute.threads);
+  at::globalContext().setDeterministicAlgorithms(compute.deterministic, false);
+  at::globalContext().setDeterministicCuDNN(compute.deterministic);
   at::globalContext().setDeterministicFillUninitializedMemory(false);
-  at::globalContext().setBenchmarkCuDNN(!config.train.deterministic);
-  torch::autograd::AnomalyMode::set_enabled(config.debug);
-  if (config.device != "cpu") {
-    gpu::use(gpu_index(config.device).value(), config.device_memory_limit);
-  } else if (config.device_memory_limit) {
-    limit_cpu_tensor_memory(*config.device_memory_limit);
+  at::globalContext().setBenchmarkCuDNN(!compute.deterministic);
+  torch::autograd::AnomalyMode::set_enabled(compute.debug);
+  if (!compute.on_cpu()) {
+    gpu::use(gpu_index(compute.device).value(), compute.memory_limit);
+  } else if (compute.memory_limit) {
+    limit_cpu_tensor_memory(*compute.memory_limit);
   }
 }
 

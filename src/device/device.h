@@ -12,9 +12,8 @@ namespace trainer {
 // bf16 where the hardware computes in it; else fp16 on a GPU and fp32 on a CPU.
 Precision best_precision(const std::string& device);
 
-// Applies device, device_memory_limit, debug, train.threads, train.deterministic and train.fuse, all resolved. Call it
-// once, before any tensor exists.
-void set_up_compute(const Config& config);
+// Call it once, before any tensor exists.
+void set_up_compute(const ComputeConfig& compute);
 
 // Whether the CPU uses our own operators. If not, it takes a GPU's path, through LibTorch's.
 bool fuses_on_cpu();
@@ -25,7 +24,7 @@ void release_cached_memory();
 // With `debug`, autograd throws at the first operation that gives a NaN.
 bool is_anomaly(const std::exception& error);
 
-// On a GPU, also those that cuDNN got over by taking another algorithm.
+// On a GPU, also those that cuDNN recovered from by choosing another algorithm.
 std::int64_t failed_allocations(const std::string& device);
 
 // What decides the arithmetic, for the manifest.

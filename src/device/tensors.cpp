@@ -88,7 +88,7 @@ void copy_from(const TensorSet& set, std::string_view prefix, const NamedTensors
   }
   for (const auto& [name, view] : set.tensors) {
     if (name.starts_with(prefix) && !tensors.contains(name.substr(prefix.size()))) {
-      misfits.push_back(fmt::format("{} {} is left over", name, view.shape));
+      misfits.push_back(fmt::format("{} {} is unexpected", name, view.shape));
     }
   }
   if (!misfits.empty()) {

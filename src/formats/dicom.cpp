@@ -46,7 +46,7 @@ Affine place_stack(const std::vector<DicomSlice>& slices, const fs::path& folder
   double worst = 0;
   for (std::size_t i = 1; i < slices.size(); ++i) {
     if (gaps.emplace_back(height_along(first, slices[i]) - height_along(first, slices[i - 1])) < 1e-3) {
-      throw BadFile(folder, "{} and {} lie in the same place. Keep one copy, time point or echo in a folder.",
+      throw BadFile(folder, "{} and {} have the same slice position. Keep one copy, time point or echo in a folder.",
                     slices[i - 1].path.filename(), slices[i].path.filename());
     }
     for (int row = 0; row < 3; ++row) {
@@ -133,7 +133,7 @@ Scan read_dicom_series(const fs::path& folder) {
     }
   }
   if (!slices.empty() && !strangers.empty()) {
-    throw BadFile(strangers[0], "is not DICOM, but lies among a series' slices. Copy it again, or move it away.");
+    throw BadFile(strangers[0], "is not DICOM, but is among a series' slices. Copy it again, or move it away.");
   }
   Scan scan = stack(std::move(slices), folder);
   scan.parts = std::move(parts);

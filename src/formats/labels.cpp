@@ -38,7 +38,7 @@ std::map<std::pair<int, int>, int> number_segments(const Scan& scan, const Label
   for (const auto& segment : scan.segments) {
     const auto& [place, name] = segment;
     if (by_name && !is_known(segment)) {
-      throw BadFile(path, "its segment \"{}\" is no label of the dataset. Rename it, or add the label.", name);
+      throw BadFile(path, "its segment \"{}\" is not a label of the dataset. Rename it, or add the label.", name);
     }
     const int label = labels[place] = by_name ? names.at(lower_case(name)) : place.second;
     if (const auto [owner, fresh] = owners.emplace(label, name); !fresh && !by_name) {
@@ -59,7 +59,8 @@ void merge_layers(const Scan& scan, const LabelNames& names, const fs::path& pat
       const int value = to_label(values[i], path);
       if (value == 0) continue;
       const auto found = labels.find({layer, value});
-      if (found == labels.end()) throw BadFile(path, "has the value {}, which is no segment's. Save it again.", value);
+      if (found == labels.end())
+        throw BadFile(path, "has the value {}, which belongs to no segment. Save it again.", value);
       if (merged.voxels[i] != 0 && merged.voxels[i] != found->second) {
         throw BadFile(path, "its segment \"{}\" overlaps another, but a voxel has one label. Export it as a label map.",
                       scan.segments.at(found->first));
@@ -73,8 +74,8 @@ void merge_layers(const Scan& scan, const LabelNames& names, const fs::path& pat
 
 LabelScan read_labels(const fs::path& path, const LabelNames& names) {
   Scan scan = read_scan(path, Reading::labels);
-  if (scan.is_lossy_picture) throw BadFile(path, "is a JPEG, whose compression alters labels. Save the mask as PNG.");
-  if (scan.header == picture_header) drop_equal_channels(scan.image);
+  if (scan.is_lossy_2d_image) throw BadFile(path, "is a JPEG, whose compression alters labels. Save the mask as PNG.");
+  if (scan.header == image_2d_header) drop_equal_channels(scan.image);
   LabelScan result{.grid = scan.grid,
                    .labels = Labels(scan.grid.shape, 1),
                    .warnings = scan.warnings,

@@ -11,7 +11,7 @@ namespace trainer {
 namespace {
 
 // Leaves in `text` what follows the header, whose last field is the data file.
-TextHeader parse_header(std::string_view& text, const fs::path& path) {
+TextHeader parse_metaimage_header(std::string_view& text, const fs::path& path) {
   TextHeader header(path);
   while (!header.has("elementdatafile") && !text.empty()) {
     const std::string_view line = take_line(text);
@@ -21,7 +21,7 @@ TextHeader parse_header(std::string_view& text, const fs::path& path) {
   return header;
 }
 
-VoxelType type_of(const TextHeader& header) {
+VoxelType metaimage_type_of(const TextHeader& header) {
   using enum VoxelType;
   static const std::map<std::string, VoxelType> types{
       {"MET_UCHAR", u8},       {"MET_CHAR", i8},       {"MET_USHORT", u16}, {"MET_SHORT", i16},
@@ -40,15 +40,16 @@ bool flag(const TextHeader& header, const std::string& name, bool fallback = fal
 }
 
 // From the first of these synonyms that the header has; else empty.
-std::vector<double> first_of(const TextHeader& header, std::initializer_list<const char*> names, std::size_t count) {
+std::vector<double> first_non_empty(const TextHeader& header, std::initializer_list<const char*> names,
+                                    std::size_t count) {
   const auto* const name = std::ranges::find_if(names, [&](const char* each) { return header.has(each); });
   return name == names.end() ? std::vector<double>() : header.numbers(*name, count);
 }
 
 Affine affine_of(const TextHeader& header, const std::vector<double>& spacing) {
   const std::size_t rank = spacing.size();
-  const auto directions = first_of(header, {"transformmatrix", "rotation", "orientation"}, rank * rank);
-  const auto origin = first_of(header, {"offset", "origin", "position"}, rank);
+  const auto directions = first_non_empty(header, {"transformmatrix", "rotation", "orientation"}, rank * rank);
+  const auto origin = first_non_empty(header, {"offset", "origin", "position"}, rank);
   Affine affine = Grid().affine;
   for (std::size_t row = 0; row < std::min<std::size_t>(rank, 3); ++row) {
     for (std::size_t axis = 0; axis < std::min<std::size_t>(rank, 3); ++axis) {
@@ -65,11 +66,11 @@ bool is_metaimage(Bytes file) { return text_of(file).substr(0, 4096).find("NDims
 
 Scan read_metaimage(Bytes file, const fs::path& path) {
   std::string_view data = text_of(file);
-  const TextHeader header = parse_header(data, path);
+  const TextHeader header = parse_metaimage_header(data, path);
   const auto rank = static_cast<std::size_t>(header.integers("ndims", 1)[0]);
   Storage storage{.channels = header.integer("elementnumberofchannels", 1),
                   .channels_vary_fastest = true,
-                  .type = type_of(header),
+                  .type = metaimage_type_of(header),
                   .big_endian = flag(header, "binarydatabyteordermsb") || flag(header, "elementbyteordermsb")};
   if (rank < 1 || rank > (storage.channels == 1 ? 4 : 3)) header.refuse("ndims", "from 1 to 3, or 4 with one channel");
   if (!flag(header, "binarydata", true)) header.refuse("binarydata", "True");
@@ -80,7 +81,7 @@ Scan read_metaimage(Bytes file, const fs::path& path) {
   if (storage.channels > 1) scan.stored_shape.insert(scan.stored_shape.begin(), storage.channels);
   if (rank == 4) storage.channels = scan.stored_shape[3];
   scan.channels_vary_fastest = storage.channels_vary_fastest = rank < 4;
-  scan.stored_spacing = first_of(header, {"elementspacing", "elementsize"}, rank);
+  scan.stored_spacing = first_non_empty(header, {"elementspacing", "elementsize"}, rank);
   scan.stored_spacing.resize(rank, 1);
   scan.grid = {.shape = storage.shape, .affine = affine_of(header, scan.stored_spacing)};
 

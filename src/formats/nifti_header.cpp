@@ -132,7 +132,7 @@ void read_affine(const Header& h, const fs::path& source, Scan& result) {
     }
   } else if (h.qform_code <= 0) {
     result.warnings.push_back(
-        fmt::format("{}: states no orientation. Its axes are taken as left, back, top, as in ITK.", source));
+        fmt::format("{}: states no orientation. Its axes are assumed to be LPS, as in ITK.", source));
   }
   const int unit = XYZT_TO_SPACE(h.xyzt_units);
   const double metres = unit == NIFTI_UNITS_METER ? 1e3 : 1;
@@ -140,7 +140,7 @@ void read_affine(const Header& h, const fs::path& source, Scan& result) {
     for (double& value : row) value *= unit == NIFTI_UNITS_MICRON ? 1e-3 : metres;
   }
   if (!is_usable(affine)) {
-    throw BadFile(source, "its {} is singular or not finite, so its voxels have no place. Mend the header.",
+    throw BadFile(source, "its {} is singular or not finite, so its voxels have no position. Fix the header.",
                   h.sform_code > 0 ? "sform" : "qform");
   }
   const Real3 spacing = spacing_of(result.grid);

@@ -13,7 +13,7 @@ namespace trainer {
 namespace {
 
 // Leaves in `text` what follows the header.
-TextHeader parse_header(std::string_view& text, const fs::path& path) {
+TextHeader parse_nrrd_header(std::string_view& text, const fs::path& path) {
   TextHeader header(path);
   take_line(text);
   for (std::string_view line = take_line(text); !line.empty(); line = take_line(text)) {
@@ -27,7 +27,7 @@ TextHeader parse_header(std::string_view& text, const fs::path& path) {
   return header;
 }
 
-VoxelType type_of(const TextHeader& header) {
+VoxelType nrrd_type_of(const TextHeader& header) {
   // In the order of VoxelType.
   constexpr std::array<std::string_view, 10> names{
       "uchar,unsigned char,uint8,uint8_t",
@@ -92,7 +92,7 @@ Affine affine_of(const TextHeader& header, std::size_t axes, std::optional<std::
     }
     if (axes == 2 && size == 3) set_normal(affine);
   } else {
-    scan.warnings.push_back(fmt::format("{}: states no orientation. Its axes are taken as left, back, top.", path));
+    scan.warnings.push_back(fmt::format("{}: states no orientation. Its axes are assumed to be LPS.", path));
     for (std::size_t axis = 0; axis < axes && header.has("spacings"); ++axis) {
       const double spacing = header.numbers("spacings", axes + (channel ? 1 : 0))[axis + (channel == 0 ? 1 : 0)];
       affine[axis][axis] = std::isnan(spacing) ? 1 : spacing;
@@ -155,13 +155,13 @@ void read_segments(const TextHeader& header, Scan& scan) {
 
 Scan read_nrrd(Bytes file, const fs::path& path) {
   std::string_view data = text_of(file);
-  const TextHeader header = parse_header(data, path);
+  const TextHeader header = parse_nrrd_header(data, path);
   const auto rank = static_cast<std::size_t>(header.integers("dimension", 1)[0]);
   if (rank < 1 || rank > 4) header.refuse("dimension", "from 1 to 4");
 
   Scan scan;
   std::vector<std::int64_t> sizes = scan.stored_shape = header.integers("sizes", rank);
-  Storage storage{.type = type_of(header)};
+  Storage storage{.type = nrrd_type_of(header)};
   const auto channel = channel_axis(header, rank);
   if (channel) {
     storage.channels = sizes[*channel];

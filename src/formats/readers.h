@@ -9,7 +9,7 @@ namespace trainer {
 Scan read_nifti(Bytes file, const fs::path& path);  // Analyze too
 Scan read_nrrd(Bytes file, const fs::path& path);
 Scan read_metaimage(Bytes file, const fs::path& path);
-Scan read_picture(Bytes file, const fs::path& path, Reading reading);
+Scan read_2d_image(Bytes file, const fs::path& path, Reading reading);
 Scan read_dicom_slice(Bytes file, const fs::path& path);
 Scan read_dicom_series(const fs::path& folder);
 
@@ -17,7 +17,7 @@ std::string encode_png(const Labels& labels);
 
 bool is_nifti(Bytes file);
 bool is_metaimage(Bytes file);
-bool is_picture(Bytes file);
+bool is_2d_image(Bytes file);
 bool is_dicom(Bytes file, const fs::path& path);
 
 // The contents of the data file that the header at `path` names, which is added to the scan's parts.
@@ -26,7 +26,7 @@ std::string read_part(const fs::path& path, const fs::path& name, Scan& scan);
 // The other half of a NIfTI or Analyze pair, with `ending` ".hdr" or ".img": its name, in any case, gzipped or not.
 fs::path other_half(const fs::path& path, std::string_view ending);
 
-// From the left-posterior-superior coordinates of most formats to ours, or back.
+// From the LPS coordinates of most formats to RAS, or back.
 inline Affine flip_lps(Affine affine) {
   for (int row = 0; row < 2; ++row) {
     for (double& value : affine[row]) value = 0 - value;

@@ -34,7 +34,7 @@ Scan read_by_contents(const fs::path& path, Reading reading) {
   if (is_dicom(file, path)) return read_dicom_slice(file, path);  // first, since its preamble may be another format's
   if (is_nifti(file)) return read_nifti(file, path);
   if (text_of(file).starts_with("NRRD000")) return read_nrrd(file, path);
-  if (is_picture(file)) return read_picture(file, path, reading);
+  if (is_2d_image(file)) return read_2d_image(file, path, reading);
   if (is_metaimage(file)) return read_metaimage(file, path);
   if (text_of(file).starts_with("version https://git-lfs")) {
     throw BadFile(path, "is a Git LFS pointer, not the scan. Run git lfs pull.");
@@ -56,14 +56,14 @@ std::optional<std::string> scan_id(const fs::path& path) {
   return std::nullopt;
 }
 
-std::optional<std::string> picture_id(const fs::path& path) {
+std::optional<std::string> image_2d_id(const fs::path& path) {
   constexpr std::array endings{".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".heic"};
   if (std::ranges::count(endings, lower_case(path.extension().string())) == 0) return std::nullopt;
   return path.stem();
 }
 
 MaskFile encode_mask(Bytes header, const Labels& labels) {
-  if (text_of(header) == picture_header) return {.ending = ".png", .contents = encode_png(labels)};
+  if (text_of(header) == image_2d_header) return {.ending = ".png", .contents = encode_png(labels)};
   return {.ending = ".nii.gz", .contents = encode_labels(header, labels)};
 }
 
@@ -101,7 +101,7 @@ Scan read_as_stored(const fs::path& path, Reading reading) {
   Scan scan = read_by_contents(path, reading);
   if (!is_usable(scan.grid.affine)) {
     throw BadFile(path,
-                  "its spacing or directions are zero or not finite, so its voxels have no place. Mend the header.");
+                  "its spacing or directions are zero or not finite, so its voxels have no position. Fix the header.");
   }
   if (scan.header.empty()) scan.header = header_for(scan.grid);
   return scan;
@@ -116,7 +116,7 @@ Scan read_scan(const fs::path& path, Reading reading) {
     ++not_finite;
   }
   if (not_finite > 0) {
-    scan.warnings.push_back(fmt::format("{}: {} voxels are NaN or infinite, and count as 0.", path, not_finite));
+    scan.warnings.push_back(fmt::format("{}: {} voxels are NaN or infinite, and are read as 0.", path, not_finite));
   }
   return scan;
 }

@@ -7,7 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
-#include "image/picture.h"
+#include "image/bitmap.h"
 #include "image/volume.h"
 
 // Scans in files: NIfTI-1 and -2, Analyze, NRRD, MetaImage, DICOM, PNG, JPEG and TIFF. A format is recognised by a
@@ -24,25 +24,25 @@ struct Scan {
 
   // How the file itself counts its axes, for showing it.
   std::vector<std::int64_t> stored_shape;
-  std::vector<double> stored_spacing;  // empty for a picture
+  std::vector<double> stored_spacing;  // empty for a 2D image
   bool channels_vary_fastest = false;
-  bool is_lossy_picture = false;
+  bool is_lossy_2d_image = false;
 
   // Of a Slicer segmentation, whose channels are layers: the name of each (layer, value).
   std::map<std::pair<int, int>, std::string> segments;
 };
 
-// The header of a picture of one page. Its x runs along a row and its y down, and its masks are PNG.
-constexpr std::string_view picture_header = "picture";
+// The header of a 2D image of one page. Its x runs along a row and its y down, and its masks are PNG.
+constexpr std::string_view image_2d_header = "picture";
 
-// What a picture's numbers mean: brightness, or palette indices and bits.
+// What a 2D image's numbers mean: brightness, or palette indices and bits.
 enum class Reading { intensities, labels };
 
 // "case_1" for "case_1.nii.gz", in any letter case. None if that is no volume's name, or only a data file's.
 std::optional<std::string> scan_id(const fs::path& path);
 
-// The same for a picture. Kinds that we cannot read count too, so that they are refused rather than passed over.
-std::optional<std::string> picture_id(const fs::path& path);
+// The same for a 2D image. Kinds that we cannot read count too, so that they are refused rather than skipped.
+std::optional<std::string> image_2d_id(const fs::path& path);
 
 // Whether `path` is a folder with DICOM slices in it. It reads only the start of a few files.
 bool is_dicom_folder(const fs::path& path);
@@ -52,10 +52,10 @@ Scan read_as_stored(const fs::path& path, Reading reading);
 // Voxels that are NaN or infinite become 0, with a warning.
 Scan read_scan(const fs::path& path, Reading reading = Reading::intensities);
 
-constexpr std::int64_t largest_picture_file = INT32_MAX;
+constexpr std::int64_t largest_2d_image_file = INT32_MAX;
 
-// A picture to classify, from the contents of the file at `path`. Throws BadFile.
-Picture decode_picture(Bytes file, const fs::path& path);
+// An image to classify, from the contents of the file at `path`. Throws BadFile.
+Bitmap decode_bitmap(Bytes file, const fs::path& path);
 
 MaskFile encode_mask(Bytes header, const Labels& labels);
 

@@ -67,7 +67,7 @@ Image decode_voxels(Bytes bytes, const Storage& storage, const fs::path& source)
   const std::size_t needed = size_in_bytes(storage, source);
   if (needed > 2 && bytes.size() > needed && bytes.size() % needed == 0) {
     throw BadFile(source,
-                  "holds {} times the {} bytes that its header calls for. Mend the header's voxel type or sizes.",
+                  "holds {} times the {} bytes that its header calls for. Fix the header's voxel type or sizes.",
                   bytes.size() / needed, needed);
   }
   if (bytes.size() < needed) {

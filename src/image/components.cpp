@@ -6,7 +6,7 @@
 namespace trainer {
 namespace {
 
-// Takes the piece that holds `seed` out of `open`, and returns its size.
+// Takes the connected component that holds `seed` out of `open`, and returns its size.
 std::int64_t take_piece(std::vector<bool>& open, const Int3& shape, std::int64_t seed) {
   std::queue<std::int64_t> front({seed});
   open[seed] = false;

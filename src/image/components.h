@@ -5,7 +5,8 @@
 
 namespace trainer {
 
-// Turns all but the largest connected piece of these classes into background. Voxels that share a corner are connected.
+// Turns all but the largest connected component of these classes into background. Voxels that share a corner are
+// connected.
 void keep_largest_component(Mask& mask, const ClassSet& classes);
 
 }  // namespace trainer

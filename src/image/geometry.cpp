@@ -73,7 +73,7 @@ std::string describe(const Grid& grid) {
                      fmt::join(spacing_of(grid), "x"), fmt::join(first, ", "), fmt::join(last, ", "));
 }
 
-Orientation to_canonical(const Grid& grid) {
+Orientation to_ras(const Grid& grid) {
   const Real3 spacing = spacing_of(grid);
   Orientation best;
   double best_agreement = -1;

@@ -32,8 +32,8 @@ struct Orientation {
   bool operator==(const Orientation&) const = default;
 };
 
-// The change that brings a grid's axes closest to right, front and top: the one orientation that we work in.
-Orientation to_canonical(const Grid& grid);
+// The change that brings a grid's axes closest to RAS: the one orientation that we work in.
+Orientation to_ras(const Grid& grid);
 Orientation inverse(const Orientation& orientation);
 
 Grid reorient(const Grid& grid, const Orientation& orientation);

@@ -23,7 +23,7 @@ struct Extremes {
 // `values` must not be empty.
 Extremes extremes_of(std::span<const float> values);
 
-// Brings a channel to about mean 0 and deviation 1.
+// Brings a channel to about mean 0 and standard deviation 1.
 void normalize(std::span<float> values, const ChannelPlan& plan);
 void normalize(Image& image, const std::vector<ChannelPlan>& channels);
 

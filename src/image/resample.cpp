@@ -92,7 +92,7 @@ Image resample_axis(Image image, int axis, std::int64_t new_size, Interpolation 
   Image result(shape, image.channels);
   const auto all_taps = taps_along(size, new_size, method);
   // Lines along x follow each other. Those along y lie side by side in a slice, and those along z in a channel.
-  const std::int64_t step = Int3{1, shape[0], shape[0] * shape[1]}[axis];
+  const std::int64_t step = stride_of(shape, axis);
   const std::int64_t lines = std::ssize(image.voxels) / size;
   const std::int64_t group = axis == 0 ? lines : step;
   const std::int64_t old_gap = axis == 0 ? size : 1;

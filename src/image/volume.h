@@ -10,7 +10,7 @@
 
 namespace trainer {
 
-// Rows of the 3x4 matrix that takes (x, y, z, 1) in voxels to millimetres to the right, front and top (RAS).
+// Rows of the 3x4 matrix that takes (x, y, z, 1) in voxels to RAS millimetres.
 using Affine = std::array<std::array<double, 4>, 3>;
 
 struct Grid {

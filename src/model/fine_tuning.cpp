@@ -6,6 +6,8 @@
 
 #include <cmath>
 
+#include "model/network.h"
+
 namespace trainer {
 namespace {
 
@@ -46,7 +48,8 @@ at::Tensor resize_positions(const std::string& name, const TensorView& found, co
 
 }  // namespace
 
-std::vector<std::string> take_weights(const Network& network, TensorSet weights, const fs::path& source) {
+std::vector<std::string> load_pretrained(const Network& network, const TensorSet& stored, const fs::path& source) {
+  TensorSet weights = network.without_aliases(stored);
   std::vector<std::string> notes;
   NamedTensors replacements;
   for (const auto& [name, wanted] : network.weights()) {
@@ -54,12 +57,13 @@ std::vector<std::string> take_weights(const Network& network, TensorSet weights,
     if (found == weights.tensors.end()) {
       if (!network.is_head(name)) continue;
       replacements[name] = wanted;
-      notes.push_back(fmt::format("{} is not there, and starts afresh", name));
+      notes.push_back(fmt::format("{} is missing, so it is newly initialised", name));
     } else if (const auto& shape = found->second.shape; shape == wanted.sizes().vec()) {
       continue;
     } else if (network.is_head(name)) {
       replacements[name] = wanted;
-      notes.push_back(fmt::format("{} {} is left out, for a fresh one of {}", name, shape, wanted.sizes().vec()));
+      notes.push_back(fmt::format("{} {} is not loaded, and is newly initialised with shape {}", name, shape,
+                                  wanted.sizes().vec()));
     } else if (const at::Tensor resized = resize_positions(name, found->second, wanted); resized.defined()) {
       replacements[name] = resized;
       notes.push_back(fmt::format("{} is resized from {} to {}", name, shape, wanted.sizes().vec()));
@@ -71,7 +75,7 @@ std::vector<std::string> take_weights(const Network& network, TensorSet weights,
     const bool needless =
         network.is_head(name) || name.ends_with(".relative_position_index") || name.ends_with(".attn_mask");
     if (!needless || network.weights().contains(name)) return false;
-    notes.push_back(name + " is left out");
+    notes.push_back(name + " is not used");
     return true;
   });
   std::vector<at::Tensor> copies;

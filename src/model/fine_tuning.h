@@ -1,12 +1,17 @@
 #pragma once
 
-#include "model/network.h"
+#include <string>
+#include <vector>
+
+#include "base/safetensors.h"
 
 namespace trainer {
 
-// Loads another run's or library's weights into an initialised network. A head of another size keeps its fresh values,
-// and tables of positions are resized. Returns a line for each tensor that was not taken as it is. Any other difference
-// is BadFile, naming `source`.
-std::vector<std::string> take_weights(const Network& network, TensorSet weights, const fs::path& source);
+class Network;
+
+// Loads another run's or library's weights into an initialised network. A head of another size keeps its initial
+// values, and position embeddings are resized. Returns a line for each tensor that was not loaded unchanged. Any other
+// difference is BadFile, naming `source`.
+std::vector<std::string> load_pretrained(const Network& network, const TensorSet& stored, const fs::path& source);
 
 }  // namespace trainer

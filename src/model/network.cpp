@@ -4,11 +4,6 @@
 
 #include <set>
 
-#include "model/scripted.h"
-#include "model/swin.h"
-#include "model/unet.h"
-#include "model/vit.h"
-
 namespace trainer {
 
 NamedTensors Network::parameters() const {
@@ -22,15 +17,6 @@ NamedTensors Network::parameters() const {
 
 void Network::add_parameter(const std::string& name, at::IntArrayRef shape) {
   adopt(name, at::zeros(shape, device_).requires_grad_());
-}
-
-std::shared_ptr<Network> make_network(const Plan& plan, at::Device device, const fs::path& script) {
-  switch (plan.network.name) {
-    case Architecture::unet: return std::make_shared<UNet>(plan, device);
-    case Architecture::swin_tiny: return std::make_shared<Swin>(plan, device);
-    case Architecture::torchscript: return load_scripted(plan, device, script);
-    default: return std::make_shared<Vit>(plan, device);
-  }
 }
 
 at::Tensor dropout_factors(const Dropout& dropout, const std::string& layer, std::int64_t count,

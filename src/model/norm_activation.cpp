@@ -86,8 +86,8 @@ class Chunks {
 
 struct Statistic {
   double mean;
-  double inverse_deviation;
-  double scale;  // weight * inverse_deviation
+  double inverse_std;
+  double scale;  // weight * inverse_std
   double shift;
 };
 
@@ -140,7 +140,7 @@ struct NormActivation : torch::autograd::Function<NormActivation<T>> {
       const double inverse = 1 / std::sqrt(variance + epsilon);
       const double scale = values_of<float>(weight)[i % chunks.channels] * inverse;
       statistics[i] = {.mean = mean,
-                       .inverse_deviation = inverse,
+                       .inverse_std = inverse,
                        .scale = scale,
                        .shift = values_of<float>(bias)[i % chunks.channels] - (mean * scale)};
     }
@@ -170,7 +170,7 @@ struct NormActivation : torch::autograd::Function<NormActivation<T>> {
         });
 
     const auto against_normalized = [&](std::int64_t i) {
-      return statistics[i].inverse_deviation * (sums[i][1] - (statistics[i].mean * sums[i][0]));
+      return statistics[i].inverse_std * (sums[i][1] - (statistics[i].mean * sums[i][0]));
     };
     const at::Tensor dweight = at::zeros({chunks.channels}, at::kFloat);
     const at::Tensor dbias = at::zeros({chunks.channels}, at::kFloat);
@@ -181,7 +181,7 @@ struct NormActivation : torch::autograd::Function<NormActivation<T>> {
 
     const auto voxels = static_cast<double>(chunks.voxels);
     const auto slope_at = [&](std::int64_t i) {
-      return -statistics[i].scale * statistics[i].inverse_deviation * against_normalized(i) / voxels;
+      return -statistics[i].scale * statistics[i].inverse_std * against_normalized(i) / voxels;
     };
     const auto slopes = chunks.spread(slope_at);
     const auto offsets = chunks.spread([&](std::int64_t i) {

@@ -1,12 +1,15 @@
-#include "model/swin.h"
-
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/linear.h>
 
+#include "model/transformer.h"
+
 namespace trainer {
 namespace {
+
+constexpr std::int64_t swin_patch = 4;
+constexpr std::int64_t swin_window = 7;
 
 std::string block_name(std::size_t stage, std::int64_t block) {
   return fmt::format("layers.{}.blocks.{}", stage, block);
@@ -42,31 +45,51 @@ at::Tensor seam_mask(std::int64_t side, std::int64_t window, at::Device device) 
   return region.ne(region.transpose(1, 2)).unsqueeze(1).to(at::kFloat) * -100;
 }
 
-}  // namespace
+// The Swin Transformer (Liu et al. 2021): attention within windows, which every second block shifts by half.
+class Swin final : public Transformer {
+ public:
+  explicit Swin(const NetworkSource& source);
 
-Swin::Swin(const Plan& plan, at::Device device) : Transformer(plan, device, /*epsilon=*/1e-5) {
-  std::int64_t width = plan.network.width;
+  NetworkOutput forward(const at::Tensor& images, SampleKeys keys) const override;
+
+ private:
+  struct Stage {
+    std::int64_t side = 0;  // in tokens, like the window
+    std::int64_t window = 0;
+    std::int64_t heads = 0;
+    at::Tensor offsets;  // for each pair of a window's tokens, its row in the table of biases
+    at::Tensor seams;    // for shifted windows, the attention mask between tokens that were not neighbours
+  };
+
+  at::Tensor merge_patches(const std::string& name, const at::Tensor& x) const;
+  at::Tensor attend_in_windows(const std::string& name, at::Tensor x, const Stage& stage, bool shifted) const;
+
+  std::vector<Stage> stages_;
+};
+
+Swin::Swin(const NetworkSource& source) : Transformer(source, /*epsilon=*/1e-5) {
+  std::int64_t width = plan().width;
   add_embedding(swin_patch, width);
   add_norm("patch_embed.norm", width);
-  for (std::size_t level = 0; level < plan.network.blocks.size(); ++level) {
+  for (std::size_t level = 0; level < plan().blocks.size(); ++level) {
     if (level > 0) {
       add_norm(fmt::format("layers.{}.downsample.norm", level), 4 * width);
       add_parameter(fmt::format("layers.{}.downsample.reduction.weight", level), {2 * width, 4 * width});
       width *= 2;
     }
-    const std::int64_t side = plan.patch[0] / (swin_patch << level);
+    const std::int64_t side = source.io.patch[0] / (swin_patch << level);
     const std::int64_t window = std::min(side, swin_window);
     const Stage& stage =
-        stages_.emplace_back(side, window, plan.network.heads << level, relative_offsets(window, device),
-                             side > window ? seam_mask(padded(side, window), window, device) : at::Tensor());
-    for (std::int64_t i = 0; i < plan.network.blocks[level]; ++i) {
+        stages_.emplace_back(side, window, plan().heads << level, relative_offsets(window, device()),
+                             side > window ? seam_mask(padded(side, window), window, device()) : at::Tensor());
+    for (std::int64_t i = 0; i < plan().blocks[level]; ++i) {
       add_block(block_name(level, i), width);
       add_parameter(block_name(level, i) + ".attn.relative_position_bias_table",
                     {((2 * window) - 1) * ((2 * window) - 1), stage.heads});
     }
   }
   add_norm("norm", width);
-  add_linear("head.fc", width, std::ssize(plan.head.names));
+  add_linear("head.fc", width, std::ssize(source.io.head.names));
 }
 
 // Each two by two tokens become one, column by column.
@@ -91,7 +114,7 @@ at::Tensor Swin::attend_in_windows(const std::string& name, at::Tensor x, const 
   return shifted ? x.roll({shift, shift}, {1, 2}) : x;
 }
 
-NetworkOutput Swin::forward(const at::Tensor& images, std::size_t /*resolutions*/, const Dropout& dropout) const {
+NetworkOutput Swin::forward(const at::Tensor& images, SampleKeys keys) const {
   at::Tensor x = norm("patch_embed.norm", embed(images));
   std::int64_t depth = 0;
   for (std::size_t level = 0; level < stages_.size(); ++level) {
@@ -102,10 +125,34 @@ NetworkOutput Swin::forward(const at::Tensor& images, std::size_t /*resolutions*
       const auto attention = [&](const at::Tensor& tokens) {
         return attend_in_windows(name, tokens, stage, i % 2 == 1 && stage.seams.defined());
       };
-      x = block(name, depth++, std::move(x), attention, dropout);
+      x = block(name, depth++, std::move(x), attention, keys);
     }
   }
-  return {.scores = {}, .classes = linear("head.fc", norm("norm", x).mean({1, 2}))};
+  return {.voxel_logits = {}, .head_logits = linear("head.fc", norm("norm", x).mean({1, 2}))};
+}
+
+NetworkDesign design_swin(const ConfigValues& values, const NetworkIo& /*io*/, bool /*on_cpu*/) {
+  return design_transformer(values, {.width = 96, .heads = 3, .blocks = {2, 2, 6, 2}}, swin_patch);
+}
+
+// In the format of timm's hub.
+Json export_swin(ModelFile& model, const NetworkIo& io) {
+  const TransformerPlan plan = transformer_of(model.plan);
+  Json arguments{{"img_size", io.patch[0]}, {"embed_dim", plan.width}, {"depths", plan.blocks}};
+  for (std::size_t level = 0; level < plan.blocks.size(); ++level)
+    arguments["num_heads"].push_back(plan.heads << level);
+  return {{"architecture", "swin_tiny_patch4_window7_224"}, {"model_args", arguments}};
+}
+
+}  // namespace
+
+Architecture swin_architecture() {
+  return {.name = "swin_tiny",
+          .has_image_outputs = true,
+          .keys = key_group<TransformerKeys>(),
+          .design = design_swin,
+          .build = [](const NetworkSource& source) { return std::make_shared<Swin>(source); },
+          .export_model = export_swin};
 }
 
 }  // namespace trainer

@@ -14,13 +14,43 @@ namespace {
 constexpr std::int64_t colours = 3;
 constexpr std::int64_t mlp_ratio = 4;
 
-// A picture lacks most classes. A sigmoid that starts at one half spends its first steps learning that.
-constexpr float sigmoid_bias = -3;
+// An image lacks most classes. A sigmoid that starts at one half spends its first steps learning that.
+constexpr float sparse_class_bias = -3;
 
 }  // namespace
 
-Transformer::Transformer(const Plan& plan, at::Device device, double epsilon)
-    : Network(device), plan_(plan.network), head_(plan.head.target), epsilon_(epsilon) {}
+void TransformerKeys::bind(KeyBinder& key) {
+  using namespace codec;
+  key("model.width", width, or_auto(integer<std::int64_t>(1, 4096)));
+  key("model.heads", heads, or_auto(integer<std::int64_t>(1, 64)));
+  key("model.blocks", blocks, or_auto(list(integer<std::int64_t>(1, 64), 1, 8)));
+  key("model.drop_path", drop_path, or_auto(real(0, 0.9)));
+}
+
+NetworkDesign design_transformer(const ConfigValues& values, const TransformerPlan& usual, std::int64_t patch) {
+  const auto keys = read_keys<TransformerKeys>(values);
+  const TransformerPlan plan{.width = keys.width.value_or(usual.width),
+                             .heads = keys.heads.value_or(usual.heads),
+                             .blocks = keys.blocks.value_or(usual.blocks)};
+  if (plan.width % plan.heads != 0) {
+    throw Error(ExitCode::bad_config, "model.width is {}; expected a multiple of model.heads, {}.", plan.width,
+                plan.heads);
+  }
+  const std::int64_t stride = patch << (plan.blocks.size() - 1);
+  return {.plan_parts = {{"network", plan}},
+          .choices = {{"model.width", plan.width},
+                      {"model.heads", plan.heads},
+                      {"model.blocks", plan.blocks},
+                      {"model.drop_path", keys.drop_path.value_or(0.1)}},
+          .limits = {.multiple = {stride, stride, 1}}};
+}
+
+Transformer::Transformer(const NetworkSource& source, double epsilon)
+    : Network(at::Device(source.device)),
+      plan_(transformer_of(source.plan)),
+      head_(source.io.head.target),
+      epsilon_(epsilon),
+      drop_path_(read_keys<TransformerKeys>(source.values).drop_path.value_or(0)) {}
 
 void Transformer::initialize(Key key) {
   for (const auto& [name, parameter] : weights()) {
@@ -29,8 +59,8 @@ void Transformer::initialize(Key key) {
       Random(key.with(name)).fill_normal(values, 0.02);
     } else if (name.ends_with(".weight")) {
       std::ranges::fill(values, 1.0F);
-    } else if (is_head(name) && head_ == HeadTarget::patch) {
-      std::ranges::fill(values, sigmoid_bias);
+    } else if (is_head(name) && head_ == HeadType::multi_label) {
+      std::ranges::fill(values, sparse_class_bias);
     }
     parameter.detach().copy_(borrow(values.data(), parameter.sizes(), at::kFloat));
   }
@@ -86,10 +116,11 @@ at::Tensor Transformer::attend(const std::string& block, const at::Tensor& x, st
 }
 
 at::Tensor Transformer::block(const std::string& name, std::int64_t depth, at::Tensor x, const Attention& attention,
-                              const Dropout& dropout) const {
+                              SampleKeys keys) const {
   const std::int64_t deepest = std::max<std::int64_t>(std::reduce(plan_.blocks.begin(), plan_.blocks.end()) - 1, 1);
-  const Dropout here{.probability = dropout.probability * static_cast<double>(depth) / static_cast<double>(deepest),
-                     .keys = dropout.keys};
+  const double at_deepest = keys.empty() ? 0 : drop_path_;
+  const Dropout here{.probability = at_deepest * static_cast<double>(depth) / static_cast<double>(deepest),
+                     .keys = keys};
   const auto add = [&](const char* part, const at::Tensor& branch) {
     x = here.probability == 0 ? x + branch : x.addcmul(branch, dropout_factors(here, name + part, 1, x));
   };

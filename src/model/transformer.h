@@ -1,8 +1,32 @@
 #pragma once
 
+#include "model/architecture.h"
 #include "model/network.h"
 
 namespace trainer {
+
+struct TransformerKeys {
+  void bind(KeyBinder& key);
+
+  std::optional<std::int64_t> width;
+  std::optional<std::int64_t> heads;
+  std::optional<std::vector<std::int64_t>> blocks;
+  std::optional<double> drop_path;
+};
+
+struct TransformerPlan {
+  // Of the first stage; each later one has twice as many:
+  std::int64_t width = 0;
+  std::int64_t heads = 0;
+  std::vector<std::int64_t> blocks;  // of each stage
+};
+TRAINER_JSON(TransformerPlan, width, heads, blocks)
+
+inline TransformerPlan transformer_of(const Plan& plan) { return plan.part<TransformerPlan>("network"); }
+
+// `usual`, changed by the keys that are set. Its first stage has a token for each square of `patch` pixels a side, and
+// each later one halves their number along each axis.
+NetworkDesign design_transformer(const ConfigValues& values, const TransformerPlan& usual, std::int64_t patch);
 
 // The layers that ViT and Swin share, under timm's parameter names. Tokens have their features last. Dropout is
 // stochastic depth: it skips a block's branches, the more often the deeper the block.
@@ -12,7 +36,7 @@ class Transformer : public Network {
   bool is_head(std::string_view name) const override { return name.starts_with("head."); }
 
  protected:
-  Transformer(const Plan& plan, at::Device device, double epsilon);
+  Transformer(const NetworkSource& source, double epsilon);
 
   void add_linear(const std::string& name, std::int64_t inputs, std::int64_t outputs);
   void add_norm(const std::string& name, std::int64_t width);
@@ -25,21 +49,22 @@ class Transformer : public Network {
   // Gives (sample, row, column, feature).
   at::Tensor embed(const at::Tensor& images) const;
 
-  // Within each group of (group, token, feature). `bias`, if defined, is added to the scores: (group, head, token,
-  // token).
+  // Within each group of (group, token, feature). `bias`, if defined, is added to the attention logits: (group, head,
+  // token, token).
   at::Tensor attend(const std::string& block, const at::Tensor& x, std::int64_t heads, const at::Tensor& bias) const;
 
   // `depth` counts the blocks before it, in all stages.
   using Attention = std::function<at::Tensor(const at::Tensor&)>;
   at::Tensor block(const std::string& name, std::int64_t depth, at::Tensor x, const Attention& attention,
-                   const Dropout& dropout) const;
+                   SampleKeys keys) const;
 
-  const NetworkPlan& plan() const { return plan_; }
+  const TransformerPlan& plan() const { return plan_; }
 
  private:
-  NetworkPlan plan_;
-  HeadTarget head_;
+  TransformerPlan plan_;
+  HeadType head_;
   double epsilon_;
+  double drop_path_;
 };
 
 }  // namespace trainer

@@ -1,30 +1,73 @@
-#include "model/vit.h"
-
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 
-namespace trainer {
+#include "model/transformer.h"
 
-Vit::Vit(const Plan& plan, at::Device device) : Transformer(plan, device, /*epsilon=*/1e-6) {
-  const std::int64_t width = plan.network.width;
-  const std::int64_t side = plan.patch[0] / vit_patch;
+namespace trainer {
+namespace {
+
+constexpr std::int64_t vit_patch = 16;
+
+// The Vision Transformer (Dosovitskiy et al. 2021), which classifies by its class token.
+class Vit final : public Transformer {
+ public:
+  explicit Vit(const NetworkSource& source);
+
+  NetworkOutput forward(const at::Tensor& images, SampleKeys keys) const override;
+};
+
+Vit::Vit(const NetworkSource& source) : Transformer(source, /*epsilon=*/1e-6) {
+  const std::int64_t width = plan().width;
+  const std::int64_t side = source.io.patch[0] / vit_patch;
   add_embedding(vit_patch, width);
   add_parameter("cls_token", {1, 1, width});
   add_parameter("pos_embed", {1, 1 + (side * side), width});
-  for (std::int64_t i = 0; i < plan.network.blocks[0]; ++i) add_block(fmt::format("blocks.{}", i), width);
+  for (std::int64_t i = 0; i < plan().blocks[0]; ++i) add_block(fmt::format("blocks.{}", i), width);
   add_norm("norm", width);
-  add_linear("head", width, std::ssize(plan.head.names));
+  add_linear("head", width, std::ssize(source.io.head.names));
 }
 
-NetworkOutput Vit::forward(const at::Tensor& images, std::size_t /*resolutions*/, const Dropout& dropout) const {
+NetworkOutput Vit::forward(const at::Tensor& images, SampleKeys keys) const {
   at::Tensor x = at::cat({weight("cls_token").expand({images.size(0), -1, -1}), embed(images).flatten(1, 2)}, 1) +
                  weight("pos_embed");
   for (std::int64_t i = 0; i < plan().blocks[0]; ++i) {
     const std::string name = fmt::format("blocks.{}", i);
     const auto attention = [&](const at::Tensor& tokens) { return attend(name, tokens, plan().heads, {}); };
-    x = block(name, i, std::move(x), attention, dropout);
+    x = block(name, i, std::move(x), attention, keys);
   }
-  return {.scores = {}, .classes = linear("head", norm("norm", x.select(1, 0)))};
+  return {.voxel_logits = {}, .head_logits = linear("head", norm("norm", x.select(1, 0)))};
+}
+
+void check_vit(const ConfigValues& values) {
+  if (const auto blocks = read_keys<TransformerKeys>(values).blocks; blocks && blocks->size() > 1) {
+    values.refuse("model.blocks", "has several stages, but a ViT has one. Give its depth, as in [12].");
+  }
+}
+
+// In the format of timm's hub.
+Json export_vit(ModelFile& model, const NetworkIo& io) {
+  const TransformerPlan plan = transformer_of(model.plan);
+  return {
+      {"architecture", model.plan.architecture + "_patch16_224"},
+      {"model_args",
+       {{"img_size", io.patch[0]}, {"embed_dim", plan.width}, {"depth", plan.blocks[0]}, {"num_heads", plan.heads}}}};
+}
+
+}  // namespace
+
+Architecture vit_architecture(const std::string& name, std::int64_t width, std::int64_t heads) {
+  const auto design = [=](const ConfigValues& values, const NetworkIo& /*io*/, bool /*on_cpu*/) {
+    NetworkDesign vit = design_transformer(values, {.width = width, .heads = heads, .blocks = {12}}, vit_patch);
+    vit.rgb_mean = vit.rgb_std = {0.5, 0.5, 0.5};  // as timm's weights expect
+    return vit;
+  };
+  return {.name = name,
+          .has_image_outputs = true,
+          .keys = key_group<TransformerKeys>(),
+          .check = check_vit,
+          .design = design,
+          .build = [](const NetworkSource& source) { return std::make_shared<Vit>(source); },
+          .export_model = export_vit};
 }
 
 }  // namespace trainer

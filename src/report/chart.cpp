@@ -147,11 +147,11 @@ std::string histogram(const std::vector<double>& values, std::string_view x_labe
     left += bar;
   }
   return frame.around(R"(<g class="c0">)" + bars + "</g>", x_label) +
-         fmt::format(R"(<p class="note">Of {}: median {:.4g}, 99th percentile {:.4g}, most {:.4g}</p>)", values.size(),
-                     percentile(values, 0.5), percentile(values, 0.99), std::ranges::max(values));
+         fmt::format(R"(<p class="note">Of {}: median {:.4g}, 99th percentile {:.4g}, maximum {:.4g}</p>)",
+                     values.size(), percentile(values, 0.5), percentile(values, 0.99), std::ranges::max(values));
 }
 
-std::string timeline(const std::vector<Span>& spans, double end, std::string_view x_label) {
+std::string timeline_chart(const std::vector<Span>& spans, double end, std::string_view x_label) {
   Frame frame(1060, 80);
   frame.x.include(0);
   frame.x.include(end);

@@ -31,6 +31,6 @@ struct Span {
 };
 
 // One strip from 0 to `end`, with later spans over earlier ones.
-std::string timeline(const std::vector<Span>& spans, double end, std::string_view x_label);
+std::string timeline_chart(const std::vector<Span>& spans, double end, std::string_view x_label);
 
 }  // namespace trainer

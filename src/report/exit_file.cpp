@@ -14,8 +14,8 @@ ExitFile::ExitFile(const RunFolder& folder)
   overwrite_record(
       file_.get(),
       exit_record(std::nullopt,
-                  "it was killed, and no init was left to say how: by `docker kill`, a stop that outlasted its "
-                  "grace, an OOM kill of the whole container, or the loss of the machine."));
+                  "it was killed, and no init survived to record how: by `docker kill`, a stop that outlasted its "
+                  "grace period, an OOM kill of the whole container, or the loss of the machine."));
   if (file_) Notifier().send({.store_fd = true, .fd_name = exit_record_name}, file_.get());
 }
 

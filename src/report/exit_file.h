@@ -5,8 +5,8 @@
 
 namespace trainer {
 
-// last_exit.json. From the start it says that the process was killed without a word; whoever knows better overwrites
-// that: this process as it ends, and then the init, which sees crashes and OOM kills too.
+// last_exit.json. From the start it says that the process was killed with no recorded cause; whoever knows more
+// overwrites that: this process as it ends, and then the init, which sees crashes and OOM kills too.
 class ExitFile {
  public:
   explicit ExitFile(const RunFolder& folder);

@@ -1,25 +1,13 @@
 #include "report/history.h"
 
-#include <fstream>
-
 #include "base/read_file.h"
-#include "checkpoint/shelf.h"
+#include "checkpoint/directory.h"
 #include "system/records.h"
 
 namespace trainer {
 namespace {
 
 double to_seconds_since_1970(WallTime time) { return std::chrono::duration<double>(time.time_since_epoch()).count(); }
-
-void visit_from(const fs::path& path, std::int64_t offset, const std::function<void(const Json&)>& visit) {
-  std::ifstream file(path);
-  if (!file) throw IoError(path, "open", errno);
-  file.seekg(offset);
-  for (std::string line; std::getline(file, line);) {
-    const Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (record.is_object()) visit(record);
-  }
-}
 
 // A record without a code says only that nobody wrote one, so the start's own last event knows more.
 void take_ending(Start& start, const Json& record) {
@@ -38,40 +26,14 @@ double time_of(const Json& record) {
   return to_seconds_since_1970(parse_time(text_in(record, "time")).value_or(WallTime()));
 }
 
-std::optional<double> number_in(const Json& record, const char* key) {
-  const auto found = record.find(key);
-  return found != record.end() && found->is_number() ? std::optional(found->get<double>()) : std::nullopt;
-}
-
-std::string text_in(const Json& record, const char* key) {
-  const auto found = record.find(key);
-  return found != record.end() && found->is_string() ? found->get<std::string>() : "";
-}
-
-void for_each_record(const fs::path& path, const std::function<void(const Json&)>& visit) {
-  if (is_present(path)) visit_from(path, 0, visit);
-}
-
-std::vector<Json> read_records(const fs::path& path) {
-  std::vector<Json> records;
-  for_each_record(path, [&](const Json& record) { records.push_back(record); });
-  return records;
-}
-
-Json last_record(const fs::path& path) {
-  Json last;
-  if (!is_present(path)) return last;
-  visit_from(path, std::max<std::int64_t>(stamp_of(path).size - 8192, 0), [&](const Json& record) { last = record; });
-  return last;
-}
-
 std::optional<DurableCheckpoint> newest_checkpoint(const RunFolder& folder) {
-  const Shelf shelf(no_file_system(), folder.checkpoints());
+  const CheckpointDirectory directory(no_file_system(), folder.checkpoints());
   for (int attempt = 0; attempt < 3; ++attempt) {
     try {
-      const auto steps = shelf.steps();
+      const auto steps = directory.steps();
       if (steps.empty()) break;
-      return DurableCheckpoint{steps.back(), static_cast<double>(stamp_of(shelf.file(steps.back())).modified_ns) / 1e9};
+      return DurableCheckpoint{steps.back(),
+                               static_cast<double>(stamp_of(directory.file(steps.back())).modified_ns) / 1e9};
     } catch (const IoError&) {
       continue;  // it may have been pruned meanwhile
     }
@@ -90,7 +52,7 @@ std::vector<Start> list_starts(const std::vector<Json>& events, const Json& last
     const bool loads = (kind == "started" || kind == "resumed") && before != "rolled_back";
     if (kind == "launched" && !starts.empty()) take_ending(starts.back(), event.value("after", Json()));
     if (kind == "launched" || starts.empty() || (loads && !has_launches && (has_loaded || starts.back().exit_code))) {
-      starts.push_back({.time = time_of(event), .reason = "it ended without a word."});
+      starts.push_back({.time = time_of(event), .reason = "it exited without recording a cause."});
     }
     has_loaded = has_loaded || loads;
     Start& start = starts.back();

@@ -25,14 +25,14 @@ void start_thread(const char* name, Work work) {
     try {
       work();
     } catch (const std::exception& error) {
-      log::warn("the {} thread has ended, and training goes on without it: {}", name, error.what());
+      log::warn("the {} thread has ended, and training continues without it: {}", name, error.what());
     }
   }).detach();
 }
 
 }  // namespace
 
-Monitor::Monitor(const Config& config, const Heartbeat& heartbeat, const Gauges& gauges, Events& events)
+Monitor::Monitor(const RunSettings& config, const Heartbeat& heartbeat, const Gauges& gauges, Events& events)
     : folder_{config.output},
       heartbeat_(heartbeat),
       gauges_(gauges),
@@ -46,12 +46,12 @@ Monitor::Monitor(const Config& config, const Heartbeat& heartbeat, const Gauges&
   });
   if (!config.monitor.prometheus) return;
   const bool serves = serve_prometheus(*config.monitor.prometheus, [this] {
-    Json figures = status();
+    Json statistics = status();
     const std::scoped_lock lock(mutex_);
-    figures.update(latest_);
+    statistics.update(latest_);
     if (latest_.contains("checkpoint_time"))
-      figures["checkpoint_age_seconds"] = seconds_now() - latest_["checkpoint_time"].get<double>();
-    return figures;
+      statistics["checkpoint_age_seconds"] = seconds_now() - latest_["checkpoint_time"].get<double>();
+    return statistics;
   });
   if (!serves) {
     warn("no_endpoint",
@@ -77,7 +77,7 @@ Json Monitor::status() const {
           {"steps", now.step ? Json(now.last_step) : Json()},
           {"loss", or_null(now.loss)},
           {"learning_rate", or_null(now.learning_rate)},
-          {"score", or_null(now.score)},
+          {"score", or_null(now.metric)},
           {"step_seconds", or_null(now.step_seconds)},
           {"seconds_left", left},
           {"waiting_seconds", now.total.waiting},
@@ -102,33 +102,34 @@ void Monitor::keep_status() {
 
 void Monitor::take_sample() {
   const Gauges::Reading now = gauges_.read();
-  Json figures = resources_.read();
+  Json statistics = resources_.read();
   Json line{{"time", format_time()}, {"step", or_null(now.step)}};
-  line.update(figures);
+  line.update(statistics);
   log_.append(to_line(line) + "\n");
 
-  if (figures["gpus"].is_null() && !std::exchange(driver_is_silent_, true)) {
-    warn("gpu_silent", "the GPU driver does not answer. If steps stall too, run on another node, and reboot this one.");
+  if (statistics["gpus"].is_null() && !std::exchange(driver_is_silent_, true)) {
+    warn("gpu_silent",
+         "the GPU driver does not respond. If steps stall too, run on another node, and reboot this one.");
   }
   if (now.step_seconds) {
-    const Json& limit = figures["cgroup_limit"];
-    const double available = figures["available_memory"];
-    for (const auto& [kind, text] :
-         trends_.add({.seconds = seconds_now(),
-                      .memory = figures["memory"],
-                      .spare_memory = limit.is_null() ? available
-                                                      : limit.get<double>() - figures["cgroup_memory"].get<double>(),
-                      .disk_free = figures["disk_free"].is_null() ? std::nullopt
-                                                                  : std::optional(figures["disk_free"].get<double>()),
-                      .waiting = now.total.waiting,
-                      .computing = now.total.computing,
-                      .seconds_left = *now.step_seconds * static_cast<double>(now.last_step - *now.step)})) {
+    const Json& limit = statistics["cgroup_limit"];
+    const double available = statistics["available_memory"];
+    for (const auto& [kind, text] : trends_.add(
+             {.seconds = seconds_now(),
+              .memory = statistics["memory"],
+              .spare_memory = limit.is_null() ? available
+                                              : limit.get<double>() - statistics["cgroup_memory"].get<double>(),
+              .disk_free = statistics["disk_free"].is_null() ? std::nullopt
+                                                             : std::optional(statistics["disk_free"].get<double>()),
+              .waiting = now.total.waiting,
+              .computing = now.total.computing,
+              .seconds_left = *now.step_seconds * static_cast<double>(now.last_step - *now.step)})) {
       warn(kind, text);
     }
   }
-  if (const auto checkpoint = newest_checkpoint(folder_)) figures["checkpoint_time"] = checkpoint->time;
+  if (const auto checkpoint = newest_checkpoint(folder_)) statistics["checkpoint_time"] = checkpoint->time;
   const std::scoped_lock lock(mutex_);
-  latest_ = std::move(figures);
+  latest_ = std::move(statistics);
 }
 
 void Monitor::warn(const std::string& kind, const std::string& text) {

@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "checkpoint/run_folder.h"
-#include "config/config.h"
+#include "config/settings.h"
 #include "telemetry/bounded_log.h"
 #include "telemetry/events.h"
 #include "telemetry/gauges.h"
@@ -17,7 +17,7 @@ namespace trainer {
 // endpoint. All is done on threads of its own, which training never waits for. It must live until the process ends.
 class Monitor {
  public:
-  Monitor(const Config& config, const Heartbeat& heartbeat, const Gauges& gauges, Events& events);
+  Monitor(const RunSettings& config, const Heartbeat& heartbeat, const Gauges& gauges, Events& events);
 
  private:
   Json status() const;

@@ -1,15 +1,17 @@
 #include "report/page.h"
 
-#include "report/course.h"
-#include "report/overlay.h"
+#include <fmt/ranges.h>
+
+#include <ranges>
+
 #include "report/status.h"
+#include "report/timeline.h"
 #include "system/records.h"
 #include "telemetry/bounded_log.h"
 
 namespace trainer {
 namespace {
 
-constexpr std::size_t cases_at_each_end = 3;
 constexpr std::size_t most_incidents = 200;
 
 constexpr std::string_view head = R"(<!doctype html><html lang="en"><meta charset="utf-8">
@@ -53,65 +55,67 @@ struct TimeUnit {
   const char* label;
 };
 
-TimeUnit unit_for(const Course& course) {
-  if (course.length > 3 * 3600) return {3600, "hours"};
-  return course.length > 180 ? TimeUnit{60, "minutes"} : TimeUnit{1, "seconds"};
+TimeUnit unit_for(const Timeline& timeline) {
+  if (timeline.length > 3 * 3600) return {3600, "hours"};
+  return timeline.length > 180 ? TimeUnit{60, "minutes"} : TimeUnit{1, "seconds"};
 }
 
-// A step that was validated again, after a resume or a rollback, keeps only its latest score.
-Series scores_of(const std::vector<Json>& events, const char* name) {
-  std::map<double, double> scores;
+// A step that was validated again, after a resume or a rollback, keeps only its latest metric.
+Series validation_curve(const std::vector<Json>& events, const TaskReport& task) {
+  std::map<double, double> metrics;
   for (const Json& event : events) {
     const double step = number_in(event, "step").value_or(0);
-    if (text_in(event, "event") == "rolled_back") scores.erase(scores.upper_bound(step), scores.end());
-    if (const auto score = number_in(event, name); score && text_in(event, "event") == "validated")
-      scores[step] = *score;
+    if (text_in(event, "event") == "rolled_back") metrics.erase(metrics.upper_bound(step), metrics.end());
+    if (const auto metric = number_in(event, task.metric.c_str()); metric && text_in(event, "event") == "validated")
+      metrics[step] = *metric;
   }
-  Series series{.name = std::string_view(name) == "mean_dice" ? "mean Dice" : name};
-  for (const auto& [step, score] : scores) series.points.push_back({step, score});
+  Series series{.name = task.metric_title};
+  for (const auto& [step, metric] : metrics) series.points.push_back({step, metric});
   return series;
 }
 
-std::string headline(const Json& status, const Course& course, const Series& scores) {
+std::string headline(const Json& status, const Timeline& timeline, const Series& metrics) {
   std::string list;
   const auto add = [&](std::string_view name, const std::string& value) {
     list += fmt::format("<div><dt>{}</dt><dd>{}</dd></div>", escape_html(name), escape_html(value));
   };
   add("state", text_in(status, "state"));
   add("step", to_line(status["step"]) + (status["steps"].is_null() ? "" : " of " + to_line(status["steps"])));
-  if (!scores.points.empty()) add(scores.name, fmt::format("{:.4f}", scores.points.back()[1]));
-  add("wall time", format_seconds(course.length));
-  if (course.goodput) add("goodput", fmt::format("{:.1f}%", 100 * *course.goodput));
-  add("restarts", std::to_string(course.restarts));
+  if (!metrics.points.empty()) add(metrics.name, fmt::format("{:.4f}", metrics.points.back()[1]));
+  add("wall time", format_seconds(timeline.length));
+  if (timeline.goodput) add("goodput", fmt::format("{:.1f}%", 100 * *timeline.goodput));
+  add("restarts", std::to_string(timeline.restarts));
   add("quarantined", std::to_string(status["quarantined"].size()));
   return "<dl>" + list + "</dl>\n";
 }
 
 std::string loss_chart(const RunFolder& folder) {
-  std::vector<Series> series{{"loss", {}}, {"segmentation_loss", {}}, {"classification_loss", {}}};
-  for_each_record(folder.metrics(), [&](const Json& line) {
-    for (Series& each : series) {
-      if (const auto value = number_in(line, each.name.c_str()))
-        each.points.push_back({number_in(line, "step").value_or(0), *value});
+  std::vector<Series> series;  // the loss, and any parts of it
+  for_each_line(folder.metrics(), [&](const Json& line) {
+    for (const auto& [name, value] : line.items()) {
+      if (!name.ends_with("loss") || !value.is_number()) continue;
+      const auto found = std::ranges::find(series, name, &Series::name);
+      Series& curve = found == series.end() ? series.emplace_back(name) : *found;
+      curve.points.push_back({number_in(line, "step").value_or(0), value.get<double>()});
     }
   });
   return line_chart(series, "step");
 }
 
-std::string memory_chart(const RunFolder& folder, const Course& course) {
+std::string memory_chart(const RunFolder& folder, const Timeline& timeline) {
   std::vector<Series> series{{"process", {}}, {"container", {}}, {"fullest GPU", {}}};
   for (const fs::path& path : {older_half(folder.monitor()), folder.monitor()}) {
-    for_each_record(path, [&](const Json& line) {
+    for_each_line(path, [&](const Json& line) {
       std::optional<double> gpu;
       for (const Json& each : line.value("gpus", Json())) gpu = std::max(gpu, number_in(each, "memory_used"));
-      const double time = (time_of(line) - course.began) / unit_for(course).seconds;
+      const double time = (time_of(line) - timeline.began) / unit_for(timeline).seconds;
       for (std::size_t i = 0; const auto& bytes : {number_in(line, "memory"), number_in(line, "cgroup_memory"), gpu}) {
         if (bytes) series[i].points.push_back({std::max(time, 0.0), *bytes / (1 << 20)});
         ++i;
       }
     });
   }
-  return line_chart(series, unit_for(course).label);
+  return line_chart(series, unit_for(timeline).label);
 }
 
 std::string milliseconds_chart(std::vector<double> seconds) {
@@ -119,67 +123,52 @@ std::string milliseconds_chart(std::vector<double> seconds) {
   return histogram(seconds, "milliseconds");
 }
 
-std::string faults(Course course) {
-  const auto [unit, label] = unit_for(course);
-  for (Span& span : course.spans) span = {span.from / unit, span.to / unit, span.kind, span.title};
-  std::string html = timeline(course.spans, course.length / unit, label) + R"(<p class="note">)";
+std::string faults(Timeline timeline) {
+  const auto [unit, label] = unit_for(timeline);
+  for (Span& span : timeline.spans) span = {span.from / unit, span.to / unit, span.kind, span.title};
+  std::string html = timeline_chart(timeline.spans, timeline.length / unit, label) + R"(<p class="note">)";
   for (const char* kind : {"running", "down", "paused", "incident"})
     html += fmt::format(R"(<span class="{0}">&#9632;</span> {0} )", kind);
-  const std::size_t hidden = course.incidents.size() - std::min(course.incidents.size(), most_incidents);
+  const std::size_t hidden = timeline.incidents.size() - std::min(timeline.incidents.size(), most_incidents);
   html += hidden > 0 ? fmt::format("The first {} are only in events.jsonl.</p><table>", hidden) : "</p><table>";
-  for (const auto& [time, what, detail] : std::span(course.incidents).subspan(hidden)) {
+  for (const auto& [time, what, detail] : std::span(timeline.incidents).subspan(hidden)) {
     html += fmt::format("<tr><td>{}<td>{}<td>{}\n", format_seconds(time), escape_html(what), escape_html(detail));
   }
   return html + "</table>";
 }
 
-std::string best_and_worst(const RunFolder& folder, const Manifest& manifest) {
-  if (!is_present(folder.summary())) return R"(<p class="note">They come with the last step's validation.</p>)";
-  const Json cases = read_json(folder.summary()).value("cases", Json::object());
-  std::vector<std::pair<double, const CaseRecord*>> ranked;
-  for (const CaseRecord& record : manifest.cases) {
-    if (const auto dice = number_in(cases.value(record.name, Json()), "mean_dice")) ranked.emplace_back(*dice, &record);
-  }
-  std::ranges::stable_sort(ranked, std::greater(), [](const auto& entry) { return entry.first; });
-  std::string html =
-      R"(<p class="note">The prediction is filled in, and the truth is outlined.</p><div class="cases">)";
-  for (std::size_t i = 0; i < ranked.size(); ++i) {
-    if (i >= cases_at_each_end && i + cases_at_each_end < ranked.size()) continue;
-    const auto& [dice, record] = ranked[i];
-    try {
-      html += fmt::format(R"(<figure><img alt="" src="data:image/png;base64,{}">)",
-                          base64(draw_overlay(folder, manifest, *record)));
-    } catch (const Error& error) {
-      html += "<figure>No picture: " + escape_html(error.what());
-    }
-    html += fmt::format("<figcaption>No. {} of {}, Dice {:.3f}<br>{}</figcaption></figure>\n", i + 1, ranked.size(),
-                        dice, escape_html(record->name));
+std::string gallery_html(const Gallery& gallery) {
+  std::string html = fmt::format(R"(<p class="note">{}</p><div class="cases">)", escape_html(gallery.note));
+  for (const auto& [png, failure, caption] : gallery.figures) {
+    html += png.empty() ? "<figure>No image: " + escape_html(failure)
+                        : fmt::format(R"(<figure><img alt="" src="data:image/png;base64,{}">)", base64(png));
+    html += fmt::format("<figcaption>{}</figcaption></figure>\n",
+                        fmt::join(std::views::transform(caption, escape_html), "<br>"));
   }
   return html + "</div>";
 }
 
 }  // namespace
 
-std::string render_report(const RunFolder& folder) {
+std::string render_report(const RunFolder& folder, const std::function<TaskReport(const Manifest&)>& ask_task) {
   const Json status = read_status(folder);
-  const std::vector<Json> events = read_records(folder.events());
+  const std::vector<Json> events = read_lines(folder.events());
   const auto manifest = read_manifest(folder.manifest());
-  const Course course = trace_course(folder, events, holder_of(folder.root).has_value());
-  const Series scores = scores_of(events, manifest ? manifest->plan.score_name() : "mean_dice");
+  const Timeline timeline = read_timeline(folder, events, holder_of(folder.root).has_value());
+  const TaskReport task = manifest ? ask_task(*manifest) : TaskReport();
+  const Series metrics = validation_curve(events, task);
   const std::string title = escape_html(fs::canonical(folder.root).filename().string());
 
   std::string html = fmt::format(R"({0}<title>{1}</title><h1>{1}</h1><p class="note">As of {2}Z. {3}</p>)", head, title,
                                  format_time().substr(0, 19),
                                  status["state"] == "finished" ? "" : escape_html(text_in(status, "detail")));
-  html += headline(status, course, scores) + R"(<div class="charts">)";
-  html += section("Loss", loss_chart(folder)) + section("Validation", line_chart({scores}, "step"));
-  html += section("Memory, in MiB", memory_chart(folder, course));
-  html += section("Step times", milliseconds_chart(course.step_seconds));
-  html += section("Training held up by a checkpoint", milliseconds_chart(course.saving_seconds)) + "</div>";
-  if (manifest && manifest->plan.task == Task::segmentation) {
-    html += section("The best and worst validation cases", best_and_worst(folder, *manifest));
-  }
-  return html + section("Faults and recoveries", faults(course)) + "</html>\n";
+  html += headline(status, timeline, metrics) + R"(<div class="charts">)";
+  html += section("Loss", loss_chart(folder)) + section("Validation", line_chart({metrics}, "step"));
+  html += section("Memory, in MiB", memory_chart(folder, timeline));
+  html += section("Step times", milliseconds_chart(timeline.step_seconds));
+  html += section("Time that training waited for a checkpoint", milliseconds_chart(timeline.saving_seconds)) + "</div>";
+  if (task.gallery) html += section(task.gallery->title, gallery_html(*task.gallery));
+  return html + section("Faults and recoveries", faults(timeline)) + "</html>\n";
 }
 
 }  // namespace trainer

@@ -1,12 +1,37 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
+#include <vector>
 
+#include "checkpoint/manifest.h"
 #include "checkpoint/run_folder.h"
 
 namespace trainer {
 
-// The run as one HTML file, which has no script and fetches nothing. Throws Error if no run has been there.
-std::string render_report(const RunFolder& folder);
+// Images of validation cases.
+struct Gallery {
+  struct Figure {
+    std::string png;
+    std::string failure;               // why there is no image, if `png` is empty
+    std::vector<std::string> caption;  // its lines
+  };
+
+  std::string title;
+  std::string note;
+  std::vector<Figure> figures;
+};
+
+// What a report needs from the run's task.
+struct TaskReport {
+  std::string metric;  // as the events name it
+  std::string metric_title;
+  std::optional<Gallery> gallery;
+};
+
+// The run as one HTML file, which has no script and fetches nothing. `ask_task` is called if the run has a manifest.
+// Throws Error if no run has been there.
+std::string render_report(const RunFolder& folder, const std::function<TaskReport(const Manifest&)>& ask_task);
 
 }  // namespace trainer

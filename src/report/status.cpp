@@ -1,8 +1,5 @@
 #include "report/status.h"
 
-#include <unistd.h>
-
-#include <array>
 #include <thread>
 
 #include "checkpoint/journal.h"
@@ -10,13 +7,9 @@
 #include "report/exit_file.h"
 #include "report/history.h"
 #include "system/records.h"
-#include "system/text.h"
-#include "system/topology.h"
 
 namespace trainer {
 namespace {
-
-constexpr std::size_t most_listed = 5;
 
 std::string time_text(double seconds) {
   return format_time(WallTime(std::chrono::milliseconds(std::llround(seconds * 1e3))));
@@ -46,10 +39,9 @@ std::pair<std::string, std::string> state_while_held(const RunFolder& folder, co
   const bool is_fresh = std::abs(seconds_now() - time_of(live)) < 2 * to_seconds(status_interval);
   if (!is_fresh && !still_changes(folder, live)) {
     if (live.empty()) return {"preparing", holder + " holds the folder, but has written no status."};
-    return {"paused",
-            fmt::format("{} holds the folder, but has been still for {}: it is under SIGSTOP or `docker pause`, "
-                        "or its disk blocks.",
-                        holder, format_seconds(seconds_now() - time_of(live)))};
+    return {"paused", fmt::format("{} holds the folder, but has not updated its status for {}: it is under SIGSTOP or "
+                                  "`docker pause`, or its disk is blocked.",
+                                  holder, format_seconds(seconds_now() - time_of(live)))};
   }
   const double silence = number_in(live, "silent_seconds").value_or(0);
   const double deadline = number_in(live, "deadline_seconds").value_or(0);
@@ -83,21 +75,14 @@ std::vector<std::string> quarantined_cases(const RunFolder& folder) {
   return names;
 }
 
-// A link takes no room, so it can be made on a full tmpfs. Containers can share /dev/shm, but not their host name.
-fs::path link_to_current_run() {
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  return fmt::format("/dev/shm/trainer-run-{}", host.data());
-}
-
 }  // namespace
 
 Json read_status(const RunFolder& folder) {
   auto holder = holder_of(folder.root);
-  const std::vector<Json> events = read_records(folder.events());
+  const std::vector<Json> events = read_lines(folder.events());
   std::vector<Start> starts = list_starts(events, read_last_exit(folder));
   if (starts.empty() && !holder) {
-    throw Error(ExitCode::usage, "{}: holds no run. Name the folder that the config's `output` does.", folder.root);
+    throw Error(ExitCode::usage, "{}: holds no run. Name the folder that is the config's `output`.", folder.root);
   }
   Json live = holder || !starts.back().exit_code ? read_live(folder) : Json::object();
   // Some network and virtual-machine file systems do not show a lock to other machines.
@@ -115,7 +100,7 @@ Json read_status(const RunFolder& folder) {
     if (text_in(event, "event") == "launched") warnings.clear();
     if (text_in(event, "event") == "warning") warnings[text_in(event, "kind")] = text_in(event, "cause");
   }
-  // A damaged file is just when the rest is wanted.
+  // When one file is damaged, the rest of the status matters most.
   const auto or_warn = [&](const char* kind, Json fallback, const auto& read) -> Json {
     try {
       return read();
@@ -126,11 +111,11 @@ Json read_status(const RunFolder& folder) {
   };
   const Json steps = or_warn("bad_manifest", Json(), [&] {
     const auto manifest = number_in(live, "steps") ? std::nullopt : read_manifest(folder.manifest());
-    return manifest ? Json(manifest->config.train.steps.value()) : live.value("steps", Json());
+    return manifest ? Json(manifest->steps()) : live.value("steps", Json());
   });
   const Json quarantined = or_warn("bad_journal", Json::array(), [&] { return Json(quarantined_cases(folder)); });
   // metrics.jsonl falls behind on a full disk.
-  const Json latest = number_in(live, "loss") ? live : last_record(folder.metrics());
+  const Json latest = number_in(live, "loss") ? live : last_line(folder.metrics());
   const auto checkpoint = newest_checkpoint(folder);
   return {{"state", state},
           {"detail", detail},
@@ -144,49 +129,6 @@ Json read_status(const RunFolder& folder) {
           {"restarts", restarts},
           {"quarantined", quarantined},
           {"warnings", warnings}};
-}
-
-std::string format_status(const Json& status) {
-  std::string text;
-  const auto row = [&](std::string_view name, std::string value) {
-    std::ranges::replace_if(value, [](unsigned char c) { return c < ' '; }, ' ');
-    text += fmt::format("{:<13}{}\n", name, value);
-  };
-  row("state", text_in(status, "state"));
-  if (status["detail"] != status["state"]) row("", text_in(status, "detail"));
-  std::string progress = to_line(status["step"]);
-  if (!status["steps"].is_null()) progress += " of " + to_line(status["steps"]);
-  if (const auto loss = number_in(status, "loss")) progress += fmt::format(", loss {:.4f}", *loss);
-  if (const auto left = number_in(status, "seconds_left")) progress += fmt::format(", {} left", format_seconds(*left));
-  row("step", progress);
-  const Json& checkpoint = status["checkpoint"];
-  row("checkpoint", checkpoint.is_null() ? "none"
-                                         : fmt::format("step {}, durable for {}", to_line(checkpoint["step"]),
-                                                       format_seconds(checkpoint["age_seconds"])));
-  const Json& restarts = status["restarts"];
-  row("restarts", fmt::format("{}{}", restarts.size(),
-                              restarts.size() > most_listed ? ", the latest after:"
-                              : restarts.empty()            ? ""
-                                                            : ", after:"));
-  for (std::size_t i = restarts.size() - std::min(restarts.size(), most_listed); i < restarts.size(); ++i) {
-    row("", fmt::format("{}Z  {}", text_in(restarts[i], "time").substr(0, 19), text_in(restarts[i], "cause")));
-  }
-  row("quarantined", status["quarantined"].empty() ? "none" : join(status["quarantined"], ", "));
-  for (const Json& warning : status["warnings"]) row("warning", warning);
-  return text;
-}
-
-void note_current_run(const RunFolder& folder) {
-  if (!in_container()) return;
-  std::error_code ignored;
-  fs::remove(link_to_current_run(), ignored);
-  fs::create_symlink(folder.root, link_to_current_run(), ignored);
-}
-
-std::optional<RunFolder> current_run() {
-  std::error_code error;
-  const fs::path target = fs::read_symlink(link_to_current_run(), error);
-  return error ? std::nullopt : std::optional(RunFolder{target});
 }
 
 }  // namespace trainer

@@ -13,10 +13,4 @@ constexpr Duration status_interval = std::chrono::seconds(1);
 // run has been there.
 Json read_status(const RunFolder& folder);
 
-std::string format_status(const Json& status);
-
-// For the health check, which is told no folder: a run in a container leaves a link to its own.
-void note_current_run(const RunFolder& folder);
-std::optional<RunFolder> current_run();
-
 }  // namespace trainer

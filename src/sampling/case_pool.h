@@ -20,7 +20,7 @@ class CasePool {
     return cases_[std::ranges::lower_bound(totals_, Random(key).uniform() * totals_.back()) - totals_.begin()];
   }
 
-  // The case at `position` of the endless row of epochs, each of which `key` shuffles anew.
+  // The case at `position` of the endless sequence of epochs, each of which `key` shuffles anew.
   std::size_t in_turn(Key key, std::int64_t position) const {
     const std::int64_t count = std::ssize(cases_);
     return cases_[shuffled_place(key.with(position / count), position % count, count)];

@@ -8,6 +8,8 @@
 #include <map>
 #include <mutex>
 
+#include "base/requests.h"
+
 namespace trainer {
 
 struct Loader::Shared {
@@ -82,6 +84,13 @@ std::optional<Sample> Loader::take(const Draw& draw, Duration patience) {
   auto taken = shared_->jobs.extract(draw);
   lock.unlock();
   return taken.mapped().result.get();
+}
+
+Sample Loader::wait_for(const Draw& draw) {
+  while (true) {
+    throw_if_stop_requested();
+    if (auto sample = take(draw, std::chrono::milliseconds(50))) return std::move(*sample);
+  }
 }
 
 }  // namespace trainer

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "sampling/sample.h"
+#include "system/units.h"
 
 namespace trainer {
 
@@ -26,6 +27,9 @@ class Loader {
 
   // An expected draw's sample, or none if it is not ready in time. Throws what `make` threw.
   std::optional<Sample> take(const Draw& draw, Duration patience);
+
+  // The same, however long it takes. Throws Stopped too.
+  Sample wait_for(const Draw& draw);
 
  private:
   struct Shared;

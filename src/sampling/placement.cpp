@@ -38,8 +38,8 @@ void rotate_about(int axis, double angle, Placement& placement) {
 }  // namespace
 
 Placement draw_placement(const PreparedCase& prepared, const Int3& patch, bool on_foreground,
-                         const AugmentConfig& augment, Key key) {
-  // A flat patch, as thick slices give, is turned and zoomed in its plane alone.
+                         const Augmentation& augment, Key key) {
+  // A flat patch, as thick slices give, is rotated and scaled in its plane alone.
   const auto thinnest = static_cast<int>(std::ranges::min_element(patch) - patch.begin());
   const bool flat = std::ranges::max(patch) > 3 * patch[thinnest];
 

@@ -30,16 +30,12 @@ struct Stretch {
   float place(int i, int axis) const { return start[axis] + (static_cast<float>(i) * step[axis]); }
 };
 
-Offset stride_of(const Int3& shape, int axis) {
-  return static_cast<Offset>(Int3{1, shape[0], shape[0] * shape[1]}[axis]);
-}
-
 // What a loop over voxels needs of a scan's shape, in the types that it computes in.
 struct Extent {
   explicit Extent(const Int3& shape) {
     for (int axis = 0; axis < 3; ++axis) {
       size[axis] = static_cast<float>(shape[axis]);
-      stride[axis] = stride_of(shape, axis);
+      stride[axis] = static_cast<Offset>(stride_of(shape, axis));
     }
   }
 
@@ -143,7 +139,7 @@ std::int64_t lookahead(const Placement& placement, const Int3& shape) {
   return voxels;
 }
 
-// A turned row crosses the scan's, so the CPU cannot foresee the reads. Waiting for them would take most of the time.
+// A rotated row crosses the scan's, so the CPU cannot foresee the reads. Waiting for them would take most of the time.
 template <class T>
 void prefetch(std::span<const T> channel, const Lanes<Offset>& offsets, int count, std::int64_t ahead) {
   const auto base = std::bit_cast<std::uintptr_t>(channel.data()) + (ahead * sizeof(T));  // may be outside the scan

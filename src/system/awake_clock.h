@@ -6,7 +6,7 @@
 
 namespace trainer {
 
-// Time as this process lived it. SIGSTOP and `docker pause` give no notice, so the clock infers them: its owner
+// Elapsed time without pauses. SIGSTOP and `docker pause` give no notice, so the clock infers them: its owner
 // reads it at a known pace, and a gap far longer than that pace counts as one step of the pace.
 class AwakeClock {
  public:

@@ -12,7 +12,7 @@ struct MemoryUse {
   std::int64_t limit = 0;
 };
 
-// This process's control groups, version 1, 2 or a mix. Each figure is read when it is asked for.
+// This process's control groups, version 1, 2 or a mix. Each value is read when it is asked for.
 class Cgroup {
  public:
   // `root` is the folder that stands for "/".

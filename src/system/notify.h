@@ -35,7 +35,7 @@ struct Notice {
   bool operator==(const Notice&) const = default;
 };
 
-// Never fails: as the protocol asks, unknown and malformed lines are passed over.
+// Never fails: as the protocol asks, unknown and malformed lines are ignored.
 // Control characters in text become spaces, in both directions.
 Notice parse_notice(std::string_view datagram);
 std::string format_notice(const Notice& notice);

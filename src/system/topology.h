@@ -22,7 +22,7 @@ CpuSet allowed_cpus(int pid = 0);
 bool pin_to(const CpuSet& cpus);
 
 // How many threads can compute at once: the allowed CPUs, or fewer under a quota. One of several `siblings` gets its
-// share of what their parent has.
+// part of what their parent has.
 int usable_cpu_count(const Cgroup& cgroup, int siblings = 1);
 
 // In these, `root` is the folder that stands for "/".

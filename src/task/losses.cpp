@@ -3,61 +3,17 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/binary_cross_entropy_with_logits.h>
 
-#include "image/volume.h"
-#include "task/class_sums.h"
-
 namespace trainer {
-namespace {
 
-at::Tensor labels_for(const at::Tensor& scores, at::Tensor labels) {
-  for (int axis = 2; axis < 5; ++axis) {
-    const std::int64_t stride = labels.size(axis) / scores.size(axis);
-    labels = labels.slice(axis, stride / 2, std::nullopt, stride);
-  }
-  return labels.flatten(2);
-}
-
-// The mean along the last axis, of the values whose `mask` is 1. It is 0 if there are none.
 at::Tensor masked_mean(const at::Tensor& values, const at::Tensor& mask) {
   return (values * mask).sum(-1) / mask.sum(-1).clamp_min(1);
 }
 
-at::Tensor loss_at_one_resolution(const at::Tensor& scores, const at::Tensor& all_labels, const at::Tensor& annotated,
-                                  const Labeling& labeling) {
-  constexpr double smoothing = 1e-5;
-  const at::Tensor labels = labels_for(scores, all_labels);
-  const at::Tensor planes = scores.to(at::kFloat, false, false, at::MemoryFormat::Contiguous).contiguous();
-  const ClassSums sums = class_sums(planes.flatten(2), labels, labeling);
-  const at::Tensor dice = ((2 * sums.overlap) + smoothing) / (sums.predicted + sums.truth + smoothing);
-  const at::Tensor cross_entropy = labeling.with_ignored
-                                       ? sums.cross_entropy / labels.ne(ignored_class).sum(2).clamp_min(1)
-                                       : sums.cross_entropy / labels.size(2);
-  if (labeling.activation == Activation::softmax) return 1 - dice.slice(1, 1).mean(1) + cross_entropy.sum(1);
-  return masked_mean(1 - dice + cross_entropy, annotated);
-}
-
-}  // namespace
-
-at::Tensor segmentation_loss(const std::vector<at::Tensor>& scores, const at::Tensor& labels,
-                             const at::Tensor& annotated, const Labeling& labeling) {
-  const auto loss_at = [&](std::size_t level) {
-    return loss_at_one_resolution(scores[level], labels, annotated, labeling);
-  };
-  at::Tensor loss = loss_at(0);
-  double weight = 1;
-  double total = 1;
-  for (std::size_t level = 1; level < scores.size(); ++level) {
-    total += weight /= 2;
-    loss = loss + (weight * loss_at(level));
-  }
-  return loss / total;
-}
-
-at::Tensor classification_loss(const at::Tensor& scores, const at::Tensor& answers, HeadTarget target) {
-  const at::Tensor truth = answers.clamp_min(0);
-  if (target == HeadTarget::whole_case) return -(scores.to(at::kFloat).log_softmax(1) * truth).sum(1);
-  return masked_mean(at::binary_cross_entropy_with_logits(scores.to(at::kFloat), truth, {}, {}, at::Reduction::None),
-                     answers.ge(0).to(at::kFloat));
+at::Tensor classification_loss(const at::Tensor& logits, const at::Tensor& targets, HeadType type) {
+  const at::Tensor truth = targets.clamp_min(0);
+  if (type == HeadType::single_label) return -(logits.to(at::kFloat).log_softmax(1) * truth).sum(1);
+  return masked_mean(at::binary_cross_entropy_with_logits(logits.to(at::kFloat), truth, {}, {}, at::Reduction::None),
+                     targets.ge(0).to(at::kFloat));
 }
 
 }  // namespace trainer

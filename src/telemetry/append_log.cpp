@@ -22,7 +22,8 @@ void AppendLog::append(std::string_view lines) {
   const std::scoped_lock lock(mutex_);
   const bool was_dropping = std::exchange(dropping_, waiting_.size() > most_waiting);
   if (dropping_) {
-    if (!was_dropping) log::warn("{}: the disk takes no more, so new lines are dropped until it does.", path_);
+    if (!was_dropping)
+      log::warn("{}: the disk is not accepting writes, so new lines are dropped until it recovers.", path_);
     return;
   }
   waiting_ += lines;
@@ -60,7 +61,7 @@ void AppendLog::write_until_stopped(const std::stop_token& stop) {
       written += lines.size();
       failing = false;
     } catch (const IoError& error) {
-      if (!std::exchange(failing, true)) log::warn("{} Its lines wait in memory.", error.what());
+      if (!std::exchange(failing, true)) log::warn("{} Its lines are buffered in memory.", error.what());
       written = 0;  // after a failed sync, nothing unsynced can be trusted
     }
     lock.lock();

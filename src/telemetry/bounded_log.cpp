@@ -18,7 +18,7 @@ BoundedLog::BoundedLog(const fs::path& path, std::int64_t max_size) : writer_(st
   try {
     sinks.push_back(std::make_shared<spdlog::sinks::rotating_file_sink_st>(path, max_size / 2, 1));
   } catch (const spdlog::spdlog_ex& error) {
-    log::warn("{}. This start goes on without that file.", error.what());
+    log::warn("{}. This process continues without that file.", error.what());
   }
   auto& logger = writer_->logger = std::make_shared<spdlog::async_logger>(
       "", sinks.begin(), sinks.end(), writer_->thread, spdlog::async_overflow_policy::overrun_oldest);

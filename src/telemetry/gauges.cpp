@@ -28,9 +28,9 @@ void Gauges::add_saving(double seconds) {
   reading_.total.saving += seconds;
 }
 
-void Gauges::set_score(double score) {
+void Gauges::set_metric(double metric) {
   const std::scoped_lock lock(mutex_);
-  reading_.score = score;
+  reading_.metric = metric;
 }
 
 Gauges::Reading Gauges::read() const {

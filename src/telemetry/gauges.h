@@ -32,15 +32,15 @@ class Gauges {
     std::int64_t last_step = 0;
     std::optional<double> loss;
     std::optional<double> learning_rate;
-    std::optional<double> score;         // of this start's latest validation
+    std::optional<double> metric;        // of this start's latest validation
     StepTimes total;                     // in this start
-    std::optional<double> step_seconds;  // the median of late, which a pause does not move
+    std::optional<double> step_seconds;  // the recent median, which a pause does not affect
   };
 
   void start_at(std::int64_t step, std::int64_t last_step);
   void add_step(std::int64_t step, const Json& metrics, const StepTimes& times);
   void add_saving(double seconds);
-  void set_score(double score);
+  void set_metric(double metric);
 
   Reading read() const;
 

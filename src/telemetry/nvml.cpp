@@ -50,7 +50,7 @@ std::string text_from(const char* name, Args... args) {
 }
 
 std::string describe(int status) {
-  if (library() == nullptr) return "libnvidia-ml.so.1 is not there";
+  if (library() == nullptr) return "libnvidia-ml.so.1 was not found";
   const auto explain = reinterpret_cast<const char* (*)(int)>(::dlsym(library(), "nvmlErrorString"));
   return explain != nullptr ? explain(status) : "error " + std::to_string(status);
 }

@@ -6,13 +6,13 @@
 #include <vector>
 
 // NVIDIA's management library, which comes with the driver and is opened on first use. Unlike CUDA it takes no GPU
-// memory, and it sees the GPUs that CUDA_VISIBLE_DEVICES hides. On a sick GPU any call can block for good.
+// memory, and it sees the GPUs that CUDA_VISIBLE_DEVICES hides. On a faulty GPU any call can block for good.
 namespace trainer::nvml {
 
 struct Driver {
   std::string failure;  // why there is none; if empty, the rest is set
   std::string version;
-  int cuda = 0;  // the newest that it serves: 12010 is 12.1
+  int cuda = 0;  // the newest that it supports: 12010 is 12.1
 };
 
 struct Gpu {

@@ -14,32 +14,32 @@ struct Metric {
 };
 
 constexpr std::array<Metric, 20> run_metrics{{
-    {"step", "step", "Steps behind the run."},
-    {"steps", "last_step", "The step at which it ends."},
-    {"loss", "loss", "Of the latest step."},
-    {"learning_rate", "learning_rate", "Of the latest step."},
-    {"score", "validation_score", "Of this start's latest validation."},
-    {"seconds_left", "remaining_seconds", "At the recent speed."},
-    {"silent_seconds", "heartbeat_age_seconds", "Since the work last moved."},
-    {"checkpoint_age_seconds", "checkpoint_age_seconds", "Of the newest durable checkpoint."},
-    {"started", "start_time_seconds", "Of this process, since 1970."},
-    {"waiting_seconds", "waiting_seconds_total", "Spent waiting for data."},
-    {"computing_seconds", "computing_seconds_total", "Spent in steps."},
-    {"saving_seconds", "saving_seconds_total", "For which checkpoints held training up."},
+    {"step", "step", "Steps completed."},
+    {"steps", "last_step", "Total steps of the run."},
+    {"loss", "loss", "Loss of the latest step."},
+    {"learning_rate", "learning_rate", "Learning rate of the latest step."},
+    {"score", "validation_score", "Metric of this process's latest validation."},
+    {"seconds_left", "remaining_seconds", "Estimated time left, at the recent speed."},
+    {"silent_seconds", "heartbeat_age_seconds", "Time since the last heartbeat."},
+    {"checkpoint_age_seconds", "checkpoint_age_seconds", "Age of the newest durable checkpoint."},
+    {"started", "start_time_seconds", "Start time of this process, as Unix time."},
+    {"waiting_seconds", "waiting_seconds_total", "Time spent waiting for data."},
+    {"computing_seconds", "computing_seconds_total", "Time spent computing steps."},
+    {"saving_seconds", "saving_seconds_total", "Time that training waited for checkpoints."},
     {"memory", "memory_bytes", "This process's anonymous memory."},
-    {"threads", "threads", "Of this process."},
-    {"descriptors", "open_descriptors", "Of this process."},
-    {"available_memory", "available_memory_bytes", "On the machine."},
+    {"threads", "threads", "Threads of this process."},
+    {"descriptors", "open_descriptors", "Open file descriptors of this process."},
+    {"available_memory", "available_memory_bytes", "Memory available on the machine."},
     {"cgroup_memory", "cgroup_memory_bytes", "Anonymous and shared memory under the limit."},
     {"cgroup_limit", "cgroup_limit_bytes", "The container's memory limit."},
-    {"disk_free", "disk_free_bytes", "In the output folder."},
-    {"tmpfs_free", "tmpfs_free_bytes", "Where checkpoints are staged."},
+    {"disk_free", "disk_free_bytes", "Free space in the output folder."},
+    {"tmpfs_free", "tmpfs_free_bytes", "Free space in the checkpoint staging folder."},
 }};
 
 constexpr std::array<Metric, 3> gpu_metrics{{
-    {"memory_used", "gpu_memory_used_bytes", "By all processes."},
-    {"memory", "gpu_memory_bytes", "In all."},
-    {"busy_percent", "gpu_busy_percent", "The share of the time in which a kernel ran."},
+    {"memory_used", "gpu_memory_used_bytes", "GPU memory used by all processes."},
+    {"memory", "gpu_memory_bytes", "Total GPU memory."},
+    {"busy_percent", "gpu_busy_percent", "GPU utilisation: the percentage of time in which a kernel ran."},
 }};
 
 std::string heading(const Metric& metric) {
@@ -52,12 +52,12 @@ std::string line(const Metric& metric, const Json& fields, const std::string& la
   return value.is_number() ? fmt::format("trainer_{}{} {}\n", metric.name, labels, value.get<double>()) : "";
 }
 
-std::string exposition(const Json& figures) {
+std::string exposition(const Json& statistics) {
   std::string text;
-  for (const Metric& metric : run_metrics) text += heading(metric) + line(metric, figures, "");
+  for (const Metric& metric : run_metrics) text += heading(metric) + line(metric, statistics, "");
   for (const Metric& metric : gpu_metrics) {
     text += heading(metric);
-    for (int index = 0; const Json& gpu : figures.value("gpus", Json())) {
+    for (int index = 0; const Json& gpu : statistics.value("gpus", Json())) {
       text += line(metric, gpu, fmt::format("{{gpu=\"{}\"}}", index++));
     }
   }
@@ -66,7 +66,7 @@ std::string exposition(const Json& figures) {
 
 }  // namespace
 
-bool serve_prometheus(const std::string& address, std::function<Json()> figures) {
+bool serve_prometheus(const std::string& address, std::function<Json()> statistics) {
   const auto server = std::make_shared<httplib::Server>();
   server->new_task_queue = [] { return new httplib::ThreadPool(2); };
   server->set_keep_alive_max_count(1);
@@ -76,8 +76,8 @@ bool serve_prometheus(const std::string& address, std::function<Json()> figures)
     const int on = 1;
     ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   });
-  server->Get("/metrics", [figures = std::move(figures)](const httplib::Request&, httplib::Response& response) {
-    response.set_content(exposition(figures()), "text/plain; version=0.0.4");
+  server->Get("/metrics", [statistics = std::move(statistics)](const httplib::Request&, httplib::Response& response) {
+    response.set_content(exposition(statistics()), "text/plain; version=0.0.4");
   });
   const std::size_t colon = address.rfind(':');
   std::string host = colon == std::string::npos ? "127.0.0.1" : address.substr(0, colon);

@@ -73,7 +73,7 @@ Json Resources::read() {
           {"gpus", read_gpus()}};
 }
 
-// A question that is still open is not asked again, so a driver that hangs costs one thread.
+// A query that is still pending is not repeated, so a driver that hangs costs one thread.
 Json Resources::read_gpus() {
   const bool is_new = !gpus_.valid();
   if (is_new) {

@@ -7,7 +7,7 @@
 
 namespace trainer {
 
-// Reads what the machine has left, and who is using it. A call can block on a dead disk, but not on a sick GPU.
+// Reads what the machine has left, and who is using it. A call can block on a dead disk, but not on a faulty GPU.
 class Resources {
  public:
   Resources(fs::path output, fs::path staging) : output_(std::move(output)), staging_(std::move(staging)) {}

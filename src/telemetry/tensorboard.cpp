@@ -5,8 +5,8 @@
 
 #include "system/posix.h"
 
-// A file is a row of records, each an Event in protobuf's wire format, framed by its length and two checksums. The few
-// fields that we write are numbered as in TensorBoard's event.proto and summary.proto.
+// A file is a sequence of records, each an Event in protobuf's wire format, framed by its length and two checksums. The
+// few fields that we write are numbered as in TensorBoard's event.proto and summary.proto.
 namespace trainer {
 namespace {
 

@@ -66,9 +66,9 @@ std::optional<std::string> Trends::memory_growth() const {
   const auto rise = steady_rise(samples_, [](const Sample& sample) { return sample.memory; });
   if (!rise || rise->amount < std::max(64e6, now.memory / 50)) return std::nullopt;
   return fmt::format(
-      "memory grows steadily, by {} an hour, and will run out in about {}. Under a memory limit, the init's guard "
-      "saves "
-      "and restarts in time, so set one with --memory. A scripted network that keeps tensors is the usual cause.",
+      "memory grows steadily, by {} an hour, and will run out in about {}. Under a memory limit, the init's memory "
+      "guard saves and restarts in time, so set one with --memory. A TorchScript network that keeps tensors is the "
+      "usual cause.",
       size_of(rise->per_second * 3600), format_seconds(now.spare_memory / rise->per_second));
 }
 
@@ -77,8 +77,8 @@ std::optional<std::string> Trends::disk_filling() const {
   const auto rise = steady_rise(samples_, [](const Sample& sample) { return -sample.disk_free.value_or(0); });
   if (!rise || !now.disk_free || *now.disk_free / rise->per_second > now.seconds_left) return std::nullopt;
   return fmt::format(
-      "the output disk will be full in about {}, and the run needs another {}. Make room, lower checkpoint.keep, or "
-      "find what else is writing {} an hour there.",
+      "the output disk will be full in about {}, and the run needs another {}. Free some space, lower checkpoint.keep, "
+      "or find what else is writing {} an hour there.",
       format_seconds(*now.disk_free / rise->per_second), format_seconds(now.seconds_left),
       size_of(rise->per_second * 3600));
 }
@@ -94,8 +94,8 @@ std::optional<std::string> Trends::starvation() const {
   const double least = std::ranges::min(shares);
   if (least < 0.2) return std::nullopt;
   return fmt::format(
-      "the device is starved: at least {:.0f}% of each step is spent waiting for data. Raise data.workers and the CPUs "
-      "that they may use, or put data.cache on a faster disk.",
+      "data loading is the bottleneck: at least {:.0f}% of each step is spent waiting for data. Raise data.workers and "
+      "the CPUs that they may use, or put data.cache on a faster disk.",
       100 * least);
 }
 

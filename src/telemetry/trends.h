@@ -9,7 +9,7 @@
 
 namespace trainer {
 
-// Finds what is going wrong slowly, in the samples taken while steps are. No system calls.
+// Finds what is going wrong slowly, in the samples taken during training. No system calls.
 class Trends {
  public:
   struct Sample {

@@ -6,8 +6,8 @@
 namespace trainer {
 
 struct Batch {
-  std::vector<Draw> draws;    // of all ranks
-  std::vector<Sample> share;  // this rank's
+  std::vector<Draw> draws;      // of all ranks
+  std::vector<Sample> samples;  // this rank's
 };
 
 // Each step's batch, as the journal has it. Loader threads work ahead, but a case is quarantined only when its step
@@ -17,9 +17,9 @@ class Batches {
   explicit Batches(const Run& run);
 
   // Throws Stopped.
-  Batch take(std::int64_t step);
+  Batch load(std::int64_t step);
 
-  // The seconds spent in take() since the last call.
+  // The seconds spent in load() since the last call.
   double take_waiting_time() { return std::exchange(waited_, 0); }
 
  private:
@@ -32,8 +32,5 @@ class Batches {
   Loader loader_;
   double waited_ = 0;
 };
-
-// Throws Stopped, and what the loader threw.
-Sample wait_for_sample(Loader& loader, const Draw& draw, Heartbeat& heartbeat);
 
 }  // namespace trainer

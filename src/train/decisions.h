@@ -8,7 +8,7 @@ namespace trainer {
 // Records what the user has changed, from `step` on: more steps, another micro-batch, repaired files.
 void adopt_changes(const Run& run, std::int64_t step);
 
-// Throws Error with ExitCode::bad_data if that would pass guards.quarantine_share.
+// Throws Error with ExitCode::bad_data if that would pass guards.quarantine_fraction.
 void quarantine(const Run& run, std::size_t case_index, std::int64_t step, const std::string& cause);
 
 void shrink_micro_batch(const Run& run, std::int64_t step, int size, const std::string& cause);
@@ -16,8 +16,8 @@ void shrink_micro_batch(const Run& run, std::int64_t step, int size, const std::
 // `reason` is not_finite or out_of_memory.
 void skip_step(const Run& run, std::int64_t step, const char* reason, const std::vector<std::string>& cases);
 
-// After too many steps up to `step` that were not finite: turns to other samples from the last scheduled checkpoint
-// before them. Throws Error with ExitCode::cannot_continue if that was tried already.
+// After too many steps up to `step` that were not finite: rolls back, with different samples, to the last scheduled
+// checkpoint before them. Throws Error with ExitCode::cannot_continue if that was tried already.
 void roll_back(const Run& run, std::int64_t step);
 
 // Of all ranks together.

@@ -3,21 +3,22 @@
 #include <vector>
 
 #include "device/tensors.h"
-#include "team/team.h"
+#include "distributed/process_group.h"
 
 namespace trainer {
 
-// Adds up the ranks' gradients. Everything goes in one flat buffer, in a fixed order, so the sum is the same at each
-// start. The buffer is allocated once: after the ranks have agreed to go on, none may run out of memory.
+// All-reduces the ranks' gradients. Everything goes in one flat buffer, in a fixed order, so the sum is the same at
+// each start. The buffer is allocated once: after the ranks have agreed to continue, none may run out of memory.
 class GradientSum {
  public:
-  // `figures` is how many numbers a whole batch gives besides its gradients.
-  GradientSum(Team& team, const NamedTensors& parameters, const NamedTensors& weights, std::int64_t figures);
+  // `statistics` is how many numbers a whole batch gives besides its gradients.
+  GradientSum(ProcessGroup& group, const NamedTensors& parameters, const NamedTensors& weights,
+              std::int64_t statistics);
 
-  // Takes in this rank's gradients, and its part of the figures, which starts at `first`.
-  void pack(const at::Tensor& figures, std::int64_t first);
+  // Takes in this rank's gradients, and its part of the statistics, which starts at `first`.
+  void pack(const at::Tensor& statistics, std::int64_t first);
 
-  // Gives every parameter the sum as its gradient, and every buffer rank 0's value. Returns all figures, and then a
+  // Gives every parameter the sum as its gradient, and every buffer rank 0's value. Returns all statistics, and then a
   // count for each parameter of the ranks that had a gradient for it.
   at::Tensor exchange();
 
@@ -25,8 +26,8 @@ class GradientSum {
   void drop_unused(const float* counts) const;
 
  private:
-  Team& team_;
-  std::int64_t figures_;
+  ProcessGroup& group_;
+  std::int64_t statistics_;
   std::vector<at::Tensor> parameters_;
   std::vector<at::Tensor> buffers_;
   at::Tensor flat_;

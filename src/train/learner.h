@@ -6,51 +6,61 @@
 #include <vector>
 
 #include "base/safetensors.h"
-#include "predict/patch_model.h"
-#include "sampling/sample.h"
-#include "team/team.h"
+#include "distributed/process_group.h"
+#include "inference/predictor.h"
+#include "task/training_task.h"
 
 namespace trainer {
 
-struct StepResult {
-  bool applied = false;  // false if the loss or a gradient was not finite
-  // Of each sample of the whole batch:
-  std::vector<float> losses;
-  std::vector<float> segmentation_losses;
-  std::vector<float> classification_losses;  // before their weight
+// Of the whole batch, and the same on every rank.
+struct StepStatistics {
+  std::vector<std::vector<float>> losses;  // the loss and then its parts, each with a value for each sample
   double gradient_norm = 0;
   double loss_scale = 1;
 };
 
 // The network, the optimiser and the loss scaler: all that a step changes. This header includes no LibTorch.
+//
+// A step is forward_backward(), sum_gradients(), and then either update() or discard(). Until update(), discard() puts
+// everything back, also after an exception.
 class Learner {
  public:
-  // `config` must be resolved. Call start() or restore() next.
-  Learner(const Config& config, const Plan& plan, Team& team = Team::alone());
+  // Keeps the references. Call initialize() or restore() next.
+  Learner(std::shared_ptr<Network> network, const TrainingTask& task, const Config& config,
+          ProcessGroup& group = ProcessGroup::alone());
   Learner(const Learner&) = delete;
   Learner& operator=(const Learner&) = delete;
   ~Learner();
 
-  // Step 0: the seed's weights, or those of init_from. Returns a line for each of those that was not taken as it is.
-  std::vector<std::string> start();
+  // Step 0, with the seed's weights.
+  void initialize();
   void restore(const TensorSet& state);
 
-  // One update from the whole batch, of which this rank has `share`. That goes `micro_batch` samples at a time, with a
-  // call to `between` before each part. Unless the result says `applied`, nothing has changed; the same holds if it
-  // throws. If one rank runs out of memory or meets an anomaly, all throw.
-  StepResult step(std::span<const Sample> share, int micro_batch, double learning_rate,
-                  const std::function<void()>& between);
+  // What the next step's loss should be multiplied by. It is 1 except in fp16.
+  double loss_scale() const;
+
+  // Accumulates the gradients of this rank's samples, `micro_batch` at a time, and calls `between` before each
+  // micro-batch. If one rank runs out of memory or meets an anomaly, all throw.
+  void forward_backward(std::span<const Sample> samples, int micro_batch, double loss_scale,
+                        const std::function<void()>& between);
+
+  // Sums the gradients over the ranks.
+  StepStatistics sum_gradients();
+
+  // It cannot be retried: if it fails, some weights may have changed, so it throws Error and the learner is unsound.
+  void update(const StepStatistics& statistics, double learning_rate);
+  void discard();
+
+  // Whether the state is worth saving: the weights are finite, and no update has failed.
+  bool is_sound() const;
 
   // The views of both hold until the next call.
   TensorSet state();
   TensorSet weights();
 
-  bool weights_are_finite() const;
-  PatchModel patch_model() const;
-
  private:
-  class Parts;
-  std::unique_ptr<Parts> parts_;
+  struct State;
+  std::unique_ptr<State> self_;
 };
 
 }  // namespace trainer

@@ -17,15 +17,11 @@ bool is_kernel(const std::string& name, const at::Tensor& parameter) {
 
 }  // namespace
 
-Optimizer::Optimizer(const TrainConfig& train, NamedTensors parameters)
-    : kind_(train.optimizer.value()),
-      momentum_(train.momentum.value()),
-      weight_decay_(train.weight_decay.value()),
-      decay_norms_(train.decay_norms.value_or(true)),
-      parameters_(std::move(parameters)) {
+Optimizer::Optimizer(const OptimizerConfig& config, NamedTensors parameters)
+    : config_(config), parameters_(std::move(parameters)) {
   for (const auto& [name, parameter] : parameters_) {
     state_["momentum." + name] = at::zeros_like(parameter);
-    if (kind_ == OptimizerKind::adamw) state_["variance." + name] = at::zeros_like(parameter);
+    if (config_.kind == OptimizerKind::adamw) state_["variance." + name] = at::zeros_like(parameter);
   }
 }
 
@@ -40,23 +36,24 @@ void Optimizer::update_group(bool decaying, std::int64_t count, double learning_
   std::vector<at::Tensor> momenta;
   std::vector<at::Tensor> variances;
   for (const auto& [name, parameter] : parameters_) {
-    if (!parameter.grad().defined() || decaying != (decay_norms_ || is_kernel(name, parameter))) continue;
+    if (!parameter.grad().defined() || decaying != (config_.decay_norms || is_kernel(name, parameter))) continue;
     parameters.push_back(parameter);
     gradients.push_back(parameter.grad().contiguous());  // the fused kernels walk raw memory
     momenta.push_back(state_.at("momentum." + name));
-    if (kind_ == OptimizerKind::adamw) variances.push_back(state_.at("variance." + name));
+    if (config_.kind == OptimizerKind::adamw) variances.push_back(state_.at("variance." + name));
   }
   if (parameters.empty()) return;
-  const double weight_decay = decaying ? weight_decay_ : 0;
+  const double weight_decay = decaying ? config_.weight_decay : 0;
   const auto scalar = [&](double value) { return at::full({}, value, parameters[0].options()); };
-  if (kind_ == OptimizerKind::sgd) {
-    if (momentum_ == 0) momenta.clear();
-    at::_fused_sgd_(parameters, gradients, momenta, weight_decay, momentum_, learning_rate, /*dampening=*/0,
-                    /*nesterov=*/momentum_ > 0, /*maximize=*/false, /*is_first_step=*/false, scalar(divisor));
+  if (config_.kind == OptimizerKind::sgd) {
+    if (config_.momentum == 0) momenta.clear();
+    at::_fused_sgd_(parameters, gradients, momenta, weight_decay, config_.momentum, learning_rate, /*dampening=*/0,
+                    /*nesterov=*/config_.momentum > 0, /*maximize=*/false, /*is_first_step=*/false, scalar(divisor));
   } else {
     const std::vector counts(parameters.size(), scalar(static_cast<double>(count)));
-    at::_fused_adamw_(parameters, gradients, momenta, variances, {}, counts, learning_rate, momentum_, /*beta2=*/0.999,
-                      weight_decay, /*eps=*/1e-8, /*amsgrad=*/false, /*maximize=*/false, scalar(divisor));
+    at::_fused_adamw_(parameters, gradients, momenta, variances, {}, counts, learning_rate, config_.momentum,
+                      /*beta2=*/0.999, weight_decay, /*eps=*/1e-8, /*amsgrad=*/false, /*maximize=*/false,
+                      scalar(divisor));
   }
 }
 

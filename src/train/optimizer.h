@@ -7,11 +7,10 @@
 
 namespace trainer {
 
-// SGD with Nesterov momentum, or AdamW. Its state goes by parameter name, and is allocated at once, so that an update
-// cannot run out of memory halfway.
+// SGD with Nesterov momentum, or AdamW. Its state goes by parameter name, and is allocated at once.
 class Optimizer {
  public:
-  Optimizer(const TrainConfig& train, NamedTensors parameters);
+  Optimizer(const OptimizerConfig& config, NamedTensors parameters);
 
   // The update numbered `count`, from 1, of the parameters that have a gradient. Gradients are divided by `divisor`.
   void update(std::int64_t count, double learning_rate, double divisor);
@@ -21,10 +20,7 @@ class Optimizer {
  private:
   void update_group(bool decaying, std::int64_t count, double learning_rate, double divisor);
 
-  OptimizerKind kind_;
-  double momentum_;
-  double weight_decay_;
-  bool decay_norms_;
+  OptimizerConfig config_;
   NamedTensors parameters_;
   NamedTensors state_;
 };

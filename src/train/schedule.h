@@ -6,7 +6,7 @@
 
 namespace trainer {
 
-// For `step`, from 1 to `total_steps`: a linear warm-up, then the decay. `train` must be resolved.
-double learning_rate_at(const TrainConfig& train, std::int64_t step, std::int64_t total_steps);
+// For `step`, from 1 to `total_steps`: a linear warm-up, then the decay.
+double learning_rate_at(const ScheduleConfig& schedule, std::int64_t step, std::int64_t total_steps);
 
 }  // namespace trainer

@@ -1,13 +1,63 @@
 #include "train/training.h"
 
+#include <numeric>
+
 #include "base/log.h"
 #include "base/requests.h"
 #include "telemetry/progress.h"
+#include "train/checkpointer.h"
 #include "train/decisions.h"
-#include "train/guarded_step.h"
-#include "train/keeper.h"
+#include "train/schedule.h"
+#include "train/step_guard.h"
 
 namespace trainer {
+namespace {
+
+Json skipped_line(std::string_view reason) { return {{"loss", nullptr}, {"skipped", reason}}; }
+
+Json metrics_line(const Run& run, const StepStatistics& statistics, double learning_rate) {
+  const auto mean = [&](std::size_t part) {
+    const std::vector<float>& losses = statistics.losses[part];
+    return std::accumulate(losses.begin(), losses.end(), 0.0) / static_cast<double>(losses.size());
+  };
+  Json line{{"loss", mean(0)}};
+  for (std::size_t part = 1; const std::string& name : run.task->loss_parts()) line[name] = mean(part++);
+  line["learning_rate"] = learning_rate;
+  line["gradient_norm"] = statistics.gradient_norm;
+  if (run.config.compute.precision == Precision::fp16) line["loss_scale"] = statistics.loss_scale;
+  return line;
+}
+
+}  // namespace
+
+Json take_step(const Run& run, Learner& learner, Batches& batches, std::int64_t step) {
+  if (const auto reason = run.journal.skip_reason(step)) return skipped_line(*reason);
+  const auto between_micro_batches = [&] {
+    run.heartbeat.enter("training", run.config.guards.step_deadline);
+    throw_if_stop_requested();
+  };
+
+  const Batch batch = batches.load(step);
+  StepGuard guard(run, learner, batch, step);
+  StepStatistics statistics;
+  while (guard.wants_attempt()) {
+    try {
+      learner.forward_backward(batch.samples, guard.micro_batch(), guard.loss_scale(), between_micro_batches);
+      statistics = learner.sum_gradients();
+    } catch (const std::exception& error) {
+      guard.recover(error);
+      continue;
+    }
+    guard.check(statistics);
+  }
+  if (const char* reason = guard.skip_reason()) return skipped_line(reason);
+
+  // Nothing from here on may be retried, or the step would be applied twice.
+  const double learning_rate = learning_rate_at(run.config.schedule, step, total_steps_at(run, step));
+  learner.update(statistics, learning_rate);
+  return metrics_line(run, statistics, learning_rate);
+}
+
 namespace {
 
 // Every rank runs this loop.
@@ -15,36 +65,36 @@ class Training {
  public:
   explicit Training(const Run& run)
       : run_(run),
-        config_(run.config()),
-        last_step_(config_.train.steps.value()),
-        learner_(config_, run.manifest.plan, run.team),
-        keeper_(run.team.leads() ? std::make_unique<Keeper>(run, learner_) : nullptr),
-        validator_(run, learner_, keeper_ ? &keeper_->store() : nullptr),
+        config_(run.config),
+        last_step_(config_.train.steps),
+        learner_(run.network, *run.task, config_, run.group),
+        checkpointer_(run.group.is_leader() ? std::make_unique<Checkpointer>(run, learner_) : nullptr),
+        validator_(run, learner_, checkpointer_ ? &checkpointer_->store() : nullptr),
         batches_(run) {}
 
   Json run() {
     try {
       load_newest_state();
       adopt_changes(run_, step_ + 1);
-      take_steps();
+      loop();
       return finish();
     } catch (const Error& error) {
-      if (keeper_ && is_loaded_) wind_up(error);
+      if (checkpointer_ && is_loaded_) save_before_exit(error);
       throw;
     }
   }
 
  private:
-  void take_steps() {
-    if (steps_not_finite() >= config_.guards.skips_in_a_row) go_back();
+  void loop() {
+    if (steps_not_finite() >= config_.guards.skips_in_a_row) roll_back_and_reload();
     while (step_ < last_step_) {
-      if (is_due(config_.validation.every_steps)) validate();
+      if (is_due(config_.validation.every_steps)) validate_if_sound();
       const Stopwatch stopwatch;
-      const Json line = guarded_step(run_, learner_, batches_, step_ + 1);
+      const Json line = take_step(run_, learner_, batches_, step_ + 1);
       record(++step_, line, stopwatch.seconds());
-      save_is_due_ |= (keeper_ && take_save_request()) || is_due(config_.checkpoint.every_steps);
+      save_is_due_ |= (checkpointer_ && take_save_request()) || is_due(config_.checkpoint.every_steps);
       if (steps_not_finite() >= config_.guards.skips_in_a_row) {
-        go_back();
+        roll_back_and_reload();
       } else if (save_is_due_) {
         save_if_sound();
       }
@@ -57,23 +107,24 @@ class Training {
 
   void load_newest_state() {
     run_.heartbeat.enter("resuming", config_.guards.write_deadline);
-    if (keeper_) step_ = keeper_->resume(validator_);
+    if (checkpointer_) step_ = checkpointer_->resume(validator_);
     is_loaded_ = true;
-    if (run_.team.size() > 1) share_state();
+    if (run_.group.size() > 1) broadcast_state();
     run_.gauges.start_at(step_, last_step_);
     progress_.emplace("training", "step", step_, last_step_, config_.log.every);
   }
 
-  void share_state() {
-    step_ = std::stoll(run_.team.broadcast("the step", std::to_string(step_)));
-    const std::string state = run_.team.broadcast("the state", keeper_ ? EncodedTensors(learner_.state()).copy() : "");
-    if (!keeper_) learner_.restore(decode_tensors(bytes_of(state), "the state from rank 0", Verify::always));
+  void broadcast_state() {
+    step_ = std::stoll(run_.group.broadcast("the step", std::to_string(step_)));
+    const std::string state =
+        run_.group.broadcast("the state", checkpointer_ ? EncodedTensors(learner_.state()).copy() : "");
+    if (!checkpointer_) learner_.restore(decode_tensors(bytes_of(state), "the state from rank 0", Verify::always));
   }
 
   void record(std::int64_t step, const Json& line, double seconds) {
     const double waiting = batches_.take_waiting_time();
     const StepTimes times{.waiting = waiting, .computing = seconds - waiting};
-    if (keeper_) keeper_->records().add_step(step, line, times);
+    if (checkpointer_) checkpointer_->step_log().add_step(step, line, times);
     run_.gauges.add_step(step, line, times);
     if (line["loss"].is_number()) {
       const double loss = line["loss"];
@@ -89,32 +140,31 @@ class Training {
 
   void save() {
     // A follower's init must hear of progress too, or it would run out of restarts.
-    if (!keeper_) run_.heartbeat.report_progress(fmt::format("checkpoint {}", step_));
-    if (!keeper_ || keeper_->save(step_, validator_)) save_is_due_ = false;
+    if (!checkpointer_) run_.heartbeat.report_progress(fmt::format("checkpoint {}", step_));
+    if (!checkpointer_ || checkpointer_->save(step_, validator_)) save_is_due_ = false;
   }
 
-  void validate() {
+  void validate_if_sound() {
     if (steps_not_finite() > 0) return;
     save();
     try {
-      score();
+      run_validation();
     } catch (const NotFinite&) {
-      log::warn("step {} is not validated: its scores are not finite", step_);
+      log::warn("step {} is not validated: its logits are not finite", step_);
       run_.events.record("validation_skipped", {{"step", step_}, {"reason", not_finite}});
     }
   }
 
-  Json score() {
-    if (keeper_) keeper_->store().release_memory();  // whole scans need it
+  Json run_validation() {
+    if (checkpointer_) checkpointer_->store().release_memory();  // whole scans need it
     Json summary = validator_.validate(step_);
-    if (keeper_) keeper_->records().add_validation(step_, summary);
-    if (const Json& figure = summary[run_.manifest.plan.score_name()]; figure.is_number())
-      run_.gauges.set_score(figure);
+    if (checkpointer_) checkpointer_->step_log().add_validation(step_, summary);
+    if (const Json& value = summary[run_.metric.name]; value.is_number()) run_.gauges.set_metric(value);
     return summary;
   }
 
-  void go_back() {
-    if (keeper_) keeper_->wait_until_durable();
+  void roll_back_and_reload() {
+    if (checkpointer_) checkpointer_->wait_until_durable();
     roll_back(run_, step_);
     step_ = 0;  // nothing in memory may be saved from here on
     load_newest_state();
@@ -122,37 +172,37 @@ class Training {
 
   Json finish() {
     save_if_sound();
-    const Json summary = score();
+    const Json summary = run_validation();
     save();
-    if (keeper_) keeper_->write_results(step_, summary);
+    if (checkpointer_) checkpointer_->write_results(step_, summary);
     return summary;
   }
 
-  void wind_up(const Error& cause) {
+  void save_before_exit(const Error& cause) {
     progress_.reset();
     try {
       // A stop keeps the place even within a streak; a rollback never goes to such a checkpoint.
       cause.code() == ExitCode::stopped ? save() : save_if_sound();
-      keeper_->wait_until_durable(true);
+      checkpointer_->wait_until_durable(true);
     } catch (const Error&) {
       if (cause.code() == ExitCode::stopped) throw;  // 75 would claim a checkpoint
     }
     if (cause.code() == ExitCode::stopped)
-      log::info("the checkpoint of step {} is durable", keeper_->store().durable_step());
+      log::info("the checkpoint of step {} is durable", checkpointer_->store().durable_step());
   }
 
   const Run& run_;
   const Config& config_;
   const std::int64_t last_step_;
   Learner learner_;
-  std::unique_ptr<Keeper> keeper_;
+  std::unique_ptr<Checkpointer> checkpointer_;
   Validator validator_;
   Batches batches_;
   std::optional<Progress> progress_;
   std::optional<double> recent_loss_;
   bool is_loaded_ = false;
   bool save_is_due_ = false;
-  std::int64_t step_ = 0;  // how many steps the learner has behind it
+  std::int64_t step_ = 0;  // how many steps the learner has taken
 };
 
 }  // namespace

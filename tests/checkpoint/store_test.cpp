@@ -27,7 +27,7 @@ class FailingDisk : public FileSystem {
 
 class Store : public testing::Test {
  protected:
-  std::vector<std::int64_t> durable_steps() const { return shelf.steps(); }
+  std::vector<std::int64_t> durable_steps() const { return directory.steps(); }
 
   // Leaves step 10 durable and step 30 staged, as a kill on a full disk does.
   void stage_only() {
@@ -42,7 +42,7 @@ class Store : public testing::Test {
 
   TempFolder output;
   TempFolder tmpfs;
-  Shelf shelf{real_file_system(), output / "checkpoints"};
+  CheckpointDirectory directory{real_file_system(), output / "checkpoints"};
   CheckpointConfig config{.every_steps = 10, .keep = 2, .staging = tmpfs.path()};
 };
 
@@ -60,7 +60,7 @@ TEST_F(Store, OutlastsAFailureOfEachCall) {
   for (std::int64_t call = 1; call <= 8; ++call) {
     disk.calls_until_failure = static_cast<int>(call);
     start.save_durably(10 * call);
-    EXPECT_EQ(read_checkpoint(shelf.file(10 * call)).label.step, 10 * call);
+    EXPECT_EQ(read_checkpoint(directory.file(10 * call)).label.step, 10 * call);
   }
   EXPECT_THAT(durable_steps(), ElementsAre(70, 80));
 }
@@ -96,9 +96,9 @@ TEST_F(Store, DamageFallsBackAndWithNothingWholeItStopsUntouched) {
     Start start(real_file_system(), output.path(), config);
     for (const std::int64_t step : {10, 20}) start.save_durably(step);
   }
-  fs::resize_file(shelf.file(20), 100);
+  fs::resize_file(directory.file(20), 100);
   EXPECT_EQ(Start(real_file_system(), output.path(), config).recover(), 10);
-  fs::resize_file(shelf.file(10), 100);
+  fs::resize_file(directory.file(10), 100);
   EXPECT_THAT(error_of([&] { Start(real_file_system(), output.path(), config).recover(); }),
               HasSubstr("65: no checkpoint"));
   EXPECT_THAT(durable_steps(), ElementsAre(10));

@@ -1,15 +1,24 @@
 #include "config/load.h"
 #include "config/resume.h"
-#include "config/schema.h"
+#include "plan/patch.h"
+#include "plan/preprocessing.h"
+#include "sampling/augmentation.h"
 #include "tests/support.h"
 
 namespace trainer {
 namespace {
 
+const Schema& schema() {
+  static const Schema all({key_group<RequestedConfig>(), key_group<PreprocessingKeys>(), key_group<PatchKeys>(),
+                           key_group<Augmentation>()});
+  return all;
+}
+
 class ConfigFile : public testing::Test {
  protected:
-  Config load(const std::string& more, const std::vector<std::string>& assignments = {}) const {
-    return load_config(folder.write("cfg.yaml", "output: out\ndata: {datasets: [{path: ../d}]}\n" + more), assignments);
+  RequestedConfig load(const std::string& more, const std::vector<std::string>& assignments = {}) const {
+    return load_config(schema(), folder.write("cfg.yaml", "output: out\ndata: {datasets: [{path: ../d}]}\n" + more),
+                       assignments);
   }
 
   std::string refusal(const std::string& more, const std::vector<std::string>& assignments = {}) const {
@@ -20,7 +29,7 @@ class ConfigFile : public testing::Test {
 };
 
 TEST_F(ConfigFile, PathsAreRelativeToTheFile) {
-  const Config config = load("");
+  const RequestedConfig config = load("");
   EXPECT_EQ(config.output, folder / "out");
   EXPECT_EQ(config.data.datasets.at(0).path, folder.path().parent_path() / "d");
 }
@@ -29,7 +38,7 @@ TEST_F(ConfigFile, AWrongKeyGivesItsLineAndTheNearestKey) {
   EXPECT_THAT(refusal("train:\n  stpes: 5\n"),
               AllOf(HasSubstr("78: "), HasSubstr("cfg.yaml:4"), HasSubstr("train.steps?")));
   EXPECT_THAT(refusal("batch_size: 2\n"), HasSubstr("train.batch_size?"));
-  EXPECT_THAT(refusal("", {"model.featurs=[1,2]"}), AllOf(HasSubstr("--set"), HasSubstr("model.features?")));
+  EXPECT_THAT(refusal("", {"data.spacng=[1,2]"}), AllOf(HasSubstr("--set"), HasSubstr("data.spacing?")));
 }
 
 TEST_F(ConfigFile, AWrongValueSaysWhatWasExpected) {
@@ -59,61 +68,72 @@ TEST_F(ConfigFile, AWordForOffIsNoFolder) {
 }
 
 TEST_F(ConfigFile, SetTakesYamlAndIndices) {
-  const Config config = load("", {"data.datasets[0].path=/x", "data.datasets[1].path=/y", "model.features=[8,16]",
-                                  "model.features[1]=24", "data.fold=all"});
+  const RequestedConfig config = load("", {"data.datasets[0].path=/x", "data.datasets[1].path=/y",
+                                           "train.patch_size=[8,16,4]", "train.patch_size[1]=24", "data.fold=all"});
   EXPECT_EQ(config.data.datasets.at(0).path, "/x");
   EXPECT_EQ(config.data.datasets.at(1).path, "/y");
-  EXPECT_THAT(config.model.features.value(), ElementsAre(8, 24));
+  EXPECT_THAT(read_keys<PatchKeys>(config.values).size.value(), ElementsAre(8, 24, 4));
   EXPECT_FALSE(config.data.fold);
   EXPECT_THAT(refusal("", {"data.datasets[3].path=/x"}), HasSubstr("from [0] to [1]"));
   EXPECT_THAT(refusal("", {"seed"}), testing::StartsWith("64: "));
 }
 
+TEST_F(ConfigFile, AnAliasIsItsKey) {
+  const std::string own = "train: {accumulate: 2}";
+  const std::string alias = "train: {gradient_accumulation: 2}";
+  EXPECT_THAT(differences(load(own).values, load(alias).values), IsEmpty());
+  EXPECT_EQ(load(own, {"train.gradient_accumulation=3"}).train.accumulate, 3);
+  EXPECT_EQ(load(alias, {"train.accumulate=3"}).train.accumulate, 3);
+  EXPECT_EQ(load(own, {"train={gradient_accumulation: 3}"}).train.accumulate, 3);
+  EXPECT_EQ(load("", {"data.std=7"}).values.at("data.deviation"), 7);
+  EXPECT_THAT(refusal("train:\n  accumulate: 2\n  gradient_accumulation: 3\n"),
+              AllOf(HasSubstr("cfg.yaml:5: train.gradient_accumulation is another name"), HasSubstr("cfg.yaml:4")));
+}
+
 TEST_F(ConfigFile, TakesAByteOrderMarkAndWindowsLineEnds) {
   const auto file =
       folder.write("cfg.yaml", "\xef\xbb\xbfoutput: out\r\ndata:\r\n  datasets:\r\n    - path: d\r\n...\r\n# end\r\n");
-  EXPECT_EQ(load_config(file, {}).data.datasets.at(0).path, folder / "d");
+  EXPECT_EQ(load_config(schema(), file, {}).data.datasets.at(0).path, folder / "d");
 }
 
 TEST_F(ConfigFile, WhatIsWrittenReadsBackTheSame) {
-  const Config config =
+  const RequestedConfig config =
       load("train: {weight_decay: 3e-5, clip_norm: none}\nlog: {every: 61.25s}\ncheckpoint: {staging: off}\n",
            {"output='a: #b 肝'"});
-  const auto file = folder.write("again.yaml", to_yaml(config_to_json(config)));
-  EXPECT_THAT(differences(config, load_config(file, {})), IsEmpty());
+  const auto file = folder.write("again.yaml", to_yaml(config.values.to_sections()));
+  EXPECT_THAT(differences(config.values, load_config(schema(), file, {}).values), IsEmpty());
 }
 
 TEST_F(ConfigFile, AResumeKeepsWhatAutoBecameAndRefusesOtherArithmetic) {
-  const Config first = load("");
-  const Config stored = load("device: cpu\ntrain: {threads: 2, steps: 100}\n");
-  const Config next = continue_config(load("", {"data.workers=7"}), first, stored);
+  const RequestedConfig first = load("");
+  const RequestedConfig stored = load("device: cpu\ntrain: {threads: 2, steps: 100}\n");
+  const RequestedConfig next = resume_config(schema(), load("", {"data.workers=7"}), first.values, stored);
   EXPECT_EQ(next.train.threads, 2);
   EXPECT_EQ(next.train.steps, 100);
   EXPECT_EQ(next.device, "cpu");
-  EXPECT_EQ(next.data.workers, 7);
-  EXPECT_THAT(error_of([&] { continue_config(load("seed: 1\ndevice: cuda\ntrain: {threads: 4}"), first, stored); }),
+  EXPECT_EQ(next.workers, 7);
+  EXPECT_THAT(error_of([&] {
+                resume_config(schema(), load("seed: 1\ndevice: cuda\ntrain: {threads: 4}"), first.values, stored);
+              }),
               AllOf(HasSubstr("seed: was 0, is now 1"), HasSubstr("train.threads: was 2, is now 4"),
                     HasSubstr("device: was cpu")));
 }
 
 TEST(ConfigProperty, DamagedTextIsRefusedOrReadsBackTheSame) {
-  Config base;
-  base.output = "out";
-  base.data.datasets = {{.path = "d"}};
-  base.model.features = {8, 16};
-  const std::string valid = to_yaml(config_to_json(base));
+  const Node base = parse_tree("{output: out, data: {datasets: [{path: d}]}, train: {patch_size: [8, 16]}}", "base");
+  const std::string valid = to_yaml(schema().read(base).to_sections());
   Random random(Key(3));
   int accepted = 0;
   for (int i = 0; i < 3000; ++i) {
     const std::string text = mutate(valid, random);
-    const std::string assignment = mutate("model.features[1]=32", random);
+    const std::string assignment = mutate("train.patch_size[1]=32", random);
     const std::string error = error_of([&] {
       Node tree = parse_tree(text, "cfg");
       if (i % 4 == 0) assign(tree, assignment);
-      const Json json = config_to_json(read_config(tree));
+      const Json json = schema().read(tree).to_sections();
       ++accepted;
       if (!json["output"].get<std::string>().empty()) {
-        EXPECT_EQ(to_line(config_to_json(config_from_json(json, "stored"))), to_line(json));
+        EXPECT_EQ(to_line(schema().read(to_node(json, "stored")).to_sections()), to_line(json));
       }
     });
     ASSERT_TRUE(error == "no error" || error.starts_with("78: cfg") || error.find(": --set") == 2) << error << "\n"

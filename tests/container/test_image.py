@@ -35,6 +35,7 @@ def test_docker_stop_then_the_same_command_resumes_and_results_are_the_users(con
     stopped = experiment.step()
     output = run(command)
     assert f"resumed from step {stopped}\n" in output and "mean Dice" in output
+    assert "/dev/shm" not in output  # Docker's 64 MiB are enough for this run
     assert experiment.result()[0] == (experiment.folder / "calm/model.safetensors").read_bytes()
     assert {path.stat().st_uid for path in experiment.out.rglob("*")} == {1234}
 
@@ -77,7 +78,7 @@ def test_the_memory_guard_gets_a_direct_checkpoint_and_the_same_weights(containe
         job.wait_for_log("memory guard:")
         (container.folder / "enough").touch()
         assert job.wait() == 0, job.log
-    assert "straight to disk" in job.log and re.search("restarting to free its memory(.|\n)*resumed from step", job.log)
+    assert "written directly to disk" in job.log and re.search("restarting to free its memory(.|\n)*resumed from step", job.log)
     assert experiment.events("stopped")[0]["cause"] == "memory_guard"
     assert experiment.result()[0] == (experiment.folder / "calm/model.safetensors").read_bytes()
 

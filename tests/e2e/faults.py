@@ -1,6 +1,7 @@
 """Real faults, made without any help from the programs."""
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import signal
@@ -37,6 +38,16 @@ def never_opening(*paths):
         for file in held:
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
         yield lambda: any(fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK for file in held)
+
+
+@contextlib.contextmanager
+def counting_opens(path):
+    """Yields a function that tells how often the file was opened, by inotify."""
+    opened, closed = 0x20, 0x10  # watching both keeps the kernel from merging equal events
+    libc = ctypes.CDLL(None)
+    with open(libc.inotify_init1(os.O_NONBLOCK), "rb") as events:
+        assert libc.inotify_add_watch(events.fileno(), bytes(path), opened | closed) >= 0
+        yield lambda: [mask for _, mask, _, _ in struct.iter_unpack("iIII", events.read() or b"")].count(opened)
 
 
 def jam_output_disk(experiment, job, pid):

@@ -22,7 +22,7 @@ def spoil_six(data):
     save_scan(data / "labelsTr/case_3.nii.gz", make_case(3)[1] * 2)
     save_scan(data / "labelsTr/case_4.nii.gz", make_case(4)[1][1:])
     save_scan(data / "labelsTr/case_5.nii.gz", make_case(5)[1] * np.float32(0.5))
-    return ["is truncated or damaged", "is a FIFO", "is missing", "voxels have label", "another grid", "whole numbers"]
+    return ["is truncated or damaged", "is a FIFO", "is missing", "voxels have label", "a different grid", "whole numbers"]
 
 
 @pytest.mark.parametrize("verb", ["check", "train"])
@@ -90,7 +90,7 @@ def test_found_later_it_is_quarantined_the_same_way_with_any_workers_and_replays
 def test_a_source_that_spoils_while_its_prepared_copy_lasts_changes_nothing(experiment, reference):
     stop_at(experiment, 10)
     flip_bit(experiment.data / "imagesTr/case_0.nii.gz")
-    assert "unless the cache has it prepared" in experiment.run()
+    assert "unless the cache has a preprocessed copy" in experiment.run()
     assert experiment.result() == reference.result()
 
 

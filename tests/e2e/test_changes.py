@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import safetensors.numpy
 
-from tests.e2e.faults import stop_at
+from tests.e2e.faults import counting_opens, stop_at
 from tests.rig.scans import make_case, save_scan
 
 
@@ -54,7 +54,7 @@ def test_other_data_is_refused_with_the_difference(experiment):
     listing["training"].pop()
     (experiment.data / "dataset.json").write_text(json.dumps(listing))
     output = experiment.run(code=65)
-    assert "data/case_3 has other contents" in output and "data/case_9 is no longer listed" in output
+    assert "data/case_3 has different contents" in output and "data/case_9 is no longer listed" in output
 
 
 def test_init_from_starts_a_new_run_from_old_weights(experiment, reference):
@@ -67,18 +67,25 @@ def test_init_from_starts_a_new_run_from_old_weights(experiment, reference):
         assert all(np.array_equal(new[name], weight) for name, weight in old.items())
 
 
+def test_init_from_is_read_once(experiment, reference):
+    weights = shutil.copy(reference.out / "model.safetensors", experiment.folder / "initial.safetensors")
+    with counting_opens(weights) as opens:
+        experiment.run("train.steps=1", f"init_from={weights}")
+        assert opens() == 1
+
+
 def test_a_finished_runs_dice_does_not_pass_for_that_of_other_data(experiment):
     experiment.run("train.steps=5")
     other = shutil.copytree(experiment.data, experiment.folder / "other")
     assert "mean Dice" in experiment.run("train.steps=5", "data.datasets[0].path=other")
     save_scan(other / "imagesTr/case_3.nii.gz", make_case(3)[0] + 1)
-    assert "has other contents" in experiment.run("train.steps=5", "data.datasets[0].path=other", code=65)
+    assert "has different contents" in experiment.run("train.steps=5", "data.datasets[0].path=other", code=65)
 
 
 def test_other_first_weights_are_refused(experiment, reference):
     experiment.run("train.steps=5", f"init_from={reference.out}")
     experiment.run("train.steps=6", f"init_from={reference.durable()[200]}")
-    assert "holds other weights" in experiment.run("train.steps=7", f"init_from={reference.durable()[180]}", code=65)
+    assert "does not hold the weights" in experiment.run("train.steps=7", f"init_from={reference.durable()[180]}", code=65)
 
 
 def test_a_finished_run_without_checkpoints_is_not_trained_again_over_its_model(experiment):

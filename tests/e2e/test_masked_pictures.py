@@ -23,7 +23,7 @@ def discs(tmp_path):
 
 @pytest.mark.parametrize("spacing", ["auto", "[2, 2]"])
 def test_pictures_of_any_kind_get_png_masks_of_their_own_size(discs, spacing):
-    assert "pixels, red by z-score" in discs.run(f"data.spacing={spacing}")
+    assert "pixels, red z-score normalised" in discs.run(f"data.spacing={spacing}")
     assert read_tensors(discs.out / "model.safetensors")["encoder.stages.0.0.convs.0.conv.weight"][0] == [4, 3, 3, 3]
     masks = discs.predict(discs.data / "images")
     for truth in (discs.data / "masks").iterdir():
@@ -70,14 +70,14 @@ def test_a_grey_mask_saved_as_rgb_is_read_and_masks_that_would_be_misread_are_re
     (discs.data / "masks/3.png").unlink()
     output = discs.run(verb="check", code=65)
     assert "3 of 10 cases" in output
-    assert all(text in output for text in ("1.png: has 3 channels", "2.png: lies on another grid", "3.jpg: is a JPEG"))
+    assert all(text in output for text in ("1.png: has 3 channels", "2.png: is on a different grid", "3.jpg: is a JPEG"))
 
 
 def test_pictures_and_volumes_do_not_mix(discs, reference, tmp_path):
     assert "has a z" in discs.run("train.patch_size=[16, 16, 16]", verb="check", code=78)
     volumes = f"data.datasets[0].path={reference.data}"
     assert "train.patch_size has no z" in discs.run(volumes, verb="check", code=78)
-    assert "no effect when segmenting" in discs.run("augment.mixup=0.2", verb="check", code=78)
+    assert "no effect on segmentation" in discs.run("augment.mixup=0.2", verb="check", code=78)
     command = [TRAINER, "predict", "--run", reference.out, "--input", discs.data / "images/1.png", "--output"]
     assert "is a picture, but the model is for volumes" in run([*command, tmp_path / "masks"], 65)
 
@@ -102,5 +102,5 @@ def test_a_tiff_masks_palette_is_read_by_index(tmp_path):
 def test_binary_masks_of_1_and_of_255_must_be_declared(discs):
     for number, path in enumerate((discs.data / "masks").iterdir()):
         save_picture(path, (np.asarray(Image.open(path)) == 1) * np.uint8(255 if number % 2 else 1))
-    assert "marks with 1, but" in discs.run(verb="check", code=65)
-    assert "teaching disc (1)" in discs.run("data.datasets[0].labels={1: disc, 255: disc}", verb="check")
+    assert "marks the foreground with 1, but" in discs.run(verb="check", code=65)
+    assert "annotating disc (1)" in discs.run("data.datasets[0].labels={1: disc, 255: disc}", verb="check")

@@ -67,7 +67,7 @@ def test_samples_agree_with_proc_and_each_step_is_timed_once(experiment, stand_i
 def test_a_driver_that_hangs_holds_nothing_up(experiment, stand_in_driver):
     command = experiment.command(LONG, "monitor.every=100ms")
     with Job(command, experiment.folder / "log", env={**stand_in_driver, "NVML_STAND_IN": "hang"}) as job:
-        job.wait_for_log("the GPU driver does not answer")
+        job.wait_for_log("the GPU driver does not respond")
         reach(experiment, job, experiment.step() + 100)
         job.wait_until(lambda: len(experiment.lines("monitor.jsonl")) > 10, "more samples")
         job.signal(15)
@@ -78,7 +78,7 @@ def test_a_slow_loader_is_warned_of(tmp_path):
     experiment = classifying(tmp_path)
     write_class_folders(experiment.data, count=6, size=1500)
     with experiment.start(LONG, "monitor.every=100ms", "data.workers=0", "data.fold=all") as job:
-        job.wait_for_log("starved: at least .* Raise data.workers")
+        job.wait_for_log("is the bottleneck: at least .* Raise data.workers")
 
 
 def test_a_disk_that_will_fill_is_warned_of(experiment, mount_tmpfs):

@@ -73,7 +73,7 @@ def test_train_and_val_folders_are_the_split(tmp_path):
     assert "12 cases to train on" in experiment.run("data.fold=all", verb="check")
     assert "must be 0 or all" in experiment.run("data.fold=1", verb="check", code=78)
     (experiment.data / "val/red").rename(experiment.data / "val/rouge")
-    assert "val/rouge: is no class of" in experiment.run(verb="check", code=65)
+    assert "val/rouge: is not a class of" in experiment.run(verb="check", code=65)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_coco_gives_several_classes_a_picture(tmp_path):
     annotations = json.loads(file.read_text())
     annotations["annotations"] = annotations["annotations"][2:]
     file.write_text(json.dumps(annotations))
-    assert "val/000033.jpg has another fold, group or class" in experiment.run("train.steps=301", code=65)
+    assert "val/000033.jpg has a different fold, group or class" in experiment.run("train.steps=301", code=65)
 
 
 @pytest.mark.parametrize(
@@ -214,7 +214,7 @@ def test_predict_keeps_names_as_text_and_goes_on_past_a_bad_picture(trained, tmp
     for name in names:
         save_picture(tmp_path / "pictures" / name, tinted(1, ["green"]))
     (tmp_path / "pictures/empty.jpg").touch()
-    assert "1 of 5 pictures have no row" in predict(trained, tmp_path / "pictures", tmp_path / "out", code=65)
+    assert "1 of 5 images have no prediction" in predict(trained, tmp_path / "pictures", tmp_path / "out", code=65)
     rows = read_predictions(tmp_path / "out")
     assert {name: row["class"] for name, row in rows.items()} == {f"./{name}": "green" for name in names}
     assert sum(float(value) for key, value in rows["./007.png"].items() if ":" in key) == pytest.approx(1, abs=1e-4)
@@ -224,8 +224,8 @@ def test_predict_keeps_names_as_text_and_goes_on_past_a_bad_picture(trained, tmp
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ("model={name: unet}", "has classes of whole pictures"),
-        ("train.patch_size=[32, 32]", "train.patch_size is set, but has no effect when classifying"),
+        ("model={name: unet}", "is a dataset for classification. Use one of vit_tiny"),
+        ("train.patch_size=[32, 32]", "train.patch_size is set, but has no effect on classification"),
         ("model.dropout=0.1", "model.dropout is set, but has no effect on vit_tiny"),
         ("pictures.size=40", "a multiple of 16"),
         ("model.heads=3", "a multiple of model.heads"),
@@ -250,7 +250,7 @@ def test_an_export_overwrites_nothing_and_predicts_as_its_run(trained, tmp_path)
     predict(trained, trained.data, tmp_path / "b")
     assert read_predictions(tmp_path / "a") == read_predictions(tmp_path / "b")
     (tmp_path / "exported/config.json").write_text("mine")
-    assert "is there already" in run(export, 73)
+    assert "already exists" in run(export, 73)
     assert (tmp_path / "exported/config.json").read_text() == "mine"
 
 

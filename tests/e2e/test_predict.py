@@ -77,6 +77,15 @@ def test_other_scans_in_the_output_are_not_taken_for_finished_masks(experiment, 
     assert "did not write" in predict(reference.out, images, images, 73)
 
 
+def test_masks_of_another_precision_or_without_tta_are_not_taken_for_finished_ones(reference, tmp_path):
+    scan = reference.data / "imagesTr/case_0.nii.gz"
+    command = [TRAINER, "predict", "--run", reference.out, "--input", scan, "--output", tmp_path]
+    run([*command, "--precision", "fp32", "--mirror"])
+    run([*command, "--precision", "fp32", "--tta"])
+    assert "did not write" in run([*command, "--precision", "bf16", "--tta"], 73)
+    assert "did not write" in run([*command, "--precision", "fp32"], 73)
+
+
 def test_evaluate_agrees_with_numpy_and_with_the_runs_own_validation(reference):
     masks = reference.out / "validation/data"
     scores = evaluate(reference.data / "labelsTr", masks)
@@ -93,7 +102,7 @@ def test_evaluate_refuses_another_grid_and_a_mask_without_truth(tmp_path):
     save_scan(tmp_path / "masks/a.nii.gz", label, np.diag([2, 1, 1, 1]))
     save_scan(tmp_path / "masks/b.nii.gz", label)
     output = run([TRAINER, "evaluate", "--truth", tmp_path / "truth", "--prediction", tmp_path / "masks"], 65)
-    assert "another grid" in output and "b.nii.gz: has no true mask" in output
+    assert "a different grid" in output and "b.nii.gz: has no ground-truth mask" in output
 
 
 def test_another_scan_of_the_same_name_is_not_skipped(reference, tmp_path):

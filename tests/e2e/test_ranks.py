@@ -94,7 +94,7 @@ def test_a_node_that_is_stopped_is_waited_for_without_spending_restarts(experime
             follower.signal(signal.SIGTERM)
             assert follower.wait() == 75, follower.log
         assert max(experiment.durable()) == experiment.step()
-        leader.wait_for_log("restarting(.|\n)*rank 1 has not come")
+        leader.wait_for_log("restarting(.|\n)*rank 1 has not joined")
         with nodes.start(1) as follower:
             assert (leader.wait(), follower.wait()) == (0, 0), leader.log + follower.log
     assert leader.log.count("restarting") == 1
@@ -109,7 +109,7 @@ def test_a_frozen_rank_ends_the_other_and_both_come_back(experiment, pair, victi
         jobs = [leader, follower]
         reach(experiment, leader, 25)
         with frozen(jobs[victim].child()):
-            jobs[1 - victim].wait_for_log(f"rank {victim} is lost: it gave no sign for 3s(.|\n)*restarting")
+            jobs[1 - victim].wait_for_log(f"rank {victim} is lost: it has not responded for 3s(.|\n)*restarting")
         assert (leader.wait(), follower.wait()) == (0, 0), leader.log + follower.log
     assert experiment.result() == pair.result()
 
@@ -142,7 +142,7 @@ def test_a_final_code_on_either_rank_is_that_of_both(experiment):
 def test_ranks_that_never_meet_say_who_is_missing_and_are_never_final(experiment):
     with Nodes(experiment, 3).start(0, "guards.join_deadline=1s", restarts=1) as leader:
         assert leader.wait() == 74
-    assert "did not meet" in leader.log and "rank 1, 2 has not come" in leader.log
+    assert "did not complete the rendezvous" in leader.log and "rank 1, 2 has not joined" in leader.log
 
 
 def test_another_nodes_failures_spend_no_restarts_here(experiment, pair):

@@ -1,36 +1,90 @@
-"""What earlier releases stored. Each archive under releases/ is an output folder that one of them left after a stop,
-without its cache and lock, from the Experiment and dataset of tests/rig."""
+"""What earlier releases stored.
+
+Each archive under releases/ is named VERSION-TASK-STATE. It holds that release's output folder `out`, without the cache
+and the lock, and its `cfg.yaml`. A finished one also holds `predicted`, from that release's `trainer predict`. The two
+that are named by their version alone are stopped 3D runs of the Experiment's own config. The datasets are those of
+tests/rig.
+"""
 
 import json
 import shutil
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from tests.e2e.test_status import status
+from tests.rig.pictures import read_predictions, write_class_folders, write_masked_pictures
 from tests.rig.processes import TRAINER
-from tests.rig.runs import run
+from tests.rig.runs import Experiment, run
+from tests.rig.scans import load_scan, write_dataset
+
+ARCHIVES = sorted(path.name.removesuffix(".tar.gz") for path in Path(__file__).with_name("releases").iterdir())
+FINISHED = [name for name in ARCHIVES if name.endswith("-finished")]
+STOPPED = [name for name in ARCHIVES if name not in FINISHED]
+
+# For each task: the writer of its dataset, the input that was predicted, and its metric.
+TASKS = {
+    "3d": (write_dataset, "imagesTr/case_0.nii.gz", "mean_dice"),
+    "2d": (write_masked_pictures, "images/0.png", "mean_dice"),
+    "classification": (write_class_folders, "blue", "top1"),
+}
 
 
-@pytest.mark.parametrize("archive", sorted(Path(__file__).with_name("releases").iterdir()), ids=lambda path: path.name)
-def test_a_stopped_run_opens_and_goes_on(experiment, archive):
-    with tarfile.open(archive) as stored:
-        stored.extractall(experiment.folder, filter="data")
-    precision = json.loads((experiment.out / "manifest.json").read_text())["config"]["train"]["precision"]
-    experiment.settings = [f"train.precision={precision}"]  # also for the undisturbed run below, on any CPU
+def unpack(name, folder):
+    """Returns the experiment, the input that was predicted, and the metric."""
+    write_data, predicted_input, metric = TASKS[name.split("-")[1] if "-" in name else "3d"]
+    experiment = Experiment(folder)
+    write_data(experiment.data)
+    with tarfile.open(Path(__file__).with_name("releases") / f"{name}.tar.gz") as stored:
+        stored.extractall(folder, filter="data")
+    return experiment, experiment.data / predicted_input, metric
+
+
+def outputs(folder):
+    """The labels of the one mask in the folder, or the probabilities in its table."""
+    (path,) = folder.glob("[!.]*")
+    if path.suffix == ".csv":
+        return np.array([list(row.values())[1:] for _, row in sorted(read_predictions(folder).items())], float)
+    return np.asarray(Image.open(path)) if path.suffix == ".png" else load_scan(path)[0]
+
+
+@pytest.mark.parametrize("name", STOPPED)
+def test_a_stopped_run_resumes(name, tmp_path):
+    experiment, predicted_input, metric = unpack(name, tmp_path)
     before = experiment.lines("metrics.jsonl")
     assert (status(experiment)["state"], status(experiment)["step"]) == ("stopped", len(before))
-    assert experiment.predict(experiment.data / "imagesTr/case_0.nii.gz", "--best").joinpath("case_0.nii.gz").exists()
+    assert outputs(experiment.predict(predicted_input, "--best")).any()
+    precision = json.loads((experiment.out / "manifest.json").read_text())["config"]["train"]["precision"]
+
     assert f"resumed from step {len(before)}\n" in experiment.run()
     assert experiment.lines("metrics.jsonl")[: len(before)] == before
     assert len(status(experiment)["restarts"]) == 1
-    version = archive.name.removesuffix(".tar.gz")
+    version = name.split("-")[0]
     if f"trainer {version}" not in run([TRAINER, "--version"]):
         assert [event["from"]["trainer"] for event in experiment.events("versions_changed")] == [version]
     run([TRAINER, "report", experiment.out])
 
-    dice = experiment.summary()["mean_dice"]
+    # Another CPU rounds differently, so the result is close to an undisturbed run's, but not identical.
+    resumed = experiment.summary()[metric]
     shutil.rmtree(experiment.out)
+    experiment.run(f"train.precision={precision}")
+    assert resumed == pytest.approx(experiment.summary()[metric], abs=0.02)
+
+
+@pytest.mark.parametrize("name", FINISHED)
+def test_a_finished_run_predicts_what_it_did_and_is_not_trained_again(name, tmp_path):
+    experiment, predicted_input, _ = unpack(name, tmp_path)
+    result, expected = experiment.result(), outputs(tmp_path / "predicted")
+    experiment.predict(predicted_input, "--precision", "fp32")  # the release's own output folder is accepted
+    shutil.rmtree(tmp_path / "predicted")
+    assert (
+        np.isclose(outputs(experiment.predict(predicted_input, "--precision", "fp32")), expected, 1e-4).mean() > 0.999
+    )
+
     experiment.run()
-    assert dice == pytest.approx(experiment.summary()["mean_dice"], abs=0.02)
+    assert experiment.result() == result and status(experiment)["state"] == "finished"
+    run([TRAINER, "report", experiment.out])
+    assert "resumed from step 100\n" in experiment.run("train.steps=105")

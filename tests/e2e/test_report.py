@@ -88,7 +88,7 @@ def test_what_is_missing_or_damaged_costs_only_its_own_part(reference, tmp_path)
     with (out / "events.jsonl").open("a") as events:
         events.write('[]\n{"event": 3, "time": "never"}\n{"event": "resu')
     page = Page(out, "--output", tmp_path / "elsewhere.html")
-    assert len(page.pictures()) == 1 and any(text.startswith("No picture: ") for text in page.text)
+    assert len(page.pictures()) == 1 and any(text.startswith("No image: ") for text in page.text)
     assert "goodput" not in page.text and not (out / "report.html").exists()
     assert "--output" in run([TRAINER, "report", out, "--output", tmp_path / "no/folder.html"], 73)
 

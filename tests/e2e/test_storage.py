@@ -16,7 +16,7 @@ def leave_only_staged(experiment):
     """Kills a run whose newest checkpoint is staged but not durable. Returns both steps."""
     with experiment.start() as job:
         durable = jam_output_disk(experiment, job, job.pid)
-        job.wait_for_log(rf"the durable copy is at step {durable}, \d+ steps behind")
+        job.wait_for_log(rf"the durable checkpoint is at step {durable}, \d+ steps behind")
         freeze(job.pid)
     return durable, max(experiment.staged())
 
@@ -68,7 +68,7 @@ def test_a_full_disk_holds_up_only_the_exit(experiment, reference, mount_tmpfs):
         with frozen(job.pid):
             ballast = fill(experiment.out)
         job.wait_until(lambda: STEPS in experiment.staged(), "the last step")
-        job.wait_for_log("No space left on device.* The durable copy is at step")
+        job.wait_for_log("No space left on device.* The durable checkpoint is at step")
         assert (
             job.process.poll() is None and experiment.durable() and not (experiment.out / "model.safetensors").exists()
         )
@@ -107,7 +107,7 @@ def test_with_no_whole_checkpoint_it_stops_and_keeps_them(experiment):
     checkpoints = experiment.durable()
     for path in checkpoints.values():
         flip_bit(path)
-    assert "no checkpoint of this run is whole" in experiment.run(code=65)
+    assert "no checkpoint of this run is intact" in experiment.run(code=65)
     assert experiment.durable() == checkpoints
 
 

@@ -127,6 +127,12 @@ def test_each_mistake_has_its_exit_code(experiment, arguments, code, words):
     assert words in run([TRAINER, *arguments], code, cwd=experiment.folder)
 
 
+@pytest.mark.parametrize("setting", ["classification.weight=2", "classification.within=[dark]"])
+def test_a_key_without_effect_gets_a_warning(experiment, setting):
+    assert f"{setting.split('=')[0]} has no effect" in experiment.run(setting, verb="check")
+    assert "has no effect" not in experiment.run(verb="check")
+
+
 def test_a_users_own_files_are_never_overwritten(experiment):
     (experiment.folder / "config.yaml").write_text("mine")
     assert "config.yaml" in experiment.run("output=.", code=73)
@@ -152,5 +158,5 @@ def test_the_manual_lists_every_key(reference):
         for name, value in resolved.items()
         for key in (value if isinstance(value, dict) else [""])
     ]
-    manual = (ROOT / "docs/config.md").read_text() + (ROOT / "docs/pictures.md").read_text()
+    manual = (ROOT / "docs/config.md").read_text()
     assert [key for key in keys if f"`{key}`" not in manual] == []

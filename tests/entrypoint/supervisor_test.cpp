@@ -14,7 +14,7 @@ class Supervision : public testing::Test {
     supervisor->advance(now += wait);
     std::vector<Kind> kinds;
     for (const Action& action : supervisor->take_actions()) {
-      if (action.kind != Kind::say) kinds.push_back(action.kind);
+      if (action.kind != Kind::print) kinds.push_back(action.kind);
       if (action.kind == Kind::exit) exit = action;
     }
     return kinds;

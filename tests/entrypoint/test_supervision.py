@@ -21,7 +21,7 @@ def test_a_child_frozen_for_three_deadlines_is_left_alone(place):
 def test_output_is_a_heartbeat_for_an_unmodified_program(plain):
     with plain.start(["--watch-output", "--watchdog", "2s", "--restarts", "1"], "prints_then_hangs") as job:
         assert job.wait() == 0
-    assert job.log.index("line 29") < job.log.index("hangs: no output")
+    assert job.log.index("line 29") < job.log.index("is hung: no output")
 
 
 def test_relayed_output_is_whole_and_keeps_its_stream(tmp_path):
@@ -86,8 +86,8 @@ def with_nvidia_smi(folder, once_started):
     ("answer", "words"),
     [
         ("echo 'Unable to determine the device handle for GPU 0000:3B:00.0: GPU is lost.'; exit 15", "GPU is lost."),
-        ("echo 'No devices were found'; exit 6", "GPU 0 no longer answers"),
-        ("sleep 1000", "did not answer within 2s"),
+        ("echo 'No devices were found'; exit 6", "GPU 0 no longer responds"),
+        ("sleep 1000", "did not respond within 2s"),
     ],
 )
 def test_a_lost_gpu_is_exit_69(tmp_path, answer, words):

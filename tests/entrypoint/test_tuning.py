@@ -79,6 +79,11 @@ def test_shm_is_grown_where_that_is_permitted(namespace):
     assert run([*namespace, "sh", "-c", script]).split()[-1] == "32768"
 
 
+def test_shm_auto_grows_it_to_one_gibibyte(namespace):
+    script = f"mount -t tmpfs -o size=1m tmpfs /dev/shm && {INIT} --shm-size auto df --output=size /dev/shm"
+    assert run([*namespace, "sh", "-c", script]).split()[-1] == str(1 << 20)
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="changing the user needs root")
 def test_user_auto_is_the_owner_of_the_working_folder(tmp_path):
     os.chown(tmp_path, 1234, 2345)

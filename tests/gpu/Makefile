@@ -1,8 +1,10 @@
 # Builds gpu_probe for ci/gpu-check, against the LibTorch in TORCH: a conda prefix, or a wheel's or zip's folder.
-# All else is header-only, from HEADERS, so it takes LibTorch's C++ ABI, whichever that is.
+# All else is header-only, from HEADERS, so it takes LibTorch's C++ ABI, whichever that is. The linker drops the
+# functions that would need the readers of image files or YAML.
 
 gpu := $(if $(wildcard $(TORCH)/lib/libtorch_cuda.so),cuda,none)
-folders := system base config telemetry image cache sampling checkpoint device team model task predict train
+folders := system base config telemetry image cache sampling checkpoint plan device distributed model inference \
+           task task/segmentation task/classification train
 sources := $(filter-out %_cuda.cpp %_none.cpp src/config/tree.cpp src/telemetry/prometheus.cpp, \
              $(wildcard $(folders:%=src/%/*.cpp))) $(wildcard src/*/*_$(gpu).cpp)
 objects := $(sources:%.cpp=$(BUILD)/%.o)
@@ -17,7 +19,7 @@ CXXFLAGS := -std=c++20 -O2 -w -ffp-contract=off -fno-trapping-math -fno-math-err
             -Isrc -I$(HEADERS) -D_GLIBCXX_USE_CXX11_ABI=$(new_abi) \
             -DFMT_HEADER_ONLY -DSPDLOG_FMT_EXTERNAL -DXXH_INLINE_ALL -DUSE_DISTRIBUTED -DUSE_C10D_GLOO -DUSE_C10D_NCCL \
             $(addprefix -isystem,$(TORCH)/include $(TORCH)/include/torch/csrc/api/include) \
-            $(addprefix -idirafter,$(cuda_headers) src/team/gloo_declarations) -ffunction-sections
+            $(addprefix -idirafter,$(cuda_headers) src/distributed/gloo_declarations) -ffunction-sections -fdata-sections
 libraries := $(addprefix $(TORCH)/lib/lib,torch_cpu.so c10.so $(if $(filter cuda,$(gpu)),torch_cuda.so c10_cuda.so)) \
              $(if $(filter cuda,$(gpu)),$(cuda_runtime))
 

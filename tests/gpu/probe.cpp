@@ -13,8 +13,9 @@
 #include "device/choice.h"
 #include "device/device.h"
 #include "device/gpu.h"
-#include "train/batches.h"
-#include "train/learner.h"
+#include "plan/recipe.h"
+#include "task/classification/training.h"
+#include "task/segmentation/training.h"
 #include "train/training.h"
 
 namespace trainer {
@@ -24,58 +25,62 @@ constexpr int case_count = 6;
 
 using Settings = std::map<std::string, std::string>;
 
+Config config_for(const fs::path& output, Settings settings, const Ranks& ranks) {
+  const RequestedConfig requested = read_requested(ConfigValues({{"output", output.native()},
+                                                                 {"augment.rotate_degrees", 30},
+                                                                 {"augment.crop_range", {0.5, 1}},
+                                                                 {"model.dropout", settings["dropout"]},
+                                                                 {"model.drop_path", settings["dropout"]},
+                                                                 {"model.deep_supervision", settings["deep"] == "1"},
+                                                                 {"train.accumulate", settings["accumulate"]},
+                                                                 {"train.optimizer", settings["optimizer"]},
+                                                                 {"guards.join_deadline", "1m"},
+                                                                 {"checkpoint.every_steps", 10},
+                                                                 {"checkpoint.staging", "off"}}));
+  const ComputeConfig compute{.device = choose_device(settings["device"], settings["device"], ranks, find_gpus()),
+                              .memory_limit = parse_size(settings["limit"]),
+                              .precision = Json(settings["precision"]),
+                              .threads = 2,
+                              .deterministic = settings["deterministic"] == "1"};
+  const Recipe recipe{.batch_size = std::stoi(settings["batch"]),
+                      .steps = std::stoll(settings["steps"]),
+                      .learning_rate = 1e-3,
+                      .weight_decay = 1e-2,
+                      .decay_norms = true,
+                      .momentum = 0.9};
+  return resolve_config(requested, {.compute = compute, .workers = 2, .cache = output / "cases"},
+                        choices_of(recipe, requested.train));
+}
+
 Plan plan_for(const std::string& model, std::int64_t side, std::int64_t features) {
   Plan plan;
-  plan.network.name = Json(model);
+  plan.architecture = model;
   if (model == "unet") {
+    plan.task = "segmentation";
     plan.preprocessing = {.spacing = {1, 1, 1}, .channels = {{}}};
-    plan.labeling = {.values = {0, 1}, .targets = {{.name = "bright", .painted = 1, .classes = {1}}}};
+    plan.parts["labeling"] = Labeling{.values = {0, 1}, .targets = {{.name = "bright", .painted = 1, .classes = {1}}}};
     plan.patch = {side, side, side};
     for (const std::int64_t level : {0, 1, 2, 3}) {
       const std::int64_t stride = level == 0 ? 1 : 2;
-      plan.stages.push_back({.features = features << level, .kernel = {3, 3, 3}, .stride = {stride, stride, stride}});
+      plan.parts["stages"].push_back(
+          {{"features", features << level}, {"kernel", {3, 3, 3}}, {"stride", {stride, stride, stride}}});
     }
     return plan;
   }
-  plan.task = Task::classification;
-  plan.network.width = 96;
-  plan.network.heads = 3;
-  plan.network.blocks = model == "swin_tiny" ? std::vector<std::int64_t>{2, 2} : std::vector<std::int64_t>{4};
+  plan.task = "classification";
+  plan.parts["network"] = {
+      {"width", 96}, {"heads", 3}, {"blocks", model == "swin_tiny" ? std::vector{2, 2} : std::vector{4}}};
   plan.preprocessing = {.channels = {3, {.normalization = Normalization::fixed}}, .dimensions = 2};
-  plan.head = {.target = HeadTarget::whole_case, .names = {"dark", "light"}};
+  plan.head = {.target = HeadType::single_label, .names = {"dark", "light"}};
   plan.patch = {64, 64, 1};
   return plan;
 }
 
-Manifest manifest_for(const fs::path& output, Settings settings, const Ranks& ranks) {
+Manifest manifest_for(const Config& config, Settings settings) {
   Manifest manifest;
-  Config& config = manifest.config;
-  config.output = output;
-  config.device = choose_device(settings["device"], settings["device"], ranks, find_gpus());
-  if (settings.contains("limit")) config.device_memory_limit = parse_size(settings["limit"]);
-  config.data.workers = 2;
-  config.augment.rotate_degrees = 30;
-  config.augment.crop_range = {0.5, 1};
-  config.model.dropout = std::stod(settings["dropout"]);
-  config.model.deep_supervision = settings["deep"] == "1";
-  const std::map<std::string, Precision> precisions{
-      {"fp32", Precision::fp32}, {"bf16", Precision::bf16}, {"fp16", Precision::fp16}};
-  config.train = {.steps = std::stoll(settings["steps"]),
-                  .batch_size = std::stoi(settings["batch"]),
-                  .accumulate = std::stoi(settings["accumulate"]),
-                  .precision = precisions.at(settings["precision"]),
-                  .threads = 2,
-                  .deterministic = settings["deterministic"] == "1",
-                  .optimizer = settings["optimizer"] == "sgd" ? OptimizerKind::sgd : OptimizerKind::adamw,
-                  .learning_rate = 1e-3,
-                  .weight_decay = 1e-2,
-                  .momentum = 0.9,
-                  .warmup_steps = 0};
-  config.guards.join_deadline = std::chrono::minutes(1);
-  config.checkpoint = {.every_steps = 10, .staging = "off"};
   manifest.run_id = "probe";
-  manifest.first_steps = config.train.steps.value();
-  manifest.first_micro_batch = micro_batch_size(config.train);
+  manifest.first_steps = config.train.steps;
+  manifest.first_micro_batch = config.train.micro_batch_size();
   manifest.plan = plan_for(settings["model"], std::stoll(settings["side"]), std::stoll(settings["features"]));
   manifest.datasets = {{.name = "made up", .annotated = {true}}};
   for (int i = 0; i < case_count; ++i) {
@@ -85,10 +90,9 @@ Manifest manifest_for(const fs::path& output, Settings settings, const Ranks& ra
   return manifest;
 }
 
-std::shared_ptr<CaseStore> make_cases(const Manifest& manifest) {
+std::shared_ptr<CaseStore> make_cases(const Manifest& manifest, const fs::path& folder) {
   std::vector<CaseStore::Entry> entries;
-  for (const CaseRecord& record : manifest.cases)
-    entries.push_back({record.name, manifest.config.output / "cases" / record.name});
+  for (const CaseRecord& record : manifest.cases) entries.push_back({record.name, folder / record.name});
   return std::make_shared<CaseStore>(
       entries, [entries, shape = manifest.plan.patch](std::size_t index, const std::string&) {
         Image image(shape, 1);
@@ -101,7 +105,7 @@ std::shared_ptr<CaseStore> make_cases(const Manifest& manifest) {
       });
 }
 
-Picture make_picture(std::size_t index) {
+Bitmap make_bitmap(std::size_t index) {
   std::vector<std::uint8_t> values(std::size_t{80} * 70 * 3);
   Random random{Key(index)};
   for (std::uint8_t& value : values) value = static_cast<std::uint8_t>(random.below(index % 2 == 0 ? 128 : 256));
@@ -118,19 +122,22 @@ class WarningCounter final : public c10::WarningHandler {
 
 // Steps on one batch, as a peer would be timed.
 Json time_steps(const Run& run) {
-  Learner learner(run.config(), run.manifest.plan);
-  learner.start();
-  const Batch batch = Batches(run).take(1);
-  const auto step = [&] { learner.step(batch.share, run.config().train.batch_size.value(), 1e-3, [] {}); };
+  Learner learner(run.network, *run.task, run.config);
+  learner.initialize();
+  const Batch batch = Batches(run).load(1);
+  const auto step = [&] {
+    learner.forward_backward(batch.samples, run.config.train.batch_size, 1, [] {});
+    learner.update(learner.sum_gradients(), 1e-3);
+  };
   for (int i = 0; i < 5; ++i) step();
   std::vector<double> seconds;
-  for (std::int64_t i = 0; i < run.config().train.steps; ++i) {
+  for (std::int64_t i = 0; i < run.config.train.steps; ++i) {
     const auto start = std::chrono::steady_clock::now();
     step();
     seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
   WarningCounter syncs;
-  if (run.config().device != "cpu") {
+  if (!run.config.compute.on_cpu()) {
     const c10::WarningUtils::WarningHandlerGuard guard(&syncs);
     gpu::warn_of_host_syncs();
     step();
@@ -143,32 +150,48 @@ Json time_steps(const Run& run) {
   ::_exit(to_int(code));
 }
 
-Json probe(const fs::path& output, const Settings& settings, Team& team, Heartbeat& heartbeat) {
-  const Manifest manifest = manifest_for(output, settings, team.ranks());
+Json probe(const fs::path& output, const Settings& settings, ProcessGroup& group, Heartbeat& heartbeat) {
+  const Config config = config_for(output, settings, group.ranks());
+  const Manifest manifest = manifest_for(config, settings);
   const RunFolder folder{output};
-  FileSystem& files = team.leads() ? real_file_system() : no_file_system();
+  FileSystem& files = group.is_leader() ? real_file_system() : no_file_system();
   fs::create_directories(output / "cases");
-  team.join(manifest.config.guards, heartbeat, [] {}, [](const Ending& ending) { end(ending.code, ending.message); });
-  set_up_compute(manifest.config);
+  group.join(config.guards, heartbeat, [] {}, [](const RankExit& ending) { end(ending.code, ending.message); });
+  set_up_compute(config.compute);
   Journal journal(files, folder.journal());
   Events events(files, folder.events());
   Gauges gauges;
-  const Run run{.folder = folder,
+  InitialWeights initial_weights(std::nullopt);
+  const Plan& plan = manifest.plan;
+  const bool segments = plan.task == "segmentation";
+  const auto no_mask = [](Bytes, const Labels&) { return MaskFile(); };
+  std::shared_ptr<const TrainingTask> task =
+      std::make_shared<ClassificationTraining>(manifest, config.values, make_bitmap);
+  if (segments)
+    task = std::make_shared<SegmentationTraining>(manifest, config.values, make_cases(manifest, config.cache), no_mask);
+  const NetworkIo io{.input = plan.preprocessing,
+                     .patch = plan.patch,
+                     .voxel_outputs = segments ? 2 : 0,
+                     .voxel_softmax = segments,
+                     .head = plan.head};
+  const auto network =
+      architecture_of(plan).build({.plan = plan, .io = io, .device = config.compute.device, .values = config.values});
+  const Run run{.config = config,
                 .manifest = manifest,
-                .cases = make_cases(manifest),
-                .load_picture = make_picture,
-                .team = team,
+                .task = task,
+                .metric = {.name = segments ? "mean_dice" : "top1", .title = "validation"},
+                .network = network,
+                .initial_weights = initial_weights,
+                .group = group,
                 .journal = journal,
                 .events = events,
                 .heartbeat = heartbeat,
-                .gauges = gauges,
-                .encode_mask = [](Bytes, const Labels&) { return MaskFile(); }};
+                .gauges = gauges};
   Json result = settings.contains("time") ? time_steps(run) : train(run);
   events.flush(std::chrono::seconds(10));
   result["gpus"] = find_gpus().usable.size();
-  result["hardware"] = describe_hardware(manifest.config.device, team.size());
-  result["best_precision"] =
-      std::array{"fp32", "bf16", "fp16"}.at(static_cast<int>(best_precision(manifest.config.device)));
+  result["hardware"] = describe_hardware(config.compute.device, group.size());
+  result["best_precision"] = best_precision(config.compute.device);
   result["libtorch"] = libtorch_version();
   return result;
 }
@@ -188,10 +211,10 @@ int main(int argc, char** argv) {
   }
   Heartbeat heartbeat("starting", std::chrono::minutes(10),
                       [](const std::string&, const std::string& report) { end(ExitCode::io_error, report); });
-  Team team(ranks_from_environment());
+  ProcessGroup group(ranks_from_environment());
   try {
-    std::cout << to_line(probe(argc > 1 ? argv[1] : ".", settings, team, heartbeat)) << '\n' << std::flush;
-    team.leave(ExitCode::ok, "");
+    std::cout << to_line(probe(argc > 1 ? argv[1] : ".", settings, group, heartbeat)) << '\n' << std::flush;
+    group.leave(ExitCode::ok, "");
     end(ExitCode::ok, "");
   } catch (const Error& error) {
     end(error.code(), error.what());

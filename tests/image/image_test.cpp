@@ -1,9 +1,9 @@
 #include <numeric>
 
-#include "image/agreement.h"
 #include "image/components.h"
 #include "image/geometry.h"
 #include "image/intensity.h"
+#include "image/mask_metrics.h"
 #include "image/resample.h"
 #include "tests/support.h"
 
@@ -23,9 +23,9 @@ TEST(Orientation, AllFortyEightComeBackToTheSameVolume) {
     for (int flips = 0; flips < 8; ++flips) {
       change.flipped = {(flips & 1) != 0, (flips & 2) != 0, (flips & 4) != 0};
       const Grid stored = reorient(grid, change);
-      EXPECT_EQ(to_canonical(stored), inverse(change));
-      EXPECT_TRUE(same_grid(reorient(stored, to_canonical(stored)), grid));
-      EXPECT_EQ(reorient(reorient(image, change), to_canonical(stored)), image);
+      EXPECT_EQ(to_ras(stored), inverse(change));
+      EXPECT_TRUE(same_grid(reorient(stored, to_ras(stored)), grid));
+      EXPECT_EQ(reorient(reorient(image, change), to_ras(stored)), image);
     }
   }
 }
@@ -139,8 +139,8 @@ TEST(Agreement, FollowsTheRulesForEmptyIgnoredAndUnannotated) {
   const Labeling labeling{.values = {0, 10, 20, 30, 40},
                           .targets = {{"a", 1, {1}}, {"b", 2, {2}}, {"c", 3, {3}}, {"d", 4, {4}}}};
   const Json measured =
-      measure_agreement(row_of({0, 1, 1, 1, ignored_class, 0}), row_of({0, 1, 1, 2, 1, 4}), labeling,
-                        {true, true, true, false}, SurfaceOptions{.spacing = {2, 1, 1}, .tolerance = 1});
+      compute_mask_metrics(row_of({0, 1, 1, 1, ignored_class, 0}), row_of({0, 1, 1, 2, 1, 4}), labeling,
+                           {true, true, true, false}, SurfaceOptions{.spacing = {2, 1, 1}, .tolerance = 1});
   ASSERT_EQ(measured.size(), 2);
   EXPECT_DOUBLE_EQ(measured["10"]["dice"], 0.8);
   EXPECT_DOUBLE_EQ(measured["10"]["surface_dice"], 0.8);

@@ -1,15 +1,16 @@
 #include <ATen/TensorOperators.h>
 
 #include "image/volume.h"
+#include "model/architecture.h"
+#include "model/network.h"
 #include "model/norm_activation.h"
-#include "model/unet.h"
-#include "task/class_sums.h"
 #include "task/losses.h"
+#include "task/segmentation/class_sums.h"
+#include "task/segmentation/loss.h"
 #include "tests/instruction_sets.h"
 #include "tests/support.h"
 #include "train/optimizer.h"
 
-// All that needs LibTorch's headers is in this one file, since each such file is slow to compile.
 namespace trainer {
 namespace {
 
@@ -53,8 +54,8 @@ TEST_P(Operators, NormAndLossGiveThePortableBits) {
   expect_portable_bits([] {
     const at::Tensor x = noise({2, 5, 9, 17, 23}, 1).requires_grad_();
     const at::Tensor labels = (noise({2, 1, 9, 17, 23}, 2).abs() * 2).clamp_max(4).to(at::kByte);
-    const at::Tensor scores = norm_and_activate(x, noise({5}, 3), noise({5}, 4), negative_slope);
-    segmentation_loss({scores}, labels, {}, {}).sum().backward();
+    const at::Tensor logits = norm_and_activate(x, noise({5}, 3), noise({5}, 4), negative_slope);
+    segmentation_loss({logits}, labels, {}, {}).sum().backward();
     const at::Tensor gradient = x.grad().contiguous();
     return std::vector(gradient.const_data_ptr<float>(), gradient.const_data_ptr<float>() + gradient.numel());
   });
@@ -72,10 +73,10 @@ TEST(ClassSums, ValuesAndGradientsAgreeWithAutograd) {
       // Each sum and its gradient by itself, so that a large one cannot hide a small one.
       for (const auto part : {&ClassSums::overlap, &ClassSums::predicted, &ClassSums::cross_entropy}) {
         const auto run = [&](auto operation) {
-          const at::Tensor scores = (spread * noise({2, labeling.outputs(), voxels}, 1)).requires_grad_();
-          const ClassSums sums = operation(scores, labels, labeling);
+          const at::Tensor logits = (spread * noise({2, labeling.outputs(), voxels}, 1)).requires_grad_();
+          const ClassSums sums = operation(logits, labels, labeling);
           (sums.*part).backward(noise({2, labeling.outputs()}, 4));
-          return std::array{sums.*part, sums.truth, scores.grad()};
+          return std::array{sums.*part, sums.truth, logits.grad()};
         };
         const auto ours = run(class_sums);
         const auto theirs = run(class_sums_generic);
@@ -91,48 +92,51 @@ TEST(SegmentationLoss, IsNotFiniteIfAnyScoreIsNot) {
     for (const float bad : {NAN, INFINITY, -INFINITY}) {
       for (const int label : {0, 1, int{ignored_class}}) {
         const Labeling labeling{.targets = {{"a", 1, {1}}}, .activation = activation, .with_ignored = true};
-        const at::Tensor scores = noise({1, labeling.outputs(), 1, 1, 100}, 1);
-        scores.flatten()[-7] = bad;
-        const at::Tensor labels = scores.new_full({1, 1, 1, 1, 100}, label, at::kByte);
+        const at::Tensor logits = noise({1, labeling.outputs(), 1, 1, 100}, 1);
+        logits.flatten()[-7] = bad;
+        const at::Tensor labels = logits.new_full({1, 1, 1, 1, 100}, label, at::kByte);
         EXPECT_FALSE(
-            std::isfinite(segmentation_loss({scores}, labels, scores.new_ones({1, 1}), labeling).item<float>()));
+            std::isfinite(segmentation_loss({logits}, labels, logits.new_ones({1, 1}), labeling).item<float>()));
       }
     }
   }
 }
 
-TEST(UNet, HasNnUNetsNamesAndOneOutputForEachLevel) {
-  const Plan plan{.preprocessing =
-                      {
-                          .channels = {{}, {}},
-                      },
-                  .labeling = {.targets = {{}, {}}},
-                  .stages = {{4, {3, 3, 1}, {1, 1, 1}}, {6, {3, 3, 3}, {2, 2, 1}}, {8, {3, 3, 3}, {2, 2, 2}}}};
-  UNet network(plan, at::kCPU);
-  network.initialize(Key(0));
-  const auto shape = [&](const char* name) { return network.parameters().at(name).sizes().vec(); };
+std::shared_ptr<Network> make_unet(const char* stages, const NetworkIo& io) {
+  const Plan plan{.parts = {{"stages", Json::parse(stages)}}};
+  auto network = find_architecture("unet", "").build({.plan = plan, .io = io, .device = "cpu"});
+  network->initialize(Key(0));
+  return network;
+}
+
+TEST(UNet, HasNnUNetsNamesAndOneOutputForEachSupervisedLevel) {
+  const auto network = make_unet(R"([{"features": 4, "kernel": [3, 3, 1], "stride": [1, 1, 1]},
+                                     {"features": 6, "kernel": [3, 3, 3], "stride": [2, 2, 1]},
+                                     {"features": 8, "kernel": [3, 3, 3], "stride": [2, 2, 2]},
+                                     {"features": 8, "kernel": [3, 3, 3], "stride": [1, 1, 1]}])",
+                                 {.input = {.channels = {{}, {}}}, .voxel_outputs = 3, .voxel_softmax = true});
+  const auto shape = [&](const char* name) { return network->parameters().at(name).sizes().vec(); };
   EXPECT_THAT(shape("encoder.stages.0.0.convs.0.conv.weight"), ElementsAre(4, 2, 1, 3, 3));
-  EXPECT_THAT(shape("decoder.transpconvs.1.weight"), ElementsAre(6, 4, 1, 2, 2));
-  EXPECT_THAT(shape("decoder.stages.0.convs.0.conv.weight"), ElementsAre(6, 12, 3, 3, 3));
-  const auto scores = network.forward(noise({1, 2, 4, 8, 12}, 1), 2, {}).scores;
-  EXPECT_THAT(scores.at(0).sizes().vec(), ElementsAre(1, 3, 4, 8, 12));
-  EXPECT_THAT(scores.at(1).sizes().vec(), ElementsAre(1, 3, 4, 4, 6));
+  EXPECT_THAT(shape("decoder.transpconvs.2.weight"), ElementsAre(6, 4, 1, 2, 2));
+  EXPECT_THAT(shape("decoder.stages.1.convs.0.conv.weight"), ElementsAre(6, 12, 3, 3, 3));
+  EXPECT_EQ(network->forward(noise({1, 2, 4, 8, 12}, 1), {}).voxel_logits.size(), 1);
+  const auto logits = network->forward(noise({1, 2, 4, 8, 12}, 1), std::array{Key(0)}).voxel_logits;
+  EXPECT_EQ(logits.size(), 2);
+  EXPECT_THAT(logits.at(0).sizes().vec(), ElementsAre(1, 3, 4, 8, 12));
+  EXPECT_THAT(logits.at(1).sizes().vec(), ElementsAre(1, 3, 4, 4, 6));
 }
 
 TEST(UNet, AResidualEncoderHasNnUNetsNamesAndFeedsTheHead) {
-  const Plan plan{.preprocessing = {.channels = {{}}},
-                  .labeling = {.targets = {{}, {}}, .activation = Activation::sigmoid},
-                  .head = {.names = {"x", "y", "z"}},
-                  .stages = {{4, {3, 3, 3}, {1, 1, 1}, 1}, {6, {3, 3, 3}, {2, 2, 1}, 2}}};
-  UNet network(plan, at::kCPU);
-  network.initialize(Key(0));
-  const auto shape = [&](const char* name) { return network.parameters().at(name).sizes().vec(); };
+  const auto network = make_unet(R"([{"features": 4, "kernel": [3, 3, 3], "stride": [1, 1, 1], "blocks": 1},
+                                     {"features": 6, "kernel": [3, 3, 3], "stride": [2, 2, 1], "blocks": 2}])",
+                                 {.input = {.channels = {{}}}, .voxel_outputs = 2, .head = {.names = {"x", "y", "z"}}});
+  const auto shape = [&](const char* name) { return network->parameters().at(name).sizes().vec(); };
   EXPECT_THAT(shape("encoder.stem.convs.0.conv.weight"), ElementsAre(4, 1, 3, 3, 3));
   EXPECT_THAT(shape("encoder.stages.1.blocks.0.skip.1.conv.weight"), ElementsAre(6, 4, 1, 1, 1));
   EXPECT_THAT(shape("encoder.stages.1.blocks.1.conv2.conv.weight"), ElementsAre(6, 6, 3, 3, 3));
-  const NetworkOutput output = network.forward(noise({2, 1, 3, 8, 4}, 1), 1, {});
-  EXPECT_THAT(output.scores.at(0).sizes().vec(), ElementsAre(2, 2, 3, 8, 4));
-  EXPECT_THAT(output.classes.sizes().vec(), ElementsAre(2, 3));
+  const NetworkOutput output = network->forward(noise({2, 1, 3, 8, 4}, 1), {});
+  EXPECT_THAT(output.voxel_logits.at(0).sizes().vec(), ElementsAre(2, 2, 3, 8, 4));
+  EXPECT_THAT(output.head_logits.sizes().vec(), ElementsAre(2, 3));
 }
 
 at::Tensor row_of(const std::vector<float>& values) {
@@ -144,9 +148,9 @@ TEST(SegmentationLoss, IgnoredVoxelsAndUnannotatedClassesGiveNoGradient) {
   const auto gradient = [&](Activation activation, const std::vector<float>& annotated) {
     const Labeling labeling{
         .targets = {{"a", 1, {1, 2}}, {"b", 3, {3}}}, .activation = activation, .with_ignored = true};
-    const at::Tensor scores = noise({1, labeling.outputs(), 1, 1, 4}, 1).requires_grad_();
-    segmentation_loss({scores}, labels, row_of(annotated), labeling).backward();
-    const at::Tensor signs = scores.grad().sign();
+    const at::Tensor logits = noise({1, labeling.outputs(), 1, 1, 4}, 1).requires_grad_();
+    segmentation_loss({logits}, labels, row_of(annotated), labeling).backward();
+    const at::Tensor signs = logits.grad().sign();
     return std::vector(signs.const_data_ptr<float>(), signs.const_data_ptr<float>() + signs.numel());
   };
   EXPECT_THAT(gradient(Activation::sigmoid, {1, 0}), ElementsAre(1, -1, -1, 0, 0, 0, 0, 0));
@@ -155,14 +159,14 @@ TEST(SegmentationLoss, IgnoredVoxelsAndUnannotatedClassesGiveNoGradient) {
   for (std::size_t i = 0; i < signs.size(); ++i) EXPECT_EQ(signs[i] == 0, i % 4 == 3);
 }
 
-TEST(ClassificationLoss, CountsOnlyKnownAnswers) {
-  const auto loss = [](const std::vector<float>& answers, HeadTarget target) {
-    return classification_loss(row_of({0, std::log(3.0F)}), row_of(answers), target).item<double>();
+TEST(ClassificationLoss, CountsOnlyKnownTargets) {
+  const auto loss = [](const std::vector<float>& targets, HeadType target) {
+    return classification_loss(row_of({0, std::log(3.0F)}), row_of(targets), target).item<double>();
   };
-  EXPECT_NEAR(loss({0, 1}, HeadTarget::whole_case), -std::log(0.75), 1e-6);
-  EXPECT_NEAR(loss({-1, 0}, HeadTarget::patch), -std::log(0.25), 1e-6);
-  EXPECT_EQ(loss({-1, -1}, HeadTarget::whole_case), 0);
-  EXPECT_EQ(loss({-1, -1}, HeadTarget::patch), 0);
+  EXPECT_NEAR(loss({0, 1}, HeadType::single_label), -std::log(0.75), 1e-6);
+  EXPECT_NEAR(loss({-1, 0}, HeadType::multi_label), -std::log(0.25), 1e-6);
+  EXPECT_EQ(loss({-1, -1}, HeadType::single_label), 0);
+  EXPECT_EQ(loss({-1, -1}, HeadType::multi_label), 0);
 }
 
 TEST(SegmentationLoss, IsCrossEntropyPlusOneMinusForegroundDice) {
@@ -179,7 +183,7 @@ TEST(SegmentationLoss, IsCrossEntropyPlusOneMinusForegroundDice) {
 // Two updates of 40 values that start at 1, with a gradient of 4 that is divided by 2.
 float after_two_updates(OptimizerKind kind, double momentum) {
   const at::Tensor parameter = ((0 * noise({40}, 1)) + 1).requires_grad_();
-  Optimizer optimizer({.optimizer = kind, .weight_decay = 0.5, .momentum = momentum}, {{"p", parameter}});
+  Optimizer optimizer({.kind = kind, .weight_decay = 0.5, .momentum = momentum}, {{"p", parameter}});
   for (const int count : {1, 2}) {
     parameter.mutable_grad() = (0 * parameter.detach()) + 4;
     optimizer.update(count, 0.1, 2);

@@ -5,17 +5,20 @@
 #include "base/file_system.h"
 #include "checkpoint/model_file.h"
 #include "model/network.h"
+#include "task/task.h"
 
 int main(int argc, char** argv) {
   using namespace trainer;
   const std::vector<fs::path> paths(argv + 1, argv + argc);
   const ModelFile model = read_model(paths.at(0));
-  const auto network = make_network(model.plan, at::kCPU, "");
+  const auto network =
+      architecture_of(model.plan)
+          .build({.plan = model.plan, .io = task_of(model.plan).network_io(model.plan), .device = "cpu"});
   copy_from(model.weights, "", network->weights(), paths[0]);
 
   const ModelFile input = read_weights(paths.at(1));
-  const NetworkOutput output = network->forward(to_tensor(input.weights.tensors.at("images")), 1, {});
-  const at::Tensor logits = output.scores.empty() ? output.classes : output.scores[0];
+  const NetworkOutput output = network->forward(to_tensor(input.weights.tensors.at("images")), {});
+  const at::Tensor logits = output.voxel_logits.empty() ? output.head_logits : output.voxel_logits[0];
   logits.backward(to_tensor(input.weights.tensors.at("upstream")).view_as(logits));
 
   NamedTensors results{{"logits", logits}};

@@ -80,7 +80,9 @@ def test_transformers_travel_from_and_to_timm_and_compute_the_same(tmp_path, exp
     names = exported(experiment, "timm")
     assert_same_weights(names["network"], network)
     row = read_predictions(experiment.predict(picture, "--precision=fp32"))["./picture.png"]
-    assert [float(row[f"score:{colour}"]) for colour in COLOURS] == pytest.approx(names["scores"].tolist(), abs=0.005)
+    assert [float(row[f"score:{colour}"]) for colour in COLOURS] == pytest.approx(
+        names["probabilities"].tolist(), abs=0.005
+    )
 
 
 @pytest.mark.parametrize(("axes", "encoder"), [(2, "plain"), (3, "plain"), (2, "residual"), (3, "residual")])
@@ -171,9 +173,9 @@ def test_fine_tuning_replaces_the_head_resizes_positions_and_refuses_another_net
     write_class_folders(experiment.data, 5)
     experiment.settings = [*UNCHANGED, "init_from=timm.safetensors", "pictures.size=48"]
     assert "blocks.0.attn.proj.bias is F32 [16], not F32 [32]" in experiment.run("model.width=32", code=65)
-    assert "blocks.1.attn.proj.bias [16] is left over" in experiment.run("model.blocks=[1]", code=65)
+    assert "blocks.1.attn.proj.bias [16] is unexpected" in experiment.run("model.blocks=[1]", code=65)
     output = experiment.run()
-    assert "head.weight [1000, 16] is left out" in output and "pos_embed is resized from [1, 17, 16]" in output
+    assert "head.weight [1000, 16] is not loaded" in output and "pos_embed is resized from [1, 17, 16]" in output
     ours = load_file(experiment.out / "model.safetensors")
     theirs["pos_embed"] = resample_abs_pos_embed(theirs["pos_embed"], [3, 3])
     for name in ("head.weight", "head.bias"):
@@ -187,7 +189,7 @@ def test_a_smaller_swin_window_keeps_the_bias_of_each_distance(tmp_path):
     experiment = classifying(tmp_path)
     write_class_folders(experiment.data, 5)
     model = "model={name: swin_tiny, width: 8, heads: 1, blocks: [2, 2]}"
-    assert "head.fc.weight is not there" in experiment.run(*UNCHANGED, model, "init_from=timm.safetensors")
+    assert "head.fc.weight is missing" in experiment.run(*UNCHANGED, model, "init_from=timm.safetensors")
     name = "layers.1.blocks.0.attn.relative_position_bias_table"
     middle = network.get_parameter(name).view(13, 13, 2)[3:10, 3:10].flatten(0, 1)
     assert torch.equal(load_file(experiment.out / "model.safetensors")[name], middle)

@@ -2,7 +2,8 @@
 
 #include <cmath>
 
-#include "sampling/sample.h"
+#include "sampling/intensity_augmentation.h"
+#include "sampling/placement.h"
 #include "tests/instruction_sets.h"
 #include "tests/support.h"
 
@@ -71,13 +72,16 @@ INSTANTIATE_TEST_SUITE_P(Wider, Sampling, wider_instruction_sets());
 TEST_P(Sampling, EveryChangeGivesThePortableBits) {
   const Image image = noise({70, 31, 23}, 2);
   const Mask mask = classes_of(image);
-  const AugmentConfig all{1, 1, 0.5, 1, 1, 1, 1, 1, 1, 1};
+  const Int3 patch{67, 29, 25};
+  const Augmentation all{1, 1, 0.5, 1, 1, 1, 1, 1, 1, 1};
   for (std::uint64_t seed = 0; seed < 8; ++seed) {
-    const auto sample = [&] {
-      return make_sample({.image = image, .label = mask}, {}, {.seed = seed}, {.patch = {67, 29, 25}}, all);
-    };
-    expect_portable_bits([&] { return sample().image.voxels; });
-    expect_portable_bits([&] { return sample().label.voxels; });
+    const Placement placement = draw_placement({.image = image, .label = mask}, patch, false, all, Key(seed));
+    expect_portable_bits([&] {
+      Image warped = warp(image, placement, patch);
+      augment_intensities(warped, all, Key(seed));
+      return warped.voxels;
+    });
+    expect_portable_bits([&] { return warp(mask, placement, patch).voxels; });
   }
 }
 

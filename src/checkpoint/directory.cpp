@@ -1,0 +1,70 @@
+#include "checkpoint/directory.h"
+
+#include "base/read_file.h"
+#include "system/text.h"
+
+namespace trainer {
+namespace {
+
+constexpr std::string_view prefix = "step-";
+constexpr std::string_view file_name = "state.safetensors";
+constexpr std::string_view incoming = ".incoming.tmp";
+constexpr std::string_view outgoing = ".outgoing.tmp";
+
+}  // namespace
+
+fs::path CheckpointDirectory::place(std::int64_t step) const { return folder_ / fmt::format("{}{:08}", prefix, step); }
+
+fs::path CheckpointDirectory::file(std::int64_t step) const { return place(step) / file_name; }
+
+std::vector<std::int64_t> CheckpointDirectory::steps() const {
+  std::vector<std::int64_t> found;
+  if (!is_present(folder_)) return found;
+  for (const fs::path& entry : list_folder(folder_)) {
+    const std::string name = entry.filename();
+    const auto step = name.starts_with(prefix) ? parse_number<std::int64_t>(name.substr(prefix.size())) : std::nullopt;
+    if (step && entry == place(*step)) found.push_back(*step);
+  }
+  return found;
+}
+
+void CheckpointDirectory::put(std::int64_t step, std::span<const Bytes> pieces) {
+  make_directories(*files_, folder_);
+  if (is_present(place(step))) {  // an earlier try failed at its last sync
+    write_durably(*files_, file(step), pieces);
+  } else {
+    const fs::path temporary = folder_ / incoming;
+    try {
+      files_->create_directory(temporary);
+      files_->write_file(temporary / file_name, pieces);
+      files_->sync(temporary / file_name);
+      files_->sync(temporary);
+      files_->rename(temporary, place(step));
+    } catch (const IoError&) {
+      std::error_code ignored;
+      fs::remove_all(temporary, ignored);  // half a checkpoint would only keep a full disk full
+      throw;
+    }
+  }
+  files_->sync(folder_);
+  files_->sync(folder_.parent_path());
+}
+
+void CheckpointDirectory::remove(std::int64_t step) {
+  files_->remove_all(folder_ / outgoing);
+  files_->rename(place(step), folder_ / outgoing);
+  files_->sync(folder_);
+  files_->remove_all(folder_ / outgoing);
+}
+
+void CheckpointDirectory::set_aside(std::int64_t step) {
+  files_->remove_all(folder_ / "damaged");
+  files_->rename(place(step), folder_ / "damaged");
+}
+
+void CheckpointDirectory::sweep() {
+  files_->remove_all(folder_ / incoming);
+  files_->remove_all(folder_ / outgoing);
+}
+
+}  // namespace trainer

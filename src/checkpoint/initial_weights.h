@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "checkpoint/model_file.h"
+
+namespace trainer {
+
+// The weights that init_from names. They are read when they are first needed, which for a resumed run may be never,
+// and planning, checking and step 0 share that one copy. Calls throw Error.
+class InitialWeights {
+ public:
+  explicit InitialWeights(std::optional<fs::path> path) : path_(std::move(path)) {}
+
+  bool are_given() const { return path_.has_value(); }
+  const fs::path& path() const { return path_.value(); }
+
+  const TensorSet& tensors();
+
+  // The plan of one of our own models; none for a checkpoint or another library's file.
+  std::optional<Plan> plan();
+
+  // Of the tensors alone, so it is the same for a model and for its checkpoint.
+  std::string checksum();
+
+  // Throws BadFile unless they are the weights that a run was started from.
+  void require_checksum(const std::string& expected);
+
+  // Frees their memory. A later call reads them again.
+  void release() { file_.reset(); }
+
+ private:
+  std::optional<fs::path> path_;
+  std::optional<ModelFile> file_;
+};
+
+}  // namespace trainer

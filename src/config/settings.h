@@ -1,0 +1,96 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/values.h"
+#include "system/units.h"
+
+// The part of the config that planning never changes. Members are named after the keys of docs/config.md.
+namespace trainer {
+
+class KeyBinder;
+
+enum class OnBadCase { stop, leave_out };
+
+constexpr int fold_count = 5;
+constexpr std::int64_t most_steps = 99'999'999;  // a checkpoint's name has eight digits
+
+// From a label's value or name to the name of a class, "background" or "ignore".
+using LabelMap = std::map<std::string, std::string>;
+
+// An entry of data.datasets. Where an optional is empty, the dataset's own files decide.
+struct DatasetConfig {
+  void bind(KeyBinder& key);
+
+  fs::path path;
+  std::optional<fs::path> base;
+  std::optional<fs::path> table;
+  std::optional<std::vector<std::string>> modality;
+  std::optional<LabelMap> labels;
+  std::vector<std::string> absent;
+  std::optional<double> weight;
+  std::optional<std::string> group_by;
+  std::optional<std::string> group_pattern;
+};
+
+struct DataConfig {
+  std::vector<DatasetConfig> datasets;
+  std::optional<int> fold = 0;  // empty is `all`
+  OnBadCase on_bad_case = OnBadCase::stop;
+  std::optional<std::string> class_field;  // classification.field
+};
+
+struct CheckpointConfig {
+  std::int64_t every_steps = 50;
+  int keep = 3;
+  std::string staging = "auto";  // auto, off, or a folder
+};
+
+struct ValidationConfig {
+  std::optional<std::int64_t> every_steps;
+  bool tta = false;  // validation.mirror
+};
+
+struct LogConfig {
+  Duration every = std::chrono::seconds(10);
+  std::int64_t max_size = 32 << 20;
+  bool tensorboard = true;
+};
+
+struct MonitorConfig {
+  Duration every = std::chrono::seconds(10);
+  std::optional<std::string> prometheus;  // PORT or HOST:PORT
+};
+
+struct GuardConfig {
+  Duration step_deadline = std::chrono::minutes(10);
+  Duration load_deadline = std::chrono::minutes(5);
+  Duration decode_deadline = std::chrono::minutes(10);
+  Duration write_deadline = std::chrono::minutes(30);
+  Duration peer_deadline = std::chrono::minutes(1);
+  Duration join_deadline = std::chrono::hours(1);
+  double quarantine_fraction = 0.05;
+  int skips_in_a_row = 3;
+};
+
+// What RequestedConfig and Config have in common.
+struct RunSettings {
+  fs::path output;
+  std::int64_t seed = 0;
+  std::optional<fs::path> init_from;
+  std::optional<fs::path> network_file;  // model.path
+  DataConfig data;
+  CheckpointConfig checkpoint;
+  ValidationConfig validation;
+  LogConfig log;
+  MonitorConfig monitor;
+  GuardConfig guards;
+  ConfigValues values;  // of all keys; the task and the architecture read their own from here
+};
+
+}  // namespace trainer

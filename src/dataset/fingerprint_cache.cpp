@@ -1,0 +1,78 @@
+#include "dataset/fingerprint_cache.h"
+
+#include "base/checksum.h"
+#include "cache/case_store.h"
+#include "cache/shared_write.h"
+#include "system/text.h"
+
+namespace trainer {
+namespace {
+
+constexpr int fingerprint_format = 1;
+
+std::vector<std::string> files_of(const FingerprintJob& job) {
+  std::vector<std::string> files = job.images;
+  if (!job.label.empty()) files.push_back(job.label);
+  return files;
+}
+
+// Empty if one cannot be seen. Its decoder then hits the same error, and retries.
+std::string stamps_of(const std::vector<std::string>& files) {
+  std::string text;
+  try {
+    for (const std::string& path : files) {
+      const FileStamp stamp = stamp_of(path);
+      text += fmt::format("{} {} {} ", stamp.size, stamp.modified_ns, stamp.changed_ns);
+    }
+  } catch (const IoError&) {
+    return "";
+  }
+  return checksum(text);
+}
+
+bool is_surely_missing(const fs::path& path) {
+  std::error_code error;
+  return !fs::exists(path, error) && !error;
+}
+
+fs::path fingerprint_path(const fs::path& cache, const FingerprintJob& job) {
+  const auto key = fmt::format("{} {} {}", fingerprint_format, to_line(job), join(files_of(job), "\n"));
+  return cache / "surveys" / (checksum(key) + ".json");
+}
+
+}  // namespace
+
+std::optional<Fingerprint> cached_fingerprint(const fs::path& cache, const FingerprintJob& job) {
+  if (cache.empty()) return std::nullopt;
+  try {
+    const Json stored = read_sealed(fingerprint_path(cache, job));
+    Fingerprint fingerprint = stored.at("survey");
+    const std::string files = stamps_of(files_of(job));
+    const std::string parts = stamps_of(std::exchange(fingerprint.parts, {}));
+    if (files.empty() || parts.empty() || stored.at("stamps") != files + parts) return std::nullopt;
+    return fingerprint;
+  } catch (const Error&) {
+    return std::nullopt;  // missing or damaged, so it is made again
+  }
+}
+
+Fingerprint compute_fingerprint(const std::string& name, const FingerprintJob& job, const fs::path& cache,
+                                Decoders& decoders) {
+  for (const std::string& path : files_of(job)) {
+    if (!is_surely_missing(path)) continue;
+    throw BadCase(name, "checking", path + ": is missing. Restore it, or take the case out of the dataset.");
+  }
+  // From before the reading, so that a file written meanwhile is read again next time.
+  const std::string stamps = stamps_of(files_of(job));
+  Fingerprint fingerprint = decoders.fingerprint(name, job);
+  try {
+    const std::string text = to_sealed({{"stamps", stamps + stamps_of(fingerprint.parts)}, {"survey", fingerprint}});
+    if (!cache.empty()) write_shared(fingerprint_path(cache, job), std::array{bytes_of(text)});
+  } catch (const IoError& error) {
+    throw cache_error(error);
+  }
+  fingerprint.parts = std::vector<std::string>();
+  return fingerprint;
+}
+
+}  // namespace trainer

@@ -1,0 +1,15 @@
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+
+#include "distributed/connection.h"
+#include "distributed/nccl.h"
+
+namespace trainer {
+
+c10::intrusive_ptr<c10d::Backend> make_nccl_group(const c10::intrusive_ptr<c10d::Store>& store, const Ranks& ranks) {
+  // The rest of Options has the layout of the NCCL that LibTorch was built with, so only its base may be touched.
+  const auto options = c10d::ProcessGroupNCCL::Options::create();
+  options->timeout = no_timeout;
+  return c10::make_intrusive<c10d::ProcessGroupNCCL>(store, ranks.rank, ranks.size, options);
+}
+
+}  // namespace trainer

@@ -1,0 +1,62 @@
+#include "distributed/store.h"
+
+#include <c10/util/Logging.h>
+
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "distributed/addresses.h"
+#include "distributed/connection.h"
+#include "system/posix.h"
+
+namespace trainer {
+namespace {
+
+std::vector<std::uint8_t> to_value(const std::string& text) { return {text.begin(), text.end()}; }
+
+std::shared_ptr<const Store::Connection> connect(const Ranks& ranks, bool hosts) {
+  // c10d logs a stack trace for each try that fails, and we say what matters ourselves.
+  static const bool quiet = !environment_variable("TORCH_CPP_LOG_LEVEL") && (FLAGS_caffe2_log_level = 3) != 0;
+  std::ignore = quiet;
+
+  c10d::TCPStoreOptions options;
+  options.port = ranks.port;
+  options.isServer = hosts;
+  options.waitWorkers = false;
+  options.useLibUV = false;  // in LibTorch 2.5, that server takes no socket of ours
+  options.timeout = std::chrono::seconds(2);
+  if (hosts) options.masterListenFd = listen_on(ranks.port, ranks.on_one_node() && is_loopback(ranks.host)).release();
+  const bool is_here = ranks.is_leader() && !ranks.launcher_has_store;
+  auto store = c10::make_intrusive<c10d::TCPStore>(is_here ? "127.0.0.1" : ranks.host, options);
+  store->setTimeout(no_timeout);
+  return std::make_shared<const Store::Connection>(Store::Connection{std::move(store)});
+}
+
+}  // namespace
+
+Store::Store(const Ranks& ranks) : connection_(connect(ranks, ranks.is_leader() && !ranks.launcher_has_store)) {}
+
+Store Store::join(const Ranks& ranks) {
+  Store store;
+  store.connection_ = connect(ranks, false);
+  return store;
+}
+
+void Store::set(const std::string& key, const std::string& value) const {
+  connection_->store->set(key, to_value(value));
+}
+
+void Store::set_if_absent(const std::string& key, const std::string& value) const {
+  connection_->store->compareSet(key, std::vector<std::uint8_t>(), to_value(value));
+}
+
+std::optional<std::string> Store::get(const std::string& key) const {
+  if (!connection_->store->check({key})) return std::nullopt;
+  const auto value = connection_->store->get(key);
+  return std::string(value.begin(), value.end());
+}
+
+std::int64_t Store::add(const std::string& key, std::int64_t amount) const {
+  return connection_->store->add(key, amount);
+}
+
+}  // namespace trainer

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "config/plan.h"
+#include "inference/predictor.h"
+
+namespace trainer {
+
+// The mean of the members' logits, with test-time augmentation: the input is flipped along each combination of
+// `mirror_axes`.
+// It calls `between` before each pass through a network.
+Predictor as_ensemble(std::vector<Predictor> members, const std::vector<int>& mirror_axes,
+                      std::function<void()> between);
+
+// The plan under which two models can form an ensemble. Throws Error, naming both files, if there is none.
+Plan common_plan(Plan first, const Plan& other);
+
+}  // namespace trainer

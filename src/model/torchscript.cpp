@@ -1,0 +1,203 @@
+// The user's own network, from torch.jit.save. Its initial weights are those in the file.
+
+#include <ATen/Context.h>
+#include <ATen/ops/zeros.h>
+#include <fmt/ranges.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
+#include <torch/csrc/jit/serialization/import.h>
+
+#include <sstream>
+
+#include "device/device.h"
+#include "model/architecture.h"
+#include "model/network.h"
+#include "system/text.h"
+
+namespace trainer {
+namespace {
+
+// TorchScript puts its own traceback first, and LibTorch a C++ one last.
+std::string cause_of(const std::exception& error) {
+  std::string_view message = error.what();
+  message = trim(message.substr(0, message.find("\nException raised from")));
+  return std::string(message.substr(message.rfind('\n') + 1));
+}
+
+// Throws Error if the file is not the one in the plan, or does not give the outputs that the task needs.
+class Scripted final : public Network {
+ public:
+  explicit Scripted(const NetworkSource& source)
+      : Network(at::Device(source.device)),
+        io_(source.io),
+        checksum_(source.plan.script),
+        path_(source.file),
+        module_(load(device())) {
+    for (const auto& [name, parameter] : module_.named_parameters()) {
+      if (parameter.requires_grad() && parameter.scalar_type() != at::kFloat) {
+        refuse(fmt::format("its parameter {} is not float32. Call .float() before scripting it.", name));
+      }
+      parameter.set_data(parameter.contiguous());  // the fused optimisers walk raw memory
+      adopt(name, parameter);
+    }
+    for (const auto& [name, buffer] : module_.named_buffers()) adopt(name, buffer);
+    if (parameters().empty()) refuse("has no parameter to train. Save it without torch.jit.freeze.");
+    try_out();
+  }
+
+  void initialize(Key /*key*/) override {
+    const torch::jit::Module first = load(at::kCPU);
+    for (const auto& [name, parameter] : first.named_parameters()) weight(name).detach().copy_(parameter.detach());
+    for (const auto& [name, buffer] : first.named_buffers()) weight(name).copy_(buffer);
+  }
+
+  bool is_head(std::string_view /*name*/) const override { return false; }
+
+  NetworkOutput forward(const at::Tensor& images, SampleKeys keys) const override {
+    // The optimiser rewrites a graph after its first runs, so a resumed run would round differently.
+    torch::jit::getProfilingMode() = false;
+    const torch::jit::GraphOptimizerEnabledGuard as_written(false);
+    module_.train(!keys.empty());
+    for (const at::Device each : {at::Device(at::kCPU), device()}) {
+      at::Generator generator = at::globalContext().defaultGenerator(each);
+      generator.set_current_seed(keys.empty() ? 0 : keys[0].with("script").bits());
+    }
+    const bool flat = io_.input.dimensions == 2;
+    const at::Tensor input = flat ? images.squeeze(2) : images;
+    std::vector<at::Tensor> outputs = tensors_of(call(input));
+    require_same_buffers();
+    require_shapes(outputs, input);
+    if (io_.voxel_outputs == 0) return {.voxel_logits = {}, .head_logits = outputs[0]};
+    for (at::Tensor& logits : outputs) logits = flat ? logits.unsqueeze(2) : logits;
+    return {.voxel_logits = outputs, .head_logits = {}};
+  }
+
+ private:
+  [[noreturn]] void refuse(std::string_view cause) const { throw Error(ExitCode::bad_config, "{}: {}", path_, cause); }
+
+  torch::jit::Module load(at::Device device) const {
+    std::istringstream file(read_script(path_, checksum_));
+    try {
+      return torch::jit::load(file, device);
+    } catch (const std::exception& error) {
+      if (is_out_of_memory(error)) throw;
+      refuse(fmt::format(
+          "is not a TorchScript file that LibTorch {} can load: {} Write it with torch.jit.script(network).save.",
+          libtorch_version(), cause_of(error)));
+    }
+  }
+
+  c10::IValue call(const at::Tensor& input) const {
+    try {
+      return module_.forward({input});
+    } catch (const std::exception& error) {
+      const std::string cause = cause_of(error);
+      if (is_out_of_memory(error) || std::string_view(error.what()).find("CUDA") != std::string_view::npos) throw;
+      refuse(fmt::format(
+          "fails on an input of {}: {}. Build it for that shape, or change the patch size or the batch size.",
+          input.sizes().vec(), cause));
+    }
+  }
+
+  // In both modes, since they can give different things. This changes the buffers, which are loaded later.
+  void try_out() const {
+    const c10::NoGradGuard no_gradients;
+    const auto [x, y, z] = io_.patch;
+    const std::array keys{Key(0), Key(1)};
+    try {
+      const at::Tensor images = at::zeros({2, std::ssize(io_.input.channels), z, y, x}, device());
+      NamedTensors before;
+      for (const auto& [name, buffer] : module_.named_buffers()) before[name] = buffer.clone();
+      forward(images.slice(0, 1), {});
+      for (const auto& [name, buffer] : before) {
+        if (buffer.equal(weight(name))) continue;
+        refuse(fmt::format("changes {} outside training, so validation would alter it. Script it; do not trace it.",
+                           name));
+      }
+      forward(images, keys);
+    } catch (const std::exception& error) {
+      if (!is_out_of_memory(error)) throw;  // training has the means to cope with that
+    }
+  }
+
+  void require_same_buffers() const {
+    for (const auto& [name, buffer] : module_.named_buffers()) {
+      if (buffer.is_same(weight(name))) continue;
+      refuse(fmt::format("assigns a new tensor to its buffer {}, which would not be saved. Use copy_ instead.", name));
+    }
+  }
+
+  // Deep supervision comes as a list or a tuple.
+  static std::vector<at::Tensor> tensors_of(const c10::IValue& value) {
+    if (value.isTensorList()) return value.toTensorVector();
+    if (value.isTensor()) return {value.toTensor()};
+    if (!value.isTuple() || !std::ranges::all_of(value.toTupleRef().elements(), &c10::IValue::isTensor)) return {};
+    std::vector<at::Tensor> tensors;
+    for (const c10::IValue& element : value.toTupleRef().elements()) tensors.push_back(element.toTensor());
+    return tensors;
+  }
+
+  void require_shapes(const std::vector<at::Tensor>& outputs, const at::Tensor& input) const {
+    if (outputs.empty()) refuse("returns no tensor. Have forward return the logits, or a list of them.");
+    std::vector<std::int64_t> wanted = input.sizes().vec();
+    wanted[1] = io_.voxel_outputs;
+    if (io_.voxel_outputs == 0) wanted = {wanted[0], std::ssize(io_.head.names)};
+    for (const at::Tensor& output : outputs) {
+      bool fits = output.dim() == std::ssize(wanted);
+      for (std::int64_t axis = 0; fits && axis < output.dim(); ++axis) {
+        const bool may_be_coarser = axis > 1 && &output != outputs.data();
+        fits = may_be_coarser ? wanted[axis] % output.size(axis) == 0 : wanted[axis] == output.size(axis);
+      }
+      if (fits) continue;
+      refuse(fmt::format("maps an input of {} to {}, but this run needs logits of {}. Give it {} outputs.",
+                         input.sizes().vec(), output.sizes().vec(), wanted, wanted[1]));
+    }
+    if (io_.voxel_outputs == 0 && outputs.size() > 1) refuse("returns several tensors. Return only the logits.");
+  }
+
+  const NetworkIo io_;
+  const std::string checksum_;
+  const fs::path path_;
+  mutable torch::jit::Module module_;
+};
+
+struct ScriptedKeys {
+  // RequestedConfig binds model.path, since a run keeps a copy of that file.
+  static void bind(KeyBinder& /*key*/) {}
+
+  static void check(const ConfigValues& values) {
+    const bool is_scripted = values.at("model.name") == "torchscript";
+    const bool has_path = values.at("model.path") != "none";
+    if (is_scripted && !has_path) {
+      values.refuse("model.name", "is torchscript, so model.path must name the file that torch.jit.save wrote.");
+    }
+    if (has_path && !is_scripted) {
+      values.refuse("model.path",
+                    "is for a TorchScript network. Set model.name to torchscript; for weights, use init_from.");
+    }
+  }
+};
+
+// Its memory is unknown, so the default U-Net stands in for it when the patch and the batch are planned.
+NetworkDesign design_scripted(const ConfigValues& /*values*/, const NetworkIo& io, bool on_cpu) {
+  NetworkDesign design;
+  if (io.voxel_outputs > 0) design.limits = find_architecture("unet", "").design({}, io, on_cpu).limits;
+  design.limits.is_strict = false;
+  return design;
+}
+
+}  // namespace
+
+Architecture torchscript_architecture() {
+  return {
+      .name = "torchscript",
+      .has_voxel_outputs = true,
+      .has_image_outputs = true,
+      .keys = key_group<ScriptedKeys>(),
+      .design = design_scripted,
+      .build = [](const NetworkSource& source) { return std::make_shared<Scripted>(source); },
+      .export_model = [](ModelFile& model,
+                         const NetworkIo&) { return Json{{"architecture", model.plan.architecture}}; },
+      .describe = [](const Plan&, const RunSettings& settings) { return settings.network_file->filename().string(); }};
+}
+
+}  // namespace trainer

@@ -1,0 +1,102 @@
+#include "plan/normalization.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/statistics.h"
+#include "image/intensity.h"
+#include "system/text.h"
+
+namespace trainer {
+namespace {
+
+using Names = std::vector<std::string>;
+
+// Only CT has air at -1000.
+Names guess_names(const Dataset& dataset, int index, const std::vector<CheckedCase>& cases) {
+  std::vector<std::vector<float>> lowest;
+  for (const CheckedCase& checked : cases) {
+    if (checked.files.dataset != index || !checked.informs_plan()) continue;
+    if (checked.fingerprint.is_picture && checked.files.images.size() == 1) {
+      return checked.fingerprint.lowest.size() == 3 ? Names{"red", "green", "blue"} : Names{"grey"};
+    }
+    lowest.resize(checked.fingerprint.lowest.size());
+    for (std::size_t c = 0; c < lowest.size(); ++c) lowest[c].push_back(checked.fingerprint.lowest[c]);
+  }
+  Names names;
+  for (const auto& values : lowest) names.emplace_back(percentile(values, 0.5) <= -900 ? "CT" : "image");
+  log::info(
+      "{} names no modality, so from its intensities it is assumed to be {}; data.datasets[{}].modality overrides that",
+      dataset.name, join(names, ", "), index);
+  return names;
+}
+
+// One channel may have any name, such as MRI in one dataset and T2 in another. With several, the order matters.
+bool go_together(const Names& a, const Names& b, const PreprocessingKeys& keys) {
+  if (a.size() == 1 && b.size() == 1)
+    return keys.normalization || default_normalization(a[0]) == default_normalization(b[0]);
+  return std::ranges::equal(a, b, {}, lower_case, lower_case);
+}
+
+Names channel_names(const Collection& collection, const std::vector<CheckedCase>& cases,
+                    const PreprocessingKeys& keys) {
+  Names first;
+  for (int index = 0; const Dataset& dataset : collection.datasets) {
+    const Names names = dataset.channels.empty() ? guess_names(dataset, index, cases) : dataset.channels;
+    if (index == 0) first = names;
+    if (!go_together(first, names, keys)) {
+      throw Error(ExitCode::bad_config,
+                  "{} has the modalities [{}], but {} has [{}]. If they are the same, say so with "
+                  "data.datasets[{}].modality; to mix CT with others, set data.normalization to zscore.",
+                  dataset.name, join(names, ", "), collection.datasets[0].name, join(first, ", "), index);
+    }
+    ++index;
+  }
+  return first;
+}
+
+void plan_window(ChannelPlan& channel, std::size_t index, const std::vector<CheckedCase>& cases,
+                 const PreprocessingKeys& keys) {
+  std::vector<float> pooled;
+  for (const CheckedCase& checked : cases) {
+    if (!checked.informs_plan()) continue;
+    pooled.insert(pooled.end(), checked.fingerprint.quantiles[index].begin(),
+                  checked.fingerprint.quantiles[index].end());
+  }
+  const auto refuse = [&](std::string_view cause) {
+    return Error(ExitCode::bad_data,
+                 "the labelled voxels of channel {} {}, so they give no CT window. Check the labels and data.window, "
+                 "or set data.normalization to zscore.",
+                 channel.name, cause);
+  };
+  if (pooled.empty()) throw refuse("do not exist");
+  channel.low = keys.window ? keys.window->front() : percentile(pooled, 0.005);
+  channel.high = keys.window ? keys.window->back() : percentile(pooled, 0.995);
+  if (keys.window) {
+    for (float& value : pooled) value = static_cast<float>(std::clamp<double>(value, channel.low, channel.high));
+  }
+  const Moments moments = moments_of(pooled);
+  channel.mean = keys.mean.value_or(moments.mean);
+  channel.deviation = keys.deviation.value_or(moments.deviation);
+  if (channel.low == channel.high || channel.deviation == 0) throw refuse("all have the same value");
+}
+
+}  // namespace
+
+std::vector<ChannelPlan> plan_channels(const Collection& collection, const std::vector<CheckedCase>& cases,
+                                       const PreprocessingKeys& keys) {
+  std::vector<ChannelPlan> channels;
+  for (const std::string& name : channel_names(collection, cases, keys)) {
+    ChannelPlan& channel = channels.emplace_back(name, keys.normalization.value_or(default_normalization(name)));
+    if (channel.normalization == Normalization::ct) plan_window(channel, channels.size() - 1, cases, keys);
+  }
+  if ((keys.window || keys.mean || keys.deviation) &&
+      std::ranges::count(channels, Normalization::ct, &ChannelPlan::normalization) == 0) {
+    throw Error(ExitCode::bad_config,
+                "data.window, data.mean and data.deviation are for CT, and no channel is normalised as CT. Set "
+                "data.normalization to ct, or remove them.");
+  }
+  return channels;
+}
+
+}  // namespace trainer

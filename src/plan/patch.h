@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "config/config.h"
+#include "config/key.h"
+#include "dataset/check.h"
+
+// Plans the patch size and the batch size by nnU-Net's rules. Nothing depends on the memory that is free.
+namespace trainer {
+
+struct PatchKeys {
+  void bind(KeyBinder& key);
+
+  std::optional<Int3> size;
+  std::optional<std::int64_t> memory_budget;
+};
+
+// What a network asks of its input, and what it costs.
+struct InputLimits {
+  Int3 multiple{1, 1, 1};  // of which each side must be one
+  bool is_strict = true;   // if not, a size that the user sets is taken as it is
+
+  // How many values the feature maps of one sample hold, which is nnU-Net's measure of memory.
+  std::function<std::int64_t(const Int3& patch)> activation_size = {};
+};
+
+// Of the network that would be designed for a patch of about this size.
+using LimitsFor = std::function<InputLimits(const Int3& wanted)>;
+
+struct PatchPlan {
+  Int3 wanted{};  // the size to design the network for
+  Int3 size{};    // that, rounded up to what the network can take
+  int batch_size = 0;
+  std::int64_t memory_budget = 0;
+};
+
+// A CPU gets a smaller patch than a GPU. Throws Error.
+PatchPlan plan_patch(const PatchKeys& keys, const ComputeConfig& compute, const Preprocessing& preprocessing,
+                     const std::vector<CheckedCase>& cases, const LimitsFor& limits_for);
+
+}  // namespace trainer

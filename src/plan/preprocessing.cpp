@@ -1,0 +1,101 @@
+#include "plan/preprocessing.h"
+
+#include <algorithm>
+
+#include "base/statistics.h"
+#include "image/resample.h"
+#include "plan/normalization.h"
+
+namespace trainer {
+namespace {
+
+template <class Of>
+Real3 percentile_by_axis(const std::vector<CheckedCase>& cases, double fraction, Of of) {
+  Real3 result{};
+  for (int axis = 0; axis < 3; ++axis) {
+    std::vector<double> values;
+    for (const CheckedCase& checked : cases) {
+      if (checked.informs_plan()) values.push_back(static_cast<double>(of(checked.fingerprint)[axis]));
+    }
+    result[axis] = percentile(values, fraction);
+  }
+  return result;
+}
+
+Real3 plan_spacing(const std::vector<CheckedCase>& cases) {
+  const auto spacing_of = [](const Fingerprint& fingerprint) { return fingerprint.spacing; };
+  Real3 spacing = percentile_by_axis(cases, 0.5, spacing_of);
+  const Real3 shape = percentile_by_axis(cases, 0.5, [](const Fingerprint& fingerprint) { return fingerprint.shape; });
+  // A few thick slices: aim finer on that axis, so that the better scans keep their detail.
+  const auto axis = std::ranges::max_element(spacing) - spacing.begin();
+  const double others = std::max(spacing[(axis + 1) % 3], spacing[(axis + 2) % 3]);
+  if (spacing[axis] > 3 * others && 3 * shape[axis] < std::min(shape[(axis + 1) % 3], shape[(axis + 2) % 3])) {
+    spacing[axis] = std::max(percentile_by_axis(cases, 0.1, spacing_of)[axis], others + 1e-5);
+  }
+  // Headers hold floats, so digits past the sixth are noise.
+  for (double& value : spacing) value = parse_number<double>(fmt::format("{:.6g}", value)).value();
+  return spacing;
+}
+
+[[noreturn]] void refuse_missing_z(std::string_view key) {
+  throw Error(ExitCode::bad_config, "{} has no z, but the data are volumes. Give [x, y, z].", key);
+}
+
+}  // namespace
+
+void PreprocessingKeys::bind(KeyBinder& key) {
+  using namespace codec;
+  key("data.spacing", spacing, or_auto(by_axis(real(1e-6, 1e6))));
+  key("data.normalization", normalization, or_auto(choice<Normalization>({"ct", "zscore", "none"})));
+  key("data.window", window, or_auto(range(-1e9, 1e9)));
+  key("data.mean", mean, or_auto(real(-1e9, 1e9)));
+  key("data.deviation", deviation, or_auto(real(1e-6, 1e9)), OnChange::refuse, "data.std");
+}
+
+void PreprocessingKeys::check(const ConfigValues& values) const {
+  if (window && window->front() == window->back()) {
+    values.refuse("data.window", "has no width. Give its low and high end, such as [-80, 300].");
+  }
+}
+
+Preprocessing plan_preprocessing(const Collection& collection, const std::vector<CheckedCase>& cases,
+                                 const PreprocessingKeys& keys) {
+  Preprocessing plan{.channels = plan_channels(collection, cases, keys)};
+  const bool is_2d = std::ranges::find_if(cases, &CheckedCase::informs_plan)->fingerprint.is_picture;
+  plan.dimensions = is_2d ? 2 : 3;
+  plan.one_file = is_2d && std::ranges::none_of(cases, [](const auto& each) { return each.files.images.size() > 1; });
+  plan.spacing = keys.spacing.value_or(plan_spacing(cases));
+  if (is_2d) plan.spacing[2] = std::max({1.0, plan.spacing[0], plan.spacing[1]});  // so that z stays one slice
+  if (plan.spacing[2] == 0) refuse_missing_z("data.spacing");
+  return plan;
+}
+
+Choices choices_of(const Preprocessing& plan) {
+  const ChannelPlan& first = plan.channels.at(0);
+  Choices choices{{"data.spacing", plan.spacing}};
+  if (std::ranges::count(plan.channels, first.normalization, &ChannelPlan::normalization) ==
+      std::ssize(plan.channels)) {
+    choices["data.normalization"] = first.normalization;
+  }
+  if (plan.channels.size() == 1 && first.normalization == Normalization::ct) {
+    choices["data.window"] = Range{first.low, first.high};
+    choices["data.mean"] = first.mean;
+    choices["data.deviation"] = first.deviation;
+  }
+  return choices;
+}
+
+Real3 median_shape(const std::vector<CheckedCase>& cases, const Real3& spacing) {
+  return percentile_by_axis(cases, 0.5, [&](const Fingerprint& fingerprint) {
+    return shape_at_spacing(fingerprint.shape, fingerprint.spacing, spacing);
+  });
+}
+
+Int3 with_z(std::string_view key, Int3 shape, int dimensions) {
+  if (dimensions == 3 && shape[2] == 0) refuse_missing_z(key);
+  if (dimensions == 3) return shape;
+  if (shape[2] > 1) throw Error(ExitCode::bad_config, "{} has a z, but the data are 2D images. Give [x, y].", key);
+  return {shape[0], shape[1], 1};
+}
+
+}  // namespace trainer

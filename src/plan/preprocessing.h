@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "config/key.h"
+#include "dataset/check.h"
+
+// Plans resampling and normalisation by nnU-Net's rules. All good cases count, so that the folds of a dataset share
+// one plan and one cache.
+namespace trainer {
+
+struct PreprocessingKeys {
+  void bind(KeyBinder& key);
+  void check(const ConfigValues& values) const;
+
+  std::optional<Real3> spacing;
+  std::optional<Normalization> normalization;
+  std::optional<Range> window;
+  std::optional<double> mean;
+  std::optional<double> deviation;
+};
+
+// Throws Error.
+Preprocessing plan_preprocessing(const Collection& collection, const std::vector<CheckedCase>& cases,
+                                 const PreprocessingKeys& keys);
+
+// The values that give this plan, for the resolved config.
+Choices choices_of(const Preprocessing& plan);
+
+// Of the cases, in voxels, once they are resampled to `spacing`.
+Real3 median_shape(const std::vector<CheckedCase>& cases, const Real3& spacing);
+
+// The value of a key that has [x, y, z] for volumes and [x, y] for 2D images, where z becomes 1. Throws Error if it
+// does not fit the data.
+Int3 with_z(std::string_view key, Int3 shape, int dimensions);
+
+}  // namespace trainer

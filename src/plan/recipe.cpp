@@ -1,0 +1,34 @@
+#include "plan/recipe.h"
+
+#include <algorithm>
+
+namespace trainer {
+
+Choices choices_of(const Recipe& recipe, const RequestedTraining& requested) {
+  return {{"train.batch_size", requested.batch_size.value_or(recipe.batch_size)},
+          {"train.steps", requested.steps.value_or(recipe.steps)},
+          {"train.epochs", "none"},
+          {"train.optimizer", requested.optimizer.value_or(recipe.optimizer)},
+          {"train.learning_rate", requested.learning_rate.value_or(recipe.learning_rate)},
+          {"train.weight_decay", requested.weight_decay.value_or(recipe.weight_decay)},
+          {"train.decay_norms", requested.decay_norms.value_or(recipe.decay_norms)},
+          {"train.momentum", requested.momentum.value_or(recipe.momentum)},
+          {"train.warmup_steps", requested.warmup_steps.value_or(recipe.warmup_steps)}};
+}
+
+int batch_size_for(const RequestedTraining& requested, int suggested) {
+  return requested.batch_size.value_or(std::max(suggested, requested.accumulate));
+}
+
+std::int64_t steps_in_epochs(std::int64_t epochs, int batch_size, std::int64_t training_cases) {
+  const std::int64_t steps = epochs * ((training_cases + batch_size - 1) / batch_size);
+  if (steps <= most_steps) return steps;
+  throw Error(ExitCode::bad_config, "train.epochs amounts to {} steps; expected at most {}.", steps, most_steps);
+}
+
+std::optional<std::int64_t> requested_steps(const RequestedTraining& requested, int batch_size,
+                                            std::int64_t training_cases) {
+  return requested.epochs ? steps_in_epochs(*requested.epochs, batch_size, training_cases) : requested.steps;
+}
+
+}  // namespace trainer

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "config/requested.h"
+
+namespace trainer {
+
+// A task's values for the `train` keys that the user leaves on `auto`.
+struct Recipe {
+  int batch_size = 0;
+  std::int64_t steps = 0;
+  OptimizerKind optimizer = OptimizerKind::adamw;
+  double learning_rate = 0;
+  double weight_decay = 0;
+  bool decay_norms = false;
+  double momentum = 0;
+  std::int64_t warmup_steps = 0;
+};
+
+// What the user has set wins over the recipe, and train.epochs is replaced by the recipe's steps.
+Choices choices_of(const Recipe& recipe, const RequestedTraining& requested);
+
+// The user's batch size, or else `suggested`, raised to one sample for each step of gradient accumulation.
+int batch_size_for(const RequestedTraining& requested, int suggested);
+
+// An epoch is as many samples as there are training cases. Throws Error for too many steps.
+std::int64_t steps_in_epochs(std::int64_t epochs, int batch_size, std::int64_t training_cases);
+
+// From train.steps or train.epochs, if one is set.
+std::optional<std::int64_t> requested_steps(const RequestedTraining& requested, int batch_size,
+                                            std::int64_t training_cases);
+
+}  // namespace trainer

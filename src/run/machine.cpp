@@ -1,0 +1,59 @@
+#include "run/machine.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/log.h"
+#include "checkpoint/run_folder.h"
+#include "device/choice.h"
+#include "device/device.h"
+#include "formats/libraries.h"
+#include "system/posix.h"
+#include "system/text.h"
+#include "system/topology.h"
+
+namespace trainer {
+
+MachineConfig resolve_machine(const RequestedConfig& requested, const std::string& wanted_device, const Ranks& ranks) {
+  if (requested.debug) ::setenv("CUDA_LAUNCH_BLOCKING", "1", 0);  // CUDA reads it as it starts, which is next
+  const std::string device =
+      requested.device == "cpu" ? "cpu" : choose_device(wanted_device, requested.device, ranks, find_gpus());
+  const bool on_cpu = device == "cpu";
+  const int cpus = usable_cpu_count(Cgroup(), ranks.local_size);
+  const int threads = parse_number<int>(environment_variable("OMP_NUM_THREADS").value_or("")).value_or(cpus);
+  const RequestedTraining& train = requested.train;
+  return {.compute = {.device = device,
+                      .memory_limit = requested.device_memory_limit,
+                      .clock = requested.device_clock,
+                      .debug = requested.debug,
+                      .precision = train.precision.value_or(best_precision(device)),
+                      .threads = train.threads.value_or(std::clamp(threads, 1, on_cpu ? 1024 : 4)),
+                      .deterministic = train.deterministic,
+                      .fuse = train.fuse},
+          .workers = requested.workers.value_or(std::clamp(on_cpu ? cpus / 4 : cpus - 1, 1, 12)),
+          .cache = requested.cache.value_or(RunFolder{requested.output}.default_cache())};
+}
+
+void take_device(Process& process, const ComputeConfig& compute) {
+  set_up_compute(compute);
+  if (!compute.clock) return;
+  const auto index = gpu_index(compute.device);
+  const std::string uuid = index ? find_gpus().usable.at(*index) : "";
+  if (const auto refusal = index ? nvml::lock_clock(uuid, *compute.clock) : "the device is the CPU") {
+    log::warn(
+        "device_clock is not applied: {}. Locking a clock needs root with CAP_SYS_ADMIN; or run nvidia-smi "
+        "--lock-gpu-clocks on the host.",
+        *refusal);
+    return;
+  }
+  log::info("the GPU's clock is locked at {} MHz until the exit", *compute.clock);
+  process.undo_at_exit([uuid] { nvml::unlock_clock(uuid); });
+}
+
+Json program_versions() {
+  Json versions{{"trainer", TRAINER_VERSION}, {"flavor", TRAINER_FLAVOR}, {"libtorch", libtorch_version()}};
+  versions.update(image_library_versions());
+  return versions;
+}
+
+}  // namespace trainer

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "base/json.h"
+#include "config/requested.h"
+#include "run/process.h"
+
+namespace trainer {
+
+// Resolves the keys that depend on this machine. `wanted_device` is the user's, which a run that resumes has replaced
+// in `requested` by the one that it had. Throws Error.
+MachineConfig resolve_machine(const RequestedConfig& requested, const std::string& wanted_device,
+                              const Ranks& ranks = {});
+
+// Takes the device into use, with its clock locked until the process ends if the config asks for that.
+void take_device(Process& process, const ComputeConfig& compute);
+
+Json program_versions();
+
+}  // namespace trainer

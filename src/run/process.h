@@ -1,0 +1,55 @@
+#pragma once
+
+#include <atomic>
+#include <vector>
+
+#include "checkpoint/run_folder.h"
+#include "distributed/process_group.h"
+#include "telemetry/events.h"
+#include "telemetry/gauges.h"
+#include "telemetry/heartbeat.h"
+
+namespace trainer {
+
+// What lives until the process ends, whichever command runs. It is never destroyed, so a thread that was left behind
+// in a stuck call can still use it.
+class Process {
+ public:
+  Process();
+
+  Heartbeat& heartbeat() { return heartbeat_; }
+
+  // Locks a folder until the process ends. A holder that was just killed takes a moment to go.
+  void hold(const fs::path& folder, Duration patience = std::chrono::seconds(1)) {
+    locks_.emplace_back(folder, patience);
+  }
+
+  // Waits for the other ranks, if there are any, calling `tick`. From here on they end together.
+  ProcessGroup& join(const Ranks& ranks, const GuardConfig& guards, const std::function<void()>& tick);
+
+  // For what must be undone however the process ends, short of SIGKILL. At most one.
+  void undo_at_exit(std::function<void()> undo) { undo_ = new std::function<void()>(std::move(undo)); }
+
+  // From here on, the folder shows what this process does and how it ends.
+  Events& report_to_folder(const RunSettings& settings);
+  Gauges& gauges() { return gauges_; }
+
+  // Tells the other ranks, logs the message, if any, and exits without waiting for other threads.
+  [[noreturn]] void exit(ExitCode code, std::string_view message);
+
+ private:
+  struct Reporting;
+
+  [[noreturn]] void end(ExitCode code, std::string_view message);
+  [[noreturn]] void leave(ExitCode code, std::string_view message);
+  [[noreturn]] void exit_hung(const std::string& phase, const std::string& report);
+
+  std::vector<FolderLock> locks_;
+  Gauges gauges_;
+  std::atomic<Reporting*> reporting_ = nullptr;
+  std::atomic<std::function<void()>*> undo_ = nullptr;
+  std::optional<ProcessGroup> group_;
+  Heartbeat heartbeat_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,154 @@
+#include "run/stored_run.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "checkpoint/directory.h"
+#include "checkpoint/model_file.h"
+#include "config/resume.h"
+#include "dataset/label_map.h"
+#include "dataset/split.h"
+#include "plan/preprocessing.h"
+#include "plan/recipe.h"
+#include "run/config.h"
+#include "run/machine.h"
+#include "system/text.h"
+
+namespace trainer {
+namespace {
+
+[[noreturn]] void refuse_data(const fs::path& output, std::vector<std::string> changes) {
+  constexpr std::size_t most_shown = 20;
+  if (const std::size_t count = changes.size(); count > most_shown) {
+    changes.resize(most_shown);
+    changes.push_back(fmt::format("and {} more", count - most_shown));
+  }
+  throw Error(ExitCode::bad_data,
+              "{}: holds a run that was started with different data:\n  {}\nRestore it to resume, or choose another "
+              "output. init_from starts a new run from this one's weights.",
+              output, join(changes, "\n  "));
+}
+
+}  // namespace
+
+StoredRun::StoredRun(Manifest stored, const fs::path& source) : manifest(std::move(stored)) {
+  task_of(manifest.plan).network_io(manifest.plan);  // to refuse a name in the plan before anything is written
+  architecture_of(manifest.plan);
+  first = read_stored_config(manifest.requested, source).values;
+  last = read_stored_config(manifest.config, source);
+}
+
+std::optional<StoredRun> find_run(const RunFolder& folder) {
+  if (auto manifest = read_manifest(folder.manifest())) return StoredRun(std::move(*manifest), folder.manifest());
+  for (const auto& path : {folder.config(), folder.journal(), folder.metrics(), folder.checkpoints(), folder.model(),
+                           folder.best_model(), folder.script(), folder.validation()}) {
+    if (!is_present(path)) continue;
+    throw Error(ExitCode::bad_output,
+                "{}: holds {} but no manifest.json, so a run would overwrite files that are not its own. Choose an "
+                "empty output folder, or restore the manifest.",
+                folder.root, path.filename());
+  }
+  return std::nullopt;
+}
+
+bool has_trained(const RunFolder& folder) {
+  return is_present(folder.checkpoints()) || is_present(folder.journal()) || is_present(folder.model()) ||
+         (is_present(folder.metrics()) && stamp_of(folder.metrics()).size > 0);
+}
+
+std::optional<Json> finished_summary(const RunFolder& folder, std::int64_t steps) {
+  const auto model = read_model_if_whole(folder.model());
+  if (!model || model->step != steps || !is_present(folder.summary())) return std::nullopt;
+  try {
+    Json summary = read_json(folder.summary());
+    return summary.contains("step") && summary["step"] == steps ? std::optional(summary) : std::nullopt;
+  } catch (const BadFile&) {
+    return std::nullopt;
+  }
+}
+
+RequestedConfig config_to_resume(const RequestedConfig& requested, const StoredRun& stored) {
+  const RequestedConfig resumed = resume_config(config_schema(), requested, stored.first, stored.last);
+  const std::int64_t steps =
+      requested_steps(resumed.train, resumed.train.batch_size.value(), stored.manifest.count(Role::training)).value();
+  if (steps < stored.manifest.steps()) {
+    throw Error(ExitCode::bad_config,
+                "{}: holds a run of {} steps, and train.steps is now {}. A run can be extended but not "
+                "shortened: ask for as many or more, or choose another output.",
+                requested.output, stored.manifest.steps(), steps);
+  }
+  return read_requested(resumed.values.with({{"train.steps", steps}, {"train.epochs", "none"}}));
+}
+
+CheckedRun check_stored_run(const StoredRun& stored, const Config& config, InitialWeights& initial_weights,
+                            const Journal& journal, const fs::path& cache, Heartbeat& heartbeat) {
+  if (config.init_from != stored.last.init_from) initial_weights.require_checksum(stored.manifest.first_weights);
+  if (config.network_file) read_script(*config.network_file, stored.manifest.plan.script);
+  const Collection collection = list_cases(config.data, config.cache);
+  if (checksum_of_declarations(collection) != stored.manifest.declarations) {
+    refuse_data(config.output, {"the datasets, or their labels or modalities, have changed"});
+  }
+  std::map<std::pair<int, std::string>, CheckedCase> present;
+  // As at the first start, so that its fingerprints serve.
+  const auto normalization = read_keys<PreprocessingKeys>(stored.first).normalization;
+  for (CheckedCase& checked : check_cases(collection, config, normalization, cache, heartbeat)) {
+    present.emplace(std::pair(checked.files.dataset, checked.files.id), checked);
+  }
+
+  CheckedRun run{.config = config, .manifest = stored.manifest, .cases = {}};
+  std::vector<std::string> changes;
+  for (CaseRecord& record : run.manifest.cases) {
+    const bool unused = record.role == Role::left_out || journal.is_quarantined(record.name, most_steps);
+    const auto found = present.extract({record.dataset, record.id});
+    const CheckedCase& checked = run.cases.emplace_back(
+        found ? found.mapped()
+              : CheckedCase{.files = {}, .fingerprint = {}, .fault = record.name + " is no longer listed."});
+    if (!found && !unused) changes.push_back(record.name + " is no longer listed");
+    if (found && !unused && checked.files.fault.empty() && listing_of(checked.files) != record.listing) {
+      changes.push_back(record.name + " has a different fold, group or class");
+    }
+    if (checked.fault || checked.fingerprint.checksum == record.checksum) continue;
+    if (!unused)
+      changes.push_back(
+          fmt::format("{} has different contents, in {} or its label", record.name, checked.files.images[0]));
+    record.checksum = checked.fingerprint.checksum;
+  }
+  for (const auto& [key, checked] : present) changes.push_back(checked.files.name + " is new");
+  if (!changes.empty()) refuse_data(config.output, changes);
+
+  run.manifest.config = config.values.to_sections();
+  run.manifest.versions = program_versions();
+  return run;
+}
+
+bool names_other_files(const RunSettings& settings, const StoredRun& stored) {
+  return std::ranges::any_of(differences(stored.last.values, settings.values), [](const Change& change) {
+    return change.key == "data.datasets" || change.key == "init_from" || change.key == "model.path";
+  });
+}
+
+void protect_model(const RunFolder& folder, const Journal& journal) {
+  if (!is_present(folder.model()) || journal.rolled_back_at(1)) return;
+  if (!CheckpointDirectory(real_file_system(), folder.checkpoints()).steps().empty()) return;
+  throw Error(ExitCode::bad_data,
+              "{}: holds a model, but its checkpoints are gone, so the run cannot resume. Restore them, or choose "
+              "another output and start from this model with init_from.",
+              folder.root);
+}
+
+void report_changes(const StoredRun& before, const CheckedRun& after, Events& events) {
+  for (const Change& change : differences(before.last.values, after.config.values)) {
+    log::info("{} was {}, and is now {}", change.key, to_line(change.before), to_line(change.after));
+    events.record("config_changed", {{"key", change.key}, {"from", change.before}, {"to", change.after}});
+  }
+  const auto compare = [&](std::string_view what, const Json& old_value, const Json& new_value) {
+    if (old_value == new_value) return;
+    log::warn("the {} changed from {} to {}, so the weights may differ from an undisturbed run's", what,
+              to_line(old_value), to_line(new_value));
+    events.record(fmt::format("{}_changed", what), {{"from", old_value}, {"to", new_value}});
+  };
+  compare("hardware", before.manifest.hardware, after.manifest.hardware);
+  compare("versions", before.manifest.versions, after.manifest.versions);
+}
+
+}  // namespace trainer

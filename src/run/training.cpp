@@ -1,0 +1,267 @@
+#include "run/training.h"
+
+#include "base/retry.h"
+#include "config/resume.h"
+#include "device/choice.h"
+#include "report/exit_file.h"
+#include "run/broadcast.h"
+#include "run/describe.h"
+#include "run/machine.h"
+#include "run/new_run.h"
+#include "run/stored_run.h"
+#include "system/posix.h"
+#include "system/topology.h"
+#include "train/checkpointer.h"
+#include "train/training.h"
+
+namespace trainer {
+namespace {
+
+// With a full disk, a run can have trained and left its only trace in staging. The same run keeps its id to find it.
+bool is_same_run(const StoredRun& stored, const CheckedRun& run) {
+  const Manifest& before = stored.manifest;
+  return differences(stored.last.values, run.config.values).empty() && before.cases == run.manifest.cases &&
+         before.first_weights == run.manifest.first_weights && before.plan.script == run.manifest.plan.script;
+}
+
+void store_run(const RunFolder& folder, const CheckedRun& run, Heartbeat& heartbeat) {
+  heartbeat.enter("writing the manifest", run.config.guards.write_deadline);
+  const auto& path = run.config.network_file;
+  const auto script = path ? std::optional(read_script(*path, run.manifest.plan.script)) : std::nullopt;
+  retry_write([&] {
+    write_manifest(real_file_system(), folder.manifest(), run.manifest);
+    write_if_changed(real_file_system(), folder.config(), to_yaml(run.manifest.config));
+    if (script) write_if_changed(real_file_system(), folder.script(), *script);
+  });
+}
+
+// Warns of the bad cases, and returns the quarantined ones that are bad no longer.
+std::vector<std::string> review_cases(const CheckedRun& run, const Journal& journal) {
+  std::vector<std::string> repaired;
+  for (std::size_t i = 0; i < run.cases.size(); ++i) {
+    const CaseRecord& record = run.manifest.cases[i];
+    if (record.role == Role::left_out) continue;
+    const bool quarantined = journal.is_quarantined(record.name, most_steps);
+    if (const auto& fault = run.cases[i].fault) {
+      log::warn("{} {}", *fault,
+                quarantined
+                    ? "It stays in quarantine."
+                    : "It will be quarantined when it is first sampled, unless the cache has a preprocessed copy.");
+    } else if (quarantined) {
+      repaired.push_back(record.name);
+    }
+  }
+  return repaired;
+}
+
+// In a cluster, the pod that this one replaces may still be saving.
+Duration lock_patience(const Ranks& ranks) {
+  if (ranks.on_one_node() && !environment_variable("KUBERNETES_SERVICE_HOST")) return std::chrono::seconds(1);
+  const auto grace = parse_duration(environment_variable("TRAINER_INIT_GRACE").value_or(""));
+  return grace.value_or(std::chrono::seconds(25)) + std::chrono::seconds(10);
+}
+
+void require_sample_for_each_rank(const Config& config, const Ranks& ranks) {
+  if (config.train.batch_size >= ranks.size) return;
+  throw Error(ExitCode::bad_config,
+              "train.batch_size is {}, which is the global batch size, and too small for {} ranks. Use fewer ranks, or "
+              "start a new run with a larger batch.",
+              config.train.batch_size, ranks.size);
+}
+
+Json train_rank(Process& process, const RunBroadcast& prepared, InitialWeights& initial_weights, ProcessGroup& group,
+                Journal& journal, Events& events) {
+  const auto& [config, manifest, cases] = prepared.run;
+  const Plan& plan = manifest.plan;
+  const Task& task = task_of(plan);
+  Heartbeat& heartbeat = process.heartbeat();
+  heartbeat.enter("building the model", config.guards.step_deadline);
+  take_device(process, config.compute);
+  const auto network = architecture_of(plan).build({.plan = plan,
+                                                    .io = task.network_io(plan),
+                                                    .device = config.compute.device,
+                                                    .file = config.network_file.value_or(""),
+                                                    .values = config.values});
+  const auto training_task = task.open(prepared.run, heartbeat, events);
+  return train({.config = config,
+                .manifest = manifest,
+                .task = training_task,
+                .metric = task.metric(plan),
+                .network = network,
+                .initial_weights = initial_weights,
+                .repaired = prepared.repaired,
+                .group = group,
+                .journal = journal,
+                .events = events,
+                .heartbeat = heartbeat,
+                .gauges = process.gauges()});
+}
+
+// Rank 0 owns the output folder. It checks, plans and prepares the run, and tells the other ranks of it.
+class Leader {
+ public:
+  // The folder must be held.
+  Leader(Process& process, const RequestedConfig& requested, const Ranks& ranks)
+      : process_(process),
+        heartbeat_(process.heartbeat()),
+        ranks_(ranks),
+        folder_{requested.output},
+        wanted_device_(requested.device),
+        stored_(find_run(folder_)),
+        resumes_(stored_ && has_trained(folder_)),
+        requested_(resumes_ ? resume_or_refuse(requested) : requested),
+        journal_(real_file_system(), folder_.journal()),
+        initial_weights_(requested.init_from) {}
+
+  TrainingResult run() {
+    if (auto result = result_if_finished()) return std::move(*result);
+
+    Events& events = process_.report_to_folder(requested_);
+    if (is_lost_with_container(folder_.root)) {
+      log::warn(
+          "{}: is not on a volume, so the run is lost with this container. Mount one, as with -v \"$PWD:/workspace\".",
+          folder_.root);
+    }
+    // A node without its GPU must not cost the others a rendezvous.
+    const MachineConfig machine = resolve_machine(requested_, wanted_device_, ranks_);
+    ProcessGroup* group = nullptr;
+    RunBroadcast prepared;
+    CheckedRun& run = prepared.run;
+    try {
+      group = &process_.join(ranks_, requested_.guards, [] {});
+      protect_model(folder_, journal_);
+      check_folder(machine.cache, "data.cache");
+      run = resumes_ ? prepare_to_resume(machine) : prepare_to_start(machine, events);
+      require_sample_for_each_rank(run.config, ranks_);
+      prepared.repaired = review_cases(run, journal_);
+      run.manifest.hardware = broadcast_run(*group, run, journal_, prepared.repaired);
+    } catch (const Stopped&) {
+      if (stored_) {
+        RunSettings settings = stored_->last;
+        settings.output = folder_.root;  // it may have been moved
+        sync_staged_checkpoint(settings, stored_->manifest.run_id, journal_, events, heartbeat_);
+      }
+      throw;
+    }
+    if (resumes_) report_changes(*stored_, run, events);
+    store_run(folder_, run, heartbeat_);
+    log::info("{}", describe_run(run));
+
+    const Task& task = task_of(run.manifest.plan);
+    const Json summary = train_rank(process_, prepared, initial_weights_, *group, journal_, events);
+    const std::string metric = task.metric(run.manifest.plan).name;
+    events.record("finished", {{"step", summary["step"]}, {metric, summary[metric]}});
+    return {&task, summary};
+  }
+
+ private:
+  // The status must name a refusal, or it would blame the exit before. A run that has finished stays so.
+  RequestedConfig resume_or_refuse(const RequestedConfig& requested) const {
+    try {
+      return config_to_resume(requested, *stored_);
+    } catch (const Error&) {
+      if (!finished_summary(folder_, stored_->manifest.steps())) process_.report_to_folder(requested);
+      throw;
+    }
+  }
+
+  std::optional<TrainingResult> result_if_finished() {
+    const auto summary = resumes_ ? finished_summary(folder_, requested_.train.steps.value()) : std::nullopt;
+    if (!summary) return std::nullopt;
+    // This result must not pass for that of other data. No device is needed to tell.
+    if (names_other_files(requested_, *stored_)) {
+      const Config config =
+          resolve_config(requested_, {.cache = requested_.cache.value_or(folder_.default_cache())}, {});
+      check_stored_run(*stored_, config, initial_weights_, journal_, "", heartbeat_);
+    }
+    // It may have been killed between writing the model and saying so.
+    if (const Json last = read_last_exit(folder_); !last.is_null() && last["exit_code"] != 0) {
+      ExitFile(folder_).write(ExitCode::ok, "");
+    }
+    return TrainingResult{&task_of(stored_->manifest.plan), *summary};
+  }
+
+  CheckedRun prepare_to_start(const MachineConfig& machine, Events& events) {
+    CheckedRun run = prepare_new_run(requested_, machine, initial_weights_, heartbeat_);
+    if (stored_ && is_same_run(*stored_, run)) run.manifest.run_id = stored_->manifest.run_id;
+    for (const CheckedCase& checked : run.cases) {
+      if (checked.fault) events.record("left_out", {{"case", checked.files.name}, {"cause", *checked.fault}});
+    }
+    return run;
+  }
+
+  CheckedRun prepare_to_resume(const MachineConfig& machine) {
+    const Config config = resolve_config(requested_, machine, {});
+    CheckedRun run = check_stored_run(*stored_, config, initial_weights_, journal_, config.cache, heartbeat_);
+    task_of(run.manifest.plan).prepare(run, heartbeat_);
+    return run;
+  }
+
+  Process& process_;
+  Heartbeat& heartbeat_;
+  const Ranks ranks_;
+  const RunFolder folder_;
+  const std::string wanted_device_;
+  const std::optional<StoredRun> stored_;
+  const bool resumes_;
+  const RequestedConfig requested_;  // with the stored values, if the run resumes
+  Journal journal_;
+  InitialWeights initial_weights_;
+};
+
+bool has_finished(const RequestedConfig& requested) {
+  const RunFolder folder{requested.output};
+  auto manifest = read_manifest(folder.manifest());
+  if (!manifest || !has_trained(folder)) return false;
+  const StoredRun stored(std::move(*manifest), folder.manifest());
+  return finished_summary(folder, config_to_resume(requested, stored).train.steps.value()).has_value();
+}
+
+void follow(Process& process, const RequestedConfig& requested, const Ranks& ranks) {
+  log::speak_as_follower(ranks.rank);
+  if (requested.device.starts_with("cuda")) choose_device(requested.device, requested.device, ranks, find_gpus());
+  // Rank 0 skips the rendezvous for a run that has finished.
+  std::chrono::steady_clock::time_point next_look;
+  ProcessGroup& group = process.join(ranks, requested.guards, [&] {
+    if (std::chrono::steady_clock::now() < next_look) return;
+    if (has_finished(requested)) process.exit(ExitCode::ok, "");
+    next_look = std::chrono::steady_clock::now() + std::chrono::seconds(10);
+  });
+  const RunBroadcast received = receive_run(group, requested);
+  Journal journal(received.decisions);
+  InitialWeights none(std::nullopt);               // rank 0 broadcasts the state
+  static Events unrecorded(no_file_system(), "");  // a loader that is left behind may still use it
+  train_rank(process, received, none, group, journal, unrecorded);
+}
+
+}  // namespace
+
+std::optional<TrainingResult> run_training(const RequestedConfig& requested, Process& process) {
+  const Ranks ranks = ranks_from_environment();
+  if (!ranks.is_leader()) {
+    follow(process, requested, ranks);
+    return std::nullopt;
+  }
+  process.hold(requested.output, lock_patience(ranks));
+  return Leader(process, requested, ranks).run();
+}
+
+CheckResult check_training(const RequestedConfig& requested, Heartbeat& heartbeat) {
+  const RunFolder folder{requested.output};
+  const std::optional<StoredRun> stored = find_run(folder);
+  const bool resumes = stored && has_trained(folder);
+  const RequestedConfig wanted = resumes ? config_to_resume(requested, *stored) : requested;
+  const MachineConfig machine = resolve_machine(wanted, requested.device);
+  check_folder(folder.root, "output");
+  check_folder(machine.cache, "data.cache");
+  InitialWeights initial_weights(requested.init_from);
+  if (!resumes) return {false, check_new_run(requested, machine, initial_weights, heartbeat)};
+
+  const Journal journal(real_file_system(), folder.journal());
+  CheckedRun run =
+      check_stored_run(*stored, resolve_config(wanted, machine, {}), initial_weights, journal, "", heartbeat);
+  report_faults(run.cases, requested.data.on_bad_case);
+  return {true, std::move(run)};
+}
+
+}  // namespace trainer

@@ -1,0 +1,109 @@
+#include "task/classification/metrics.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/csv.h"
+#include "base/statistics.h"
+
+namespace trainer {
+namespace {
+
+double log_sum_exp(const std::vector<float>& logits) {
+  const double highest = std::ranges::max(logits);
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - highest);
+  return highest + std::log(sum);
+}
+
+std::vector<double> probabilities_of(const std::vector<float>& logits, HeadType target) {
+  const double total = log_sum_exp(logits);
+  std::vector<double> probabilities;
+  probabilities.reserve(logits.size());
+  for (const double logit : logits) {
+    probabilities.push_back(target == HeadType::single_label ? std::exp(logit - total) : 1 / (1 + std::exp(-logit)));
+  }
+  return probabilities;
+}
+
+// How many wrong classes have a logit at least as high as the best correct one, so that a tie is no success.
+std::optional<std::int64_t> rank_of(const Classified& image) {
+  std::optional<float> best;
+  for (std::size_t i = 0; i < image.logits.size(); ++i) {
+    if (image.targets[i] == 1 && best < image.logits[i]) best = image.logits[i];
+  }
+  if (!best) return std::nullopt;
+  std::int64_t rank = 0;
+  for (std::size_t i = 0; i < image.logits.size(); ++i)
+    rank += image.targets[i] == 0 && image.logits[i] >= *best ? 1 : 0;
+  return rank;
+}
+
+Json ratio(double part, std::size_t whole) { return whole == 0 ? Json() : Json(part / static_cast<double>(whole)); }
+
+}  // namespace
+
+std::vector<float> classify(const Image& view, const Predictor& model) {
+  std::vector<float> logits = model(view).head;
+  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) throw NotFinite();
+  return logits;
+}
+
+Json summarize_classes(const std::vector<Classified>& images, const Head& head) {
+  std::vector<std::int64_t> ranks;
+  std::vector<double> totals;  // without them, logits compare as their probabilities do
+  for (const Classified& image : images) {
+    if (const auto rank = rank_of(image)) ranks.push_back(*rank);
+    totals.push_back(head.target == HeadType::single_label ? log_sum_exp(image.logits) : 0);
+  }
+  const auto within = [&](int top) {
+    return ratio(static_cast<double>(std::ranges::count_if(ranks, [&](auto rank) { return rank < top; })),
+                 ranks.size());
+  };
+  Json classes = Json::object();
+  std::vector<double> precisions;
+  for (std::size_t c = 0; c < head.names.size(); ++c) {
+    std::vector<double> yes;
+    std::vector<double> no;
+    for (std::size_t i = 0; i < images.size(); ++i) {
+      if (images[i].targets[c] >= 0) (images[i].targets[c] == 1 ? yes : no).push_back(images[i].logits[c] - totals[i]);
+    }
+    classes[head.names[c]] = {{"ap", yes.empty() ? Json() : Json(precisions.emplace_back(average_precision(yes, no)))},
+                              {"pictures", yes.size()}};
+  }
+  return {{"top1", within(1)},
+          {"top5", within(5)},
+          {"map", ratio(std::reduce(precisions.begin(), precisions.end()), precisions.size())},
+          {"pictures", images.size()},
+          {"classes", classes}};
+}
+
+std::string format_classification(const Json& summary) {
+  std::string text;
+  for (const auto& [key, title] : {std::pair("top1", "top-1"), std::pair("top5", "top-5"), std::pair("map", "mAP")}) {
+    const Json& number = summary.at(key);
+    text +=
+        fmt::format("{:<9} {:>6}\n", title, number.is_null() ? "none" : fmt::format("{:.4f}", number.get<double>()));
+  }
+  return text + fmt::format("{:<9} {:>6}\n", "pictures", summary.at("pictures").get<int>());
+}
+
+std::string to_csv(const std::vector<Classified>& images, const Head& head) {
+  std::string text = "file,class,score";
+  for (const std::string& name : head.names) text += "," + to_csv_cell("score:" + name);
+  for (const Classified& image : images) {
+    const std::vector<double> probabilities = probabilities_of(image.logits, head.target);
+    const auto best = std::ranges::max_element(image.logits) - image.logits.begin();
+    // After "./", no spreadsheet takes a name for a number, a date or a formula, and it is still the file's path.
+    text += fmt::format("\n{},{},{:.9g},{:.9g}", to_csv_cell("./" + image.name), to_csv_cell(head.names[best]),
+                        probabilities[best], fmt::join(probabilities, ","));
+  }
+  // Without a byte order mark, Excel reads UTF-8 as the local code page.
+  const bool plain = std::ranges::all_of(text, [](unsigned char letter) { return letter < 128; });
+  return (plain ? "" : "\xef\xbb\xbf") + text + "\n";
+}
+
+}  // namespace trainer

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/plan.h"
+#include "inference/predictor.h"
+
+namespace trainer {
+
+struct Classified {
+  std::string name;
+  std::vector<float> logits;
+  std::vector<float> targets;  // 0, 1 or unknown_target; none outside validation
+};
+
+// `view` is from view_to_classify. Throws NotFinite.
+std::vector<float> classify(const Image& view, const Predictor& model);
+
+// {"top1", "top5", "map", "pictures", "classes"}. An image counts for the first two if it has a class, and is correct
+// if one of its classes is among the highest. A class counts for the mean average precision if an image has it.
+Json summarize_classes(const std::vector<Classified>& images, const Head& head);
+std::string format_classification(const Json& summary);
+
+// A row for each image: its name, its likeliest class with that probability, and every class's.
+std::string to_csv(const std::vector<Classified>& images, const Head& head);
+
+}  // namespace trainer

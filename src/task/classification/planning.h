@@ -1,0 +1,23 @@
+#pragma once
+
+#include "task/task.h"
+
+namespace trainer {
+
+// The keys that planning resolves.
+struct ImageKeys {
+  void bind(KeyBinder& key);
+
+  std::optional<std::int64_t> size;
+  std::optional<Real3> mean;
+  std::optional<Real3> deviation;
+  std::optional<double> centre_crop;
+  std::optional<Range> crop_range;
+};
+
+NetworkIo classification_io(const Plan& plan);
+
+// As Task::plan.
+Choices plan_classification(const Planning& planning, Manifest& manifest);
+
+}  // namespace trainer

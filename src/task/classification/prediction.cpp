@@ -1,0 +1,65 @@
+#include "task/classification/prediction.h"
+
+#include "base/log.h"
+#include "cache/case_store.h"
+#include "config/load.h"
+#include "dataset/decoders.h"
+#include "dataset/load_bitmap.h"
+#include "dataset/scan_folder.h"
+#include "task/classification/metrics.h"
+#include "telemetry/activity.h"
+#include "telemetry/progress.h"
+
+namespace trainer {
+
+namespace {
+
+// By their paths below `input`, which may also be one image.
+std::map<std::string, fs::path> list_images(const fs::path& input) {
+  if (!is_present(input)) throw BadFile(input, "does not exist. Check the path after --input.{}", mount_advice(input));
+  if (!fs::is_directory(input)) return {{input.filename(), input}};
+  std::map<std::string, fs::path> images;
+  for (const fs::path& path : find_2d_images_below(input)) images.emplace(path.lexically_relative(input), path);
+  if (images.empty()) throw BadFile(input, "--input needs PNG, JPEG or TIFF files, and there is none here.");
+  return images;
+}
+
+}  // namespace
+
+void predict_classes(const Prediction& prediction) {
+  const PredictOptions& options = prediction.options;
+  if (!options.largest_component.empty()) {
+    throw Error(ExitCode::usage, "--largest-component is for masks, but this model classifies images. Remove it.");
+  }
+  if (options.overlap != default_overlap) log::warn("--overlap does nothing: the model classifies");
+  const auto images = list_images(options.input);
+  const Predictor predictor = prediction.start({{"overlap", options.overlap}, {"largest_component", Json::array()}});
+  const Plan& plan = prediction.plan;
+  const fs::path table = options.output / predictions_name;
+  const GuardConfig guards;
+  Heartbeat& heartbeat = prediction.heartbeat;
+  Decoders decoders(heartbeat, guards.decode_deadline);
+  std::vector<Classified> rows;
+  Progress progress("predicting", "image", 0, std::ssize(images), LogConfig().every);
+  for (std::int64_t done = 0; const auto& [name, path] : images) {
+    heartbeat.enter("predicting", guards.step_deadline);
+    const Activity activity("predicting " + name);
+    try {
+      const Fingerprint fingerprint = decoders.fingerprint(name, {.images = {path}});
+      const Bitmap bitmap = load_bitmap(name, path, fingerprint.checksum, guards.load_deadline);
+      rows.push_back({.name = name, .logits = classify(view_to_classify(bitmap, plan), predictor)});
+    } catch (const BadCase& fault) {
+      log::warn("{}", fault.what());
+    }
+    progress.update(++done);
+  }
+  heartbeat.enter("writing the table", guards.write_deadline);
+  write_durably(real_file_system(), table, to_csv(rows, plan.head));
+  log::info("the predictions are in {}", table);
+  if (rows.size() == images.size()) return;
+  throw Error(ExitCode::bad_data,
+              "{} of {} images have no prediction, for the causes above. Fix them and run this again.",
+              images.size() - rows.size(), images.size());
+}
+
+}  // namespace trainer

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "checkpoint/manifest.h"
+#include "task/classification/sampling.h"
+#include "task/training_task.h"
+
+namespace trainer {
+
+// Of the case at that index in the manifest. Any thread may call it. Throws BadCase.
+using LoadBitmap = std::function<Bitmap(std::size_t index)>;
+
+class ClassificationTraining final : public TrainingTask {
+ public:
+  ClassificationTraining(const Manifest& manifest, const ConfigValues& values, LoadBitmap load);
+
+  std::vector<Draw> draw(const BatchRequest& request) const override { return draw_images(request); }
+  Sample sample(const Draw& draw) const override;
+  std::optional<int> partner_of(int slot, int batch_size) const override;
+  void mix(std::span<Sample> samples) const override { mix_up(samples, augment_.mixup); }
+  std::vector<at::Tensor> loss(NetworkOutput output, const std::map<std::string, at::Tensor>& targets) const override;
+
+  // At the last step it writes the table of predictions too. It is in validation.cpp.
+  Json validate(const Validation& validation) const override;
+
+ private:
+  std::vector<float> targets_of(std::size_t index) const;
+
+  const std::vector<DatasetRecord> datasets_;
+  const std::vector<CaseRecord> records_;
+  const Plan plan_;
+  ImageAugmentation augment_;
+  const LoadBitmap load_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "config/labeling.h"
+
+namespace trainer {
+
+// All that Dice and cross-entropy need of the voxels that are not ignored. Each is (sample, output).
+struct ClassSums {
+  at::Tensor overlap;    // of probability times ground truth
+  at::Tensor predicted;  // of the probability
+  at::Tensor truth;
+  at::Tensor cross_entropy;  // under a softmax, of the voxels of this output's class
+};
+
+// `logits` are contiguous fp32, (sample, output, voxel), and `labels` are (sample, 1, voxel). On the CPU it is one
+// operator of our own, which keeps no tensor as large as the logits.
+ClassSums class_sums(const at::Tensor& logits, const at::Tensor& labels, const Labeling& labeling);
+
+// The same from LibTorch's operators, which is what other devices use.
+ClassSums class_sums_generic(const at::Tensor& logits, const at::Tensor& labels, const Labeling& labeling);
+
+}  // namespace trainer

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "config/labeling.h"
+#include "dataset/split.h"
+#include "task/task.h"
+
+namespace trainer {
+
+// Its keys besides those of PreprocessingKeys, PatchKeys and Augmentation.
+struct SegmentationKeys {
+  void bind(KeyBinder& key);
+  void check(const ConfigValues& values) const;
+
+  std::optional<Weighting> weighting;
+  double foreground_fraction = 1.0 / 3;
+
+  // The classification head:
+  HeadType head = HeadType::none;
+  double head_weight = 0.5;
+  std::optional<std::string> class_field;
+  std::vector<std::string> within{"all"};
+
+  // Validation:
+  std::vector<std::string> largest_component;
+  double tolerance = 1;
+};
+
+struct SegmentationPlan : Plan {
+  Labeling labeling;
+};
+
+inline SegmentationPlan segmentation_plan(const Plan& plan) { return {plan, plan.part<Labeling>("labeling")}; }
+
+NetworkIo segmentation_io(const SegmentationPlan& plan);
+
+// As Task::plan, by nnU-Net's rules. A CPU gets a smaller and shorter recipe than a GPU.
+Choices plan_segmentation(const Planning& planning, Manifest& manifest);
+
+}  // namespace trainer

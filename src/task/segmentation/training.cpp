@@ -1,0 +1,55 @@
+#include "task/segmentation/training.h"
+
+#include <ATen/TensorOperators.h>
+
+#include "model/network.h"
+#include "task/losses.h"
+#include "task/segmentation/loss.h"
+
+namespace trainer {
+
+SegmentationTraining::SegmentationTraining(const Manifest& manifest, const ConfigValues& values,
+                                           std::shared_ptr<CaseStore> cases, EncodeMask encode_mask)
+    : datasets_(manifest.datasets),
+      records_(manifest.cases),
+      plan_(segmentation_plan(manifest.plan)),
+      keys_(read_keys<SegmentationKeys>(values)),
+      augment_(read_keys<Augmentation>(values)),
+      cases_(std::move(cases)),
+      encode_mask_(std::move(encode_mask)) {}
+
+CaseAnnotation SegmentationTraining::annotation_of(std::size_t index) const {
+  const CaseRecord& record = records_[index];
+  return {.annotated = datasets_[record.dataset].annotated, .case_class = record.case_class};
+}
+
+std::vector<Draw> SegmentationTraining::draw(const BatchRequest& request) const {
+  return draw_patches(request, keys_.foreground_fraction);
+}
+
+Sample SegmentationTraining::sample(const Draw& draw) const {
+  return make_patch(cases_->open(draw.case_index), annotation_of(draw.case_index), draw, plan_, augment_);
+}
+
+std::vector<at::Tensor> SegmentationTraining::loss(NetworkOutput output, const NamedTensors& targets) const {
+  const at::Tensor masks = segmentation_loss(std::exchange(output.voxel_logits, {}), targets.at("mask"),
+                                             targets.at("annotated"), plan_.labeling);
+  if (plan_.head.target == HeadType::none) return {masks};
+  const at::Tensor head = classification_loss(output.head_logits, targets.at("head"), plan_.head.target);
+  return {masks + (keys_.head_weight * head), masks, head};
+}
+
+std::vector<std::string> SegmentationTraining::loss_parts() const {
+  if (plan_.head.target == HeadType::none) return {};
+  return {"segmentation_loss", "classification_loss"};
+}
+
+Json SegmentationTraining::scalars(const Json& summary) const {
+  Json dice = Json::object();
+  for (const auto& [label, metrics] : summary.at("classes").items()) {
+    dice["dice/" + metrics.value("name", label)] = metrics.at("dice");
+  }
+  return dice;
+}
+
+}  // namespace trainer

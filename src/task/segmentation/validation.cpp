@@ -1,0 +1,131 @@
+#include "task/validation.h"
+
+#include "base/retry.h"
+#include "image/geometry.h"
+#include "image/mask_metrics.h"
+#include "task/segmentation/segment.h"
+#include "task/segmentation/training.h"
+#include "telemetry/activity.h"
+#include "telemetry/progress.h"
+
+namespace trainer {
+namespace {
+
+CaseMetrics read_progress(const fs::path& path, const std::string& subject) {
+  try {
+    const Json stored = read_sealed(path);
+    return stored.at("subject") == subject ? stored.at("scores").get<CaseMetrics>() : CaseMetrics();
+  } catch (const Error&) {
+    return {};  // missing or damaged, so the cases are validated again
+  }
+}
+
+Json named_targets(const std::vector<float>& targets, const Head& head) {
+  Json named = Json::object();
+  for (std::size_t i = 0; const float target : targets) {
+    named[head.names[i++]] = target == unknown_target ? Json() : Json(target > 0);
+  }
+  return named;
+}
+
+void write_mask(const Validation& validation, const std::string& name, const MaskFile& file) {
+  validation.heartbeat.enter("writing a mask", validation.config.guards.write_deadline);
+  const fs::path path = RunFolder{validation.config.output}.validation() / (name + file.ending);
+  retry_write([&] {
+    make_directories(real_file_system(), path.parent_path());
+    write_durably(real_file_system(), path, file.contents);
+  });
+}
+
+}  // namespace
+
+// At the run's last step it fills `mask` too.
+Json SegmentationTraining::validate_case(const Validation& validation, std::size_t index, MaskFile& mask) const {
+  const CaseRecord& record = records_[index];
+  const Activity activity(fmt::format("validating {} at step {}", record.name, validation.step));
+  validation.heartbeat.enter("validating", validation.config.guards.step_deadline);
+  const PreparedCase prepared = cases_->open(index);
+  const auto tick = [&] { validation.tick(); };
+  const auto cleaned = find_targets(plan_.labeling, keys_.largest_component, "validation.largest_component");
+  Segmentation segmented = segment(prepared, plan_, validation.predictor, {.largest_component = cleaned, .tick = tick});
+
+  std::optional<SurfaceOptions> surface;
+  if (validation.is_last()) {
+    const Grid grid = reorient(prepared.source_grid, to_ras(prepared.source_grid));
+    surface = {.spacing = spacing_of(grid), .tolerance = keys_.tolerance, .tick = tick};
+  }
+  const CaseAnnotation annotation = annotation_of(index);
+  Json result{
+      {"dataset", datasets_[record.dataset].name},
+      {"classes", compute_mask_metrics(prepared.truth, segmented.mask, plan_.labeling, annotation.annotated, surface)}};
+  if (plan_.head.target != HeadType::none) {
+    result["probabilities"] = by_output(plan_.head, segmented.probabilities);
+    result["answers"] = named_targets(head_targets(prepared.label.voxels, prepared, annotation, plan_), plan_.head);
+  }
+  if (validation.is_last()) {
+    mask = encode_mask_(prepared.source_header,
+                        to_source_labels(std::move(segmented.mask), prepared.source_grid, plan_.labeling));
+  }
+  return result;
+}
+
+// Each rank validates one of `cases`, and all learn all results.
+void SegmentationTraining::validate_round(const Validation& validation, std::span<const std::size_t> cases,
+                                          CaseMetrics& results) const {
+  ProcessGroup& group = validation.group;
+  MaskFile mask;
+  Json own;
+  if (const auto rank = static_cast<std::size_t>(group.ranks().rank); rank < cases.size()) {
+    own = outcome_of([&] { return validate_case(validation, cases[rank], mask); });
+  }
+  const auto outcomes =
+      group.gather("the metrics of " + records_[cases[0]].name, to_line(Json::array({own, mask.ending})));
+  const auto masks = group.gather("the masks", std::move(mask.contents));
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    const Json outcome = Json::parse(outcomes[i]);
+    const auto result = validation.accept(outcome[0], cases[i]);
+    if (!result) continue;
+    const std::string& name = records_[cases[i]].name;
+    if (group.is_leader() && !masks[i].empty())
+      write_mask(validation, name, {.ending = outcome[1], .contents = masks[i]});
+    results[name] = *result;
+    validation.heartbeat.report_progress(fmt::format("validated {} at step {}", name, validation.step));
+  }
+}
+
+Json SegmentationTraining::validate(const Validation& validation) const {
+  const Config& config = validation.config;
+  ProcessGroup& group = validation.group;
+  const fs::path progress_path = RunFolder{config.output}.validation() / ".progress.json";
+  const auto subject =
+      fmt::format("{} of {}: {} {} {} {}", validation.step, config.train.steps, validation.weights_checksum(),
+                  config.validation.tta, to_line(keys_.largest_component), keys_.tolerance);
+  CaseMetrics results = group.is_leader() ? read_progress(progress_path, subject) : CaseMetrics();
+  results = Json::parse(group.broadcast("the metrics so far", to_line(results))).get<CaseMetrics>();
+  if (!results.empty()) {
+    validation.events.record("validation_resumed", {{"step", validation.step}, {"cases", results.size()}});
+  }
+
+  const std::vector<std::size_t>& cases = validation.cases;
+  std::vector<std::size_t> due = cases;
+  std::erase_if(due, [&](std::size_t i) { return results.contains(records_[i].name) || validation.is_quarantined(i); });
+  Progress progress("validating", "case", std::ssize(cases) - std::ssize(due), std::ssize(cases), config.log.every);
+  for (std::span<const std::size_t> rest = due; !rest.empty();) {
+    const std::size_t count = std::min<std::size_t>(rest.size(), group.size());
+    validate_round(validation, rest.first(count), results);
+    validation.publish(progress_path, to_sealed({{"subject", subject}, {"scores", results}}));
+    rest = rest.subspan(count);
+    progress.update(std::ssize(cases) - std::ssize(rest));
+  }
+
+  std::vector<std::string> left_out;
+  for (const std::size_t index : cases) {
+    if (!results.contains(records_[index].name)) left_out.push_back(records_[index].name);
+  }
+  Json summary{{"left_out", left_out}};
+  if (validation.is_last()) summary["tolerance"] = keys_.tolerance;
+  summary.update(summarize_masks(results, plan_.labeling));
+  return summary;
+}
+
+}  // namespace trainer

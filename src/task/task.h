@@ -1,0 +1,121 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "checkpoint/initial_weights.h"
+#include "config/requested.h"
+#include "dataset/check.h"
+#include "inference/predictor.h"
+#include "model/architecture.h"
+#include "report/page.h"
+#include "task/training_task.h"
+#include "telemetry/events.h"
+
+// A task is one subfolder of this one, and one entry in registry.cpp. This header includes no LibTorch.
+namespace trainer {
+
+// What a new run is planned from.
+struct Planning {
+  const RequestedConfig& requested;
+  const ComputeConfig& compute;
+  const Architecture& architecture;
+  const Collection& collection;
+  std::vector<CheckedCase>& cases;  // planning notes a fault on one that does not fit the plan
+  InitialWeights& initial_weights;
+};
+
+// A run with its cases as they are now, in the manifest's order.
+struct CheckedRun {
+  Config config;
+  Manifest manifest;
+  std::vector<CheckedCase> cases;
+};
+
+constexpr double default_overlap = 0.5;
+
+struct PredictOptions {
+  std::vector<fs::path> runs;
+  fs::path input;
+  fs::path output;
+  std::string device = "auto";
+  std::string precision = "auto";
+  bool best = false;
+  bool tta = false;
+  double overlap = default_overlap;
+  std::vector<std::string> largest_component;
+};
+
+// One call of `trainer predict`.
+struct Prediction {
+  const PredictOptions& options;
+  const Plan& plan;
+  Heartbeat& heartbeat;
+  std::function<void()> tick;  // sends a heartbeat, and throws Stopped if a stop was requested
+
+  // Claims the output folder and loads the models. Call it once the inputs are listed, with the task's options that
+  // decide the results.
+  std::function<Predictor(const Json& task_options)> start;
+};
+
+// A run in a few words for the log.
+struct RunDescription {
+  std::string data;
+  std::string samples;  // what they are called
+  std::string details = {};
+};
+
+// What a model learns to do. Calls throw Error.
+class Task {
+ public:
+  virtual ~Task() = default;
+
+  // As plans store it.
+  virtual std::string name() const = 0;
+
+  // The keys that it has besides RequestedConfig's. A run of another task refuses them.
+  virtual std::vector<KeyGroup> keys() const = 0;
+
+  // A run gets the first task in the registry that accepts its datasets.
+  virtual bool accepts(const Collection& collection) const = 0;
+
+  virtual std::string default_architecture() const = 0;
+  virtual bool can_use(const Architecture& architecture) const = 0;
+
+  // Refuses, or warns of, keys that would have no effect. It comes before any case is decoded.
+  virtual void check(const RequestedConfig& requested, const Architecture& architecture) const = 0;
+
+  // Gets a manifest whose cases are split, and fills in its plan, its datasets and its cases' classes. Returns the
+  // values for the keys that were `auto`.
+  virtual Choices plan(const Planning& planning, Manifest& manifest) const = 0;
+
+  // Fills the cache, and notes a fault on each case that fails.
+  virtual void prepare(CheckedRun& /*run*/, Heartbeat& /*heartbeat*/) const {}
+
+  // The result may keep the references to `heartbeat` and `events`.
+  virtual std::shared_ptr<const TrainingTask> open(const CheckedRun& run, Heartbeat& heartbeat,
+                                                   Events& events) const = 0;
+
+  virtual NetworkIo network_io(const Plan& plan) const = 0;
+  virtual Metric metric(const Plan& plan) const = 0;
+
+  virtual void predict(const Prediction& prediction) const = 0;
+
+  // For an export's config.json: how to prepare the input, and what the outputs mean.
+  virtual Json export_config(const Plan& plan) const = 0;
+
+  // For people:
+  virtual RunDescription describe(const Manifest& manifest) const = 0;
+  virtual std::string format_summary(const Json& summary) const = 0;
+  virtual std::optional<Gallery> gallery(const RunFolder& /*folder*/, const Manifest& /*manifest*/) const { return {}; }
+};
+
+const std::vector<const Task*>& tasks();
+
+const Task& task_for(const Collection& collection);
+
+// Throws UnknownName.
+const Task& task_of(const Plan& plan);
+
+}  // namespace trainer

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "sampling/sample.h"
+
+namespace at {
+class Tensor;
+}
+
+namespace trainer {
+
+struct NetworkOutput;
+struct Validation;
+
+// The validation result that decides which model is the best.
+struct Metric {
+  bool beats(double value, double other) const { return higher_is_better ? value > other : value < other; }
+
+  std::string name;   // its key in the summary, the events and the model file
+  std::string title;  // for people
+  bool higher_is_better = true;
+};
+
+// A task on the cases of one run: all that the training loop knows of it. It owns what it uses, since a loader thread
+// that is stuck may outlive the run. This header includes no LibTorch.
+class TrainingTask {
+ public:
+  virtual ~TrainingTask() = default;
+
+  // The draws of one step, for all ranks.
+  virtual std::vector<Draw> draw(const BatchRequest& request) const = 0;
+
+  // Any thread may call it. Throws BadCase.
+  virtual Sample sample(const Draw& draw) const = 0;
+
+  // For augmentation across samples, such as mixup: the slot whose sample `slot` needs, which may be another rank's.
+  // mix() gets a rank's samples and their partners, in the order of their slots.
+  virtual std::optional<int> partner_of(int /*slot*/, int /*batch_size*/) const { return std::nullopt; }
+  virtual void mix(std::span<Sample> /*samples*/) const {}
+
+  // The loss, and then each of loss_parts(), with one fp32 value for each sample. `targets` are the samples' own,
+  // stacked. Nothing is pooled over the batch, so gradient accumulation and the rank count do not change a value.
+  virtual std::vector<at::Tensor> loss(NetworkOutput output,
+                                       const std::map<std::string, at::Tensor>& targets) const = 0;
+
+  // Their names in metrics.jsonl, which end in "_loss".
+  virtual std::vector<std::string> loss_parts() const { return {}; }
+
+  // The summary, which has the metric and "left_out". Every rank calls it. Throws Stopped and NotFinite.
+  virtual Json validate(const Validation& validation) const = 0;
+
+  // What TensorBoard shows of a summary besides the metric.
+  virtual Json scalars(const Json& /*summary*/) const { return Json::object(); }
+};
+
+}  // namespace trainer

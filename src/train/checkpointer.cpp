@@ -1,0 +1,109 @@
+#include "train/checkpointer.h"
+
+#include "base/retry.h"
+#include "checkpoint/model_file.h"
+#include "device/threads.h"
+#include "model/fine_tuning.h"
+#include "system/awake_clock.h"
+#include "telemetry/activity.h"
+
+namespace trainer {
+namespace {
+
+void wait_for_disk(CheckpointStore& store, StepLog* step_log, bool leaving) {
+  constexpr Duration pace = std::chrono::milliseconds(50);
+  constexpr Duration last_chance = std::chrono::seconds(2);
+  bool warned = false;
+  for (AwakeClock clock; !store.flush(pace) || (step_log != nullptr && !step_log->flush(pace));) {
+    if (!(leaving || stop_requested()) || clock.advance(3 * pace) <= last_chance) continue;
+    if (store.flush(pace)) return;  // the checkpoint carries the metrics that are still missing
+    if (const auto failure = store.failure()) {
+      throw Error(ExitCode::io_error,
+                  "{} The durable checkpoint is at step {}. Free some space, or fix the disk, and start again.",
+                  *failure, store.durable_step());
+    }
+    if (!std::exchange(warned, true)) {
+      log::warn("the exit waits for a slow output disk. The durable checkpoint is at step {}.", store.durable_step());
+    }
+  }
+}
+
+}  // namespace
+
+Checkpointer::Checkpointer(const Run& run, Learner& learner)
+    : run_(run),
+      learner_(learner),
+      step_log_(run),
+      store_(real_file_system(), run.folder(), run.manifest.run_id, run.config.checkpoint, run.events,
+             [&run](std::int64_t step) { run.heartbeat.report_progress(fmt::format("checkpoint {}", step)); }) {}
+
+std::int64_t Checkpointer::resume(Validator& validator) {
+  auto checkpoint = store_.recover(run_.journal);
+  if (checkpoint) {
+    learner_.restore(checkpoint->state);
+    validator.restore(checkpoint->state);
+  } else {
+    start_from_step_zero();
+  }
+  run_.initial_weights.release();
+  const std::int64_t step = checkpoint ? checkpoint->label.step : 0;
+  const std::int64_t reached = step_log_.rewind(step, checkpoint ? checkpoint->state.metadata["metrics"] : "");
+  run_.events.record(checkpoint ? "resumed" : "started",
+                     {{"step", step}, {"replays", std::max<std::int64_t>(reached - step, 0)}});
+  if (checkpoint) log::info("resumed from step {}", step);
+  if (!checkpoint && reached > 0)
+    log::warn("the run had reached step {}, but has no checkpoint, so it starts from step 0", reached);
+  return step;
+}
+
+void Checkpointer::start_from_step_zero() {
+  learner_.initialize();
+  InitialWeights& weights = run_.initial_weights;
+  if (!weights.are_given()) return;
+  weights.require_checksum(run_.manifest.first_weights);
+  for (const std::string& note : load_pretrained(*run_.network, weights.tensors(), weights.path())) {
+    log::info("init_from: {}", note);
+    run_.events.record("first_weights_adapted", {{"change", note}});
+  }
+}
+
+bool Checkpointer::save(std::int64_t step, const Validator& validator) {
+  run_.heartbeat.enter("saving", run_.config.guards.write_deadline);
+  const Stopwatch stopwatch;
+  if (step == 0 || !learner_.is_sound()) return false;
+  const Activity activity(fmt::format("the checkpoint of step {}", step));
+  TensorSet state = learner_.state();
+  state.metadata["metrics"] = step_log_.unsynced();
+  const auto best_model = validator.add_to(state);
+  store_.save(step, run_.journal, std::move(state), on_compute_threads);
+  step_log_.add_saving(stopwatch.seconds());
+  run_.gauges.add_saving(stopwatch.seconds());
+  return true;
+}
+
+void Checkpointer::wait_until_durable(bool leaving) {
+  run_.heartbeat.enter("syncing", run_.config.guards.write_deadline);
+  wait_for_disk(store_, &step_log_, leaving);
+}
+
+void Checkpointer::write_results(std::int64_t step, const Json& summary) {
+  store_.publish(run_.folder().summary(), to_pretty(summary));
+  wait_until_durable();
+  // The model comes last: it is what marks the run as finished.
+  const Json& value = summary[run_.metric.name];
+  const EncodedTensors model = encode_model({.plan = run_.manifest.plan,
+                                             .step = step,
+                                             .metrics = {{run_.metric.name, value.is_null() ? 0 : value.get<double>()}},
+                                             .weights = learner_.weights()});
+  retry_write([&] { write_durably(real_file_system(), run_.folder().model(), model.pieces()); });
+}
+
+void sync_staged_checkpoint(const RunSettings& settings, const std::string& run_id, const Journal& journal,
+                            Events& events, Heartbeat& heartbeat) {
+  heartbeat.enter("syncing", settings.guards.write_deadline);
+  CheckpointStore store(real_file_system(), {settings.output}, run_id, settings.checkpoint, events, [](auto) {});
+  store.recover(journal);
+  wait_for_disk(store, nullptr, true);
+}
+
+}  // namespace trainer
