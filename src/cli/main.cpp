@@ -50,7 +50,9 @@ void add_predict_options(CLI::App& command, PredictOptions& options) {
       ->required()
       ->type_name("DIR");
   command.add_option("--device", options.device, "auto, cpu, cuda or cuda:N");
-  command.add_option("--precision", options.precision, "auto is bf16 where the hardware supports it")
+  command
+      .add_option("--precision", options.precision,
+                  "The compute precision; auto is bf16 where the hardware supports it")
       ->check(CLI::IsMember({"auto", "fp32", "bf16", "fp16"}));
   command.add_flag("--best", options.best, "Use the run's best validated model instead of its last");
   command.add_flag("--mirror,--tta", options.tta,

@@ -5,10 +5,11 @@
 namespace trainer {
 namespace {
 
-// In version 1 of the formats, every plan has these keys in this order, even those that it leaves empty.
+// In version 1 of the formats, a plan has these keys in this order, even those that it leaves empty. The earliest
+// plans lack the first two.
 constexpr std::string_view plan_outline = R"({
-  "task": "",
-  "network": {"name": "", "width": 0, "heads": 0, "blocks": [], "script": ""},
+  "task": "segmentation",
+  "network": {"name": "unet", "width": 0, "heads": 0, "blocks": [], "script": ""},
   "preprocessing": {},
   "labeling": {"values": [], "targets": [], "activation": "softmax", "with_ignored": false},
   "head": {},
@@ -37,7 +38,9 @@ void to_json(Json& json, const Plan& plan) {
   json["mirror_axes"] = plan.mirror_axes;
 }
 
-Plan read_plan(const Json& json, const fs::path& source) {
+Plan read_plan(const Json& stored, const fs::path& source) {
+  Json json = Json::parse(plan_outline);
+  json.update(stored, /*merge_objects=*/true);
   Plan plan;
   plan.task = json.at("task");
   plan.architecture = json.at("network").at("name");

@@ -67,7 +67,8 @@ struct Plan {
   Int3 patch{};
   std::vector<int> mirror_axes;  // along which training mirrored, so that test-time augmentation may
 
-  // What only the task or the architecture understands. Each keeps its own under keys of its choice.
+  // What only the task or the architecture understands. An architecture keeps its own under "network", where the
+  // members of an ensemble may differ.
   Json parts = Json::object();
   fs::path source;  // the file that it was read from, for messages
 };
@@ -75,6 +76,6 @@ struct Plan {
 void to_json(Json& json, const Plan& plan);
 
 // Throws UnknownName.
-Plan read_plan(const Json& json, const fs::path& source);
+Plan read_plan(const Json& stored, const fs::path& source);
 
 }  // namespace trainer

@@ -140,7 +140,7 @@ Config resolve_config(const RequestedConfig& requested, const MachineConfig& mac
   config.train = {.steps = train.steps.value(), .batch_size = train.batch_size.value(), .accumulate = train.accumulate};
   config.optimizer = {.kind = train.optimizer.value(),
                       .weight_decay = train.weight_decay.value(),
-                      .decay_norms = train.decay_norms.value(),
+                      .decay_norms = train.decay_norms.value_or(true),  // the earliest runs do not store it
                       .momentum = train.momentum.value(),
                       .clip_norm = train.clip_norm};
   config.schedule = {.learning_rate = train.learning_rate.value(),

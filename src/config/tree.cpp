@@ -68,8 +68,9 @@ class TreeBuilder {
     Node node;
     node.origin = origin(mark);
     if (depth > deepest_nesting || ++count_ > most_nodes) {
-      throw Error(ExitCode::bad_config, "{}: a config may be {} levels deep and hold {} values. Check its aliases.",
-                  node.origin, deepest_nesting, most_nodes);
+      throw Error(ExitCode::bad_config,
+                  "{}: a config may be {} levels deep and hold {} values. Check its YAML anchors.", node.origin,
+                  deepest_nesting, most_nodes);
     }
     if (yaml.IsScalar()) {
       node.kind = Node::Kind::scalar;

@@ -104,7 +104,8 @@ void unify_case_classes(std::vector<CaseFiles>& cases) {
       if (!files.case_class.empty()) files.case_class = meanings.at(files.case_class);
     }
   } else if (datasets.size() > 1 && most_sharing == 1) {
-    log::warn("no two datasets share a value of classification.field, so the head may learn only to tell them apart");
+    log::warn(
+        "no two datasets share a value of classification.field, so the head may learn only to tell the datasets apart");
   }
 }
 

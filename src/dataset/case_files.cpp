@@ -41,7 +41,8 @@ DecodedCase decode_case(const std::vector<std::string>& images, const std::strin
     require_same_grid(path, reorient(scan.grid, orientation), images[0], decoded.grid);
     decoded.image.channels += image.channels;
     if (decoded.image.channels > most_channels || decoded.image.channels > most_voxels / product(image.shape)) {
-      throw BadFile(path, "takes its case past {} channels or {} voxels. Use fewer.", most_channels, most_voxels);
+      throw BadFile(path, "gives its case more than {} channels or {} voxels. Use fewer channels or a smaller scan.",
+                    most_channels, most_voxels);
     }
     decoded.image.voxels.insert(decoded.image.voxels.end(), image.voxels.begin(), image.voxels.end());
   }

@@ -61,7 +61,7 @@ std::string explain_missing_gpu(const GpuFacts& facts) {
                        facts.in_container ? ": inside a container, GPUs count from 0 whatever --gpus says" : "");
   }
   if (facts.usable.empty() && !facts.present.empty()) {
-    return fmt::format("The driver sees {}, but CUDA says \"{}\". Check the host's kernel log for Xid errors.",
+    return fmt::format("The driver sees {} GPUs, but CUDA says \"{}\". Check the host's kernel log for Xid errors.",
                        facts.present.size(), facts.cuda_failure);
   }
   return facts.in_container ? "Give the container more with --gpus. Inside, they count from 0."

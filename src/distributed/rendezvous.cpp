@@ -86,8 +86,8 @@ struct Attempt {
   std::string name = random_name();
   std::optional<Store> store = {};
   std::string prefix = {};
-  std::string address = {};                          // once all have joined
-  std::string obstacle = "rank 0 does not respond";  // until then
+  std::string address = {};                                // once all have joined
+  std::string obstacle = "that address does not respond";  // until then
 };
 
 Attempt try_again(Attempt attempt) {
@@ -100,7 +100,7 @@ Attempt try_again(Attempt attempt) {
     const std::string_view cause = error.what();
     const bool says_much = ours != nullptr || attempt.ranks.is_leader();
     return {.ranks = attempt.ranks,
-            .obstacle = std::string(says_much ? cause.substr(0, cause.find('\n')) : "rank 0 does not respond")};
+            .obstacle = std::string(says_much ? cause.substr(0, cause.find('\n')) : "that address does not respond")};
   }
   return attempt;
 }

@@ -53,11 +53,11 @@ Plan common_plan(Plan first, const Plan& other) {
   const Json theirs = other;
   for (const auto& [part, value] : ours.items()) {
     const bool may_differ = part == "network" || part == "stages" || part == "mirror_axes";
-    if (may_differ || value == theirs.at(part)) continue;
+    if (may_differ || value == theirs.value(part, Json())) continue;
     throw Error(
         ExitCode::bad_data,
         "{} and {} cannot form an ensemble: their plans differ in {}, {} versus {}. Use folds of the same config.",
-        first.source, other.source, part, to_line(value), to_line(theirs[part]));
+        first.source, other.source, part, to_line(value), to_line(theirs.value(part, Json())));
   }
   std::erase_if(first.mirror_axes, [&](int axis) { return std::ranges::count(other.mirror_axes, axis) == 0; });
   return first;

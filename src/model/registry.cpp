@@ -4,18 +4,16 @@ namespace trainer {
 
 // Each is defined in its architecture's file.
 Architecture unet_architecture();
-Architecture vit_architecture(const std::string& name, std::int64_t width, std::int64_t heads);
+Architecture vit_tiny_architecture();
+Architecture vit_small_architecture();
+Architecture vit_base_architecture();
 Architecture swin_architecture();
 Architecture torchscript_architecture();
 
 const std::vector<Architecture>& architectures() {
   static const std::vector<Architecture> all{
-      unet_architecture(),
-      vit_architecture("vit_tiny", 192, 3),
-      vit_architecture("vit_small", 384, 6),
-      vit_architecture("vit_base", 768, 12),
-      swin_architecture(),
-      torchscript_architecture(),
+      unet_architecture(),     vit_tiny_architecture(), vit_small_architecture(),
+      vit_base_architecture(), swin_architecture(),     torchscript_architecture(),
   };
   return all;
 }

@@ -53,8 +53,6 @@ Json export_vit(ModelFile& model, const NetworkIo& io) {
        {{"img_size", io.patch[0]}, {"embed_dim", plan.width}, {"depth", plan.blocks[0]}, {"num_heads", plan.heads}}}};
 }
 
-}  // namespace
-
 Architecture vit_architecture(const std::string& name, std::int64_t width, std::int64_t heads) {
   const auto design = [=](const ConfigValues& values, const NetworkIo& /*io*/, bool /*on_cpu*/) {
     NetworkDesign vit = design_transformer(values, {.width = width, .heads = heads, .blocks = {12}}, vit_patch);
@@ -69,5 +67,11 @@ Architecture vit_architecture(const std::string& name, std::int64_t width, std::
           .build = [](const NetworkSource& source) { return std::make_shared<Vit>(source); },
           .export_model = export_vit};
 }
+
+}  // namespace
+
+Architecture vit_tiny_architecture() { return vit_architecture("vit_tiny", 192, 3); }
+Architecture vit_small_architecture() { return vit_architecture("vit_small", 384, 6); }
+Architecture vit_base_architecture() { return vit_architecture("vit_base", 768, 12); }
 
 }  // namespace trainer

@@ -54,10 +54,9 @@ Monitor::Monitor(const RunSettings& config, const Heartbeat& heartbeat, const Ga
     return statistics;
   });
   if (!serves) {
-    warn("no_endpoint",
-         fmt::format("monitor.prometheus: cannot listen on {}, so this start has no endpoint. Choose a free "
-                     "port, and an address of this machine.",
-                     *config.monitor.prometheus));
+    warn("no_endpoint", fmt::format("monitor.prometheus: cannot listen on {}, so no metrics are served. Choose a free "
+                                    "port, and an address of this machine.",
+                                    *config.monitor.prometheus));
   }
 }
 

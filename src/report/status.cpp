@@ -86,7 +86,7 @@ Json read_status(const RunFolder& folder) {
   }
   Json live = holder || !starts.back().exit_code ? read_live(folder) : Json::object();
   // Some network and virtual-machine file systems do not show a lock to other machines.
-  if (!holder && !live.empty() && still_changes(folder, live)) holder = "a process whose lock is not seen from here";
+  if (!holder && !live.empty() && still_changes(folder, live)) holder = "a process on another machine";
   if (!holder) live = Json::object();
   const auto [state, detail] =
       holder ? state_while_held(folder, *holder, live) : std::pair(state_after(starts.back()), starts.back().reason);

@@ -10,7 +10,7 @@
 namespace trainer {
 namespace {
 
-constexpr const char* run_subject = "the prepared run";
+constexpr const char* run_subject = "the run's plan";
 
 bool may_differ(std::string_view key) {
   return key.ends_with("_deadline") ||

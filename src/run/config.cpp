@@ -54,7 +54,7 @@ RequestedConfig read_stored_config(const Json& sections, const fs::path& source)
   try {
     return read_requested(config_schema().read(to_node(sections, source)));
   } catch (const Error& error) {
-    throw Error(ExitCode::bad_data, "{}\nUse the release that wrote this run.", error.what());
+    throw Error(error.code(), "{}\nUse the release that wrote this run.", error.what());
   }
 }
 

@@ -54,7 +54,7 @@ void warn_of_idle_settings(const CheckedRun& run) {
     log::warn("train.warmup_steps is {}, so the whole run is warm-up", config.schedule.warmup_steps);
   }
   if (config.validation.tta && run.manifest.plan.mirror_axes.empty()) {
-    log::warn("validation.mirror has no effect, since training does not mirror");
+    log::warn("validation.mirror (test-time augmentation) has no effect, since training does not mirror");
   }
 }
 
@@ -85,6 +85,7 @@ CheckedRun new_run(const RequestedConfig& requested, const MachineConfig& machin
     check_network(run, initial_weights, heartbeat);
     if (prepares) task.prepare(run, heartbeat);
   }
+  task.review(run);
   warn_of_idle_settings(run);
   return run;
 }

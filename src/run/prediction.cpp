@@ -30,16 +30,18 @@ void claim_folder(const fs::path& folder, const Json& identity) {
   if (stored == to_line(identity) + "\n") return;
   Json without_precision = identity;  // as release 0.2.0 wrote it
   without_precision.erase("precision");
-  if (stored != to_line(without_precision) + "\n") {
-    for (const fs::path& entry : list_folder(folder)) {
-      if (!scan_id(entry) && !image_2d_id(entry) && !is_dicom_folder(entry) && entry.filename() != predictions_name)
-        continue;
-      throw Error(
-          ExitCode::bad_output,
-          "{}: holds {}, which this model did not write, or not with these options and this precision. Choose an "
-          "empty --output folder.",
-          folder, entry.filename());
-    }
+  if (stored == to_line(without_precision) + "\n") {
+    log::warn("{}: does not record the precision of its results, so new ones may have a different one", folder);
+    return;
+  }
+  for (const fs::path& entry : list_folder(folder)) {
+    const bool is_result =
+        scan_id(entry) || image_2d_id(entry) || is_dicom_folder(entry) || entry.filename() == predictions_name;
+    if (!is_result) continue;
+    throw Error(ExitCode::bad_output,
+                "{}: holds {}, which this model did not write with these options and this precision. Choose an empty "
+                "--output folder.",
+                folder, entry.filename());
   }
   write_durably(real_file_system(), marker, to_line(identity) + "\n");
 }
@@ -67,7 +69,8 @@ void run_prediction(const PredictOptions& options, Process& process) {
     plan = models.size() == 1 ? own : common_plan(plan, own);
   }
   const auto mirror_axes = options.tta ? plan.mirror_axes : std::vector<int>();
-  if (options.tta && mirror_axes.empty()) log::warn("--mirror does nothing: training did not mirror");
+  if (options.tta && mirror_axes.empty())
+    log::warn("test-time augmentation (--tta) has no effect, since training did not mirror");
 
   const auto tick = [&] {
     process.heartbeat().beat();

@@ -90,6 +90,9 @@ class Task {
   // values for the keys that were `auto`.
   virtual Choices plan(const Planning& planning, Manifest& manifest) const = 0;
 
+  // Called once, on the final plan of a new run. It warns of what the run cannot learn, or refuses it.
+  virtual void review(const CheckedRun& /*run*/) const {}
+
   // Fills the cache, and notes a fault on each case that fails.
   virtual void prepare(CheckedRun& /*run*/, Heartbeat& /*heartbeat*/) const {}
 

@@ -14,6 +14,7 @@
 #include "model/network.h"
 #include "train/collate.h"
 #include "train/gradient_sum.h"
+#include "train/lockstep.h"
 #include "train/optimizer.h"
 
 namespace trainer {
@@ -38,19 +39,6 @@ class SharedFailure : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// Ranks that exchange data must stay in step, so one that runs out of memory in `work` cannot retry by itself.
-template <class Work>
-auto in_step_with_all_ranks(const ProcessGroup& group, const Work& work) {
-  try {
-    return work();
-  } catch (const Error&) {
-    throw;
-  } catch (const std::exception& error) {
-    if (group.size() == 1 || !is_out_of_memory(error)) throw;
-    throw Error(ExitCode::io_error, "an allocation failed only on this rank, after all had agreed to take the step.");
-  }
-}
-
 template <class Work>
 void on_all_ranks_or_none(ProcessGroup& group, const Work& work) {
   if (group.size() == 1) return work();
@@ -63,7 +51,8 @@ void on_all_ranks_or_none(ProcessGroup& group, const Work& work) {
     if (!is_out_of_memory(error) && !is_anomaly(error)) throw;
     failure = error.what();
   }
-  failure = in_step_with_all_ranks(group, [&] { return group.first_non_empty("the outcome of a pass", failure); });
+  failure =
+      in_step_with_all_ranks(group, [&] { return group.first_non_empty("the status of the backward pass", failure); });
   if (!failure.empty()) throw SharedFailure(failure);
 }
 

@@ -7,6 +7,7 @@
 #include "device/device.h"
 #include "system/text.h"
 #include "train/decisions.h"
+#include "train/lockstep.h"
 
 namespace trainer {
 namespace {
@@ -79,7 +80,9 @@ void StepGuard::recover_memory(const std::string& cause) {
 // When its workspace does not fit, cuDNN silently picks another algorithm, then and from then on.
 void StepGuard::report_hidden_shortage() const {
   const bool ran_short = failed_allocations(run_.config.compute.device) != failed_allocations_;
-  if (run_.group.first_non_empty("a shortage", ran_short ? "yes" : "").empty() || !run_.group.is_leader()) return;
+  const std::string any_ran_short = in_step_with_all_ranks(
+      run_.group, [&] { return run_.group.first_non_empty("the out-of-memory status", ran_short ? "yes" : ""); });
+  if (any_ran_short.empty() || !run_.group.is_leader()) return;
   static std::once_flag once;
   std::call_once(once, [&] {
     log::warn(

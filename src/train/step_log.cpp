@@ -28,7 +28,7 @@ void open_or_do_without(std::optional<Record>& record, std::string_view name, Op
     open();
   } catch (const Error& error) {
     record.reset();
-    log::warn("{} This start writes no {}.", error.what(), name);
+    log::warn("{} This process continues without {}.", error.what(), name);
   }
 }
 

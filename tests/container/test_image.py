@@ -78,7 +78,9 @@ def test_the_memory_guard_gets_a_direct_checkpoint_and_the_same_weights(containe
         job.wait_for_log("memory guard:")
         (container.folder / "enough").touch()
         assert job.wait() == 0, job.log
-    assert "written directly to disk" in job.log and re.search("restarting to free its memory(.|\n)*resumed from step", job.log)
+    assert "written directly to disk" in job.log and re.search(
+        "restarting to free its memory(.|\n)*resumed from step", job.log
+    )
     assert experiment.events("stopped")[0]["cause"] == "memory_guard"
     assert experiment.result()[0] == (experiment.folder / "calm/model.safetensors").read_bytes()
 

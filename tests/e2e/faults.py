@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import fcntl
+import json
 import os
 import signal
 import struct
@@ -93,3 +94,9 @@ def poison(entry):
     """Makes a prepared case's voxels NaN, behind a valid checksum."""
     image = safetensors.numpy.load_file(entry)["image"]
     rewrite(entry, image.tobytes(), struct.pack("<f", float("nan")) * image.size)
+
+
+def write_sealed(path, content):
+    content.pop("checksum", None)
+    checksum = xxhash.xxh3_64_hexdigest(json.dumps(content, separators=(",", ":"), ensure_ascii=False).encode())
+    path.write_text(json.dumps({**content, "checksum": checksum}))

@@ -22,7 +22,14 @@ def spoil_six(data):
     save_scan(data / "labelsTr/case_3.nii.gz", make_case(3)[1] * 2)
     save_scan(data / "labelsTr/case_4.nii.gz", make_case(4)[1][1:])
     save_scan(data / "labelsTr/case_5.nii.gz", make_case(5)[1] * np.float32(0.5))
-    return ["is truncated or damaged", "is a FIFO", "is missing", "voxels have label", "a different grid", "whole numbers"]
+    return [
+        "is truncated or damaged",
+        "is a FIFO",
+        "is missing",
+        "voxels have label",
+        "a different grid",
+        "whole numbers",
+    ]
 
 
 @pytest.mark.parametrize("verb", ["check", "train"])

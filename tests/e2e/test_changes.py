@@ -85,7 +85,9 @@ def test_a_finished_runs_dice_does_not_pass_for_that_of_other_data(experiment):
 def test_other_first_weights_are_refused(experiment, reference):
     experiment.run("train.steps=5", f"init_from={reference.out}")
     experiment.run("train.steps=6", f"init_from={reference.durable()[200]}")
-    assert "does not hold the weights" in experiment.run("train.steps=7", f"init_from={reference.durable()[180]}", code=65)
+    assert "does not hold the weights" in experiment.run(
+        "train.steps=7", f"init_from={reference.durable()[180]}", code=65
+    )
 
 
 def test_a_finished_run_without_checkpoints_is_not_trained_again_over_its_model(experiment):

@@ -70,7 +70,9 @@ def test_a_grey_mask_saved_as_rgb_is_read_and_masks_that_would_be_misread_are_re
     (discs.data / "masks/3.png").unlink()
     output = discs.run(verb="check", code=65)
     assert "3 of 10 cases" in output
-    assert all(text in output for text in ("1.png: has 3 channels", "2.png: is on a different grid", "3.jpg: is a JPEG"))
+    assert all(
+        text in output for text in ("1.png: has 3 channels", "2.png: is on a different grid", "3.jpg: is a JPEG")
+    )
 
 
 def test_pictures_and_volumes_do_not_mix(discs, reference, tmp_path):

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.e2e.faults import write_sealed
 from tests.e2e.test_status import status
 from tests.rig.pictures import read_predictions, write_class_folders, write_masked_pictures
 from tests.rig.processes import TRAINER
@@ -72,6 +73,16 @@ def test_a_stopped_run_resumes(name, tmp_path):
     shutil.rmtree(experiment.out)
     experiment.run(f"train.precision={precision}")
     assert resumed == pytest.approx(experiment.summary()[metric], abs=0.02)
+
+
+def test_a_run_from_before_there_were_tasks_resumes(tmp_path):
+    experiment, _, _ = unpack("0.1.0", tmp_path)
+    path = experiment.out / "manifest.json"
+    manifest = json.loads(path.read_text())
+    del manifest["plan"]["task"], manifest["plan"]["network"]
+    del manifest["config"]["train"]["decay_norms"], manifest["requested"]["train"]["decay_norms"]
+    write_sealed(path, manifest)
+    assert "resumed from step" in experiment.run()
 
 
 @pytest.mark.parametrize("name", FINISHED)

@@ -153,7 +153,7 @@ def test_damaged_records_stop_neither_the_status_nor_training(experiment):
     stop_at(experiment, 5)
     (experiment.out / "timings.jsonl").unlink()
     (experiment.out / "timings.jsonl").mkdir()
-    assert "This start writes no timings" in experiment.run()
+    assert "This process continues without timings" in experiment.run()
     (experiment.out / "manifest.json").write_text("{")
     found = status(experiment)
     assert (found["state"], found["steps"]) == ("finished", None)

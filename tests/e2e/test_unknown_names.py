@@ -4,17 +4,10 @@ import json
 import shutil
 
 import pytest
-import xxhash
 
-from tests.e2e.faults import rewrite
+from tests.e2e.faults import rewrite, write_sealed
 from tests.rig.processes import TRAINER
 from tests.rig.runs import run
-
-
-def write_sealed(path, content):
-    content.pop("checksum", None)
-    checksum = xxhash.xxh3_64_hexdigest(json.dumps(content, separators=(",", ":"), ensure_ascii=False).encode())
-    path.write_text(json.dumps({**content, "checksum": checksum}))
 
 
 def assert_refused(experiment, file):

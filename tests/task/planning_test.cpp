@@ -9,7 +9,7 @@ Config plan_for(int count, const Int3& shape, const Real3& spacing, const Config
   Collection collection;
   collection.datasets = {{.channels = {"MRI"}, .labels = {{0, "background"}, {1, "a"}, {2, "b"}}}};
   const Fingerprint fingerprint{.shape = shape, .spacing = spacing, .values = {{1, 5}, {2, 5}}};
-  std::vector<CheckedCase> cases(count, {.fingerprint = fingerprint});
+  std::vector<CheckedCase> cases(count, {.files = {.images = {"scan"}}, .fingerprint = fingerprint});
   Manifest manifest;
   manifest.cases.resize(cases.size());
   const RequestedConfig requested = read_requested(values.with({{"data.datasets", Json::parse(R"([{"path": "d"}])")}}));

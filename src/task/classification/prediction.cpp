@@ -31,7 +31,7 @@ void predict_classes(const Prediction& prediction) {
   if (!options.largest_component.empty()) {
     throw Error(ExitCode::usage, "--largest-component is for masks, but this model classifies images. Remove it.");
   }
-  if (options.overlap != default_overlap) log::warn("--overlap does nothing: the model classifies");
+  if (options.overlap != default_overlap) log::warn("--overlap has no effect on an image classifier");
   const auto images = list_images(options.input);
   const Predictor predictor = prediction.start({{"overlap", options.overlap}, {"largest_component", Json::array()}});
   const Plan& plan = prediction.plan;
@@ -53,7 +53,7 @@ void predict_classes(const Prediction& prediction) {
     }
     progress.update(++done);
   }
-  heartbeat.enter("writing the table", guards.write_deadline);
+  heartbeat.enter("writing predictions.csv", guards.write_deadline);
   write_durably(real_file_system(), table, to_csv(rows, plan.head));
   log::info("the predictions are in {}", table);
   if (rows.size() == images.size()) return;

@@ -13,26 +13,6 @@
 namespace trainer {
 namespace {
 
-// Warns of each class that no training case has. Throws Error if that is all of them.
-void check_classes(const std::vector<CheckedCase>& cases, const Manifest& manifest, const Labeling& labeling) {
-  std::set<int> seen;
-  for (std::size_t i = 0; i < cases.size(); ++i) {
-    if (manifest.cases[i].role != Role::training) continue;
-    const LabelCoding& coding = manifest.datasets[manifest.cases[i].dataset].coding;
-    for (const auto& [value, count] : cases[i].fingerprint.values) seen.insert(coding.classes.at(value));
-  }
-  seen.erase(0);
-  seen.erase(ignored_class);
-  if (seen.empty()) {
-    throw Error(ExitCode::bad_data, "the masks of all training cases are empty, such as {}. Check how they were saved.",
-                cases.front().files.label);
-  }
-  for (const Target& target : labeling.targets) {
-    if (std::ranges::any_of(target.classes, [&](int index) { return seen.contains(index); })) continue;
-    log::warn("no training case has the class {}, so it cannot be learnt", target.name);
-  }
-}
-
 std::vector<int> mirrored_axes(const Augmentation& augment, int dimensions) {
   std::vector<int> axes;
   for (int axis = 0; axis < dimensions && augment.mirror > 0; ++axis) {
@@ -120,7 +100,6 @@ Choices plan_segmentation(const Planning& planning, Manifest& manifest) {
 
   weigh_datasets(manifest.datasets, manifest.cases, requested.data, keys.weighting);
   check_against_plan(cases, plan.preprocessing);
-  check_classes(cases, manifest, plan.labeling);
 
   const auto training_cases = manifest.count(Role::training);
   Choices choices{{"train.patch_size", patch.size}, {"train.memory_budget", patch.memory_budget}};
@@ -129,6 +108,26 @@ Choices plan_segmentation(const Planning& planning, Manifest& manifest) {
   choices.update(
       choices_of(segmentation_recipe(planning, patch.batch_size, training_cases, design.decay_norms), requested.train));
   return choices;
+}
+
+void check_classes(const std::vector<CheckedCase>& cases, const Manifest& manifest) {
+  const Labeling labeling = segmentation_plan(manifest.plan).labeling;
+  std::set<int> seen;
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    if (manifest.cases[i].role != Role::training) continue;
+    const LabelCoding& coding = manifest.datasets[manifest.cases[i].dataset].coding;
+    for (const auto& [value, count] : cases[i].fingerprint.values) seen.insert(coding.classes.at(value));
+  }
+  seen.erase(0);
+  seen.erase(ignored_class);
+  if (seen.empty()) {
+    throw Error(ExitCode::bad_data, "the masks of all training cases are empty, such as {}. Check how they were saved.",
+                cases.front().files.label);
+  }
+  for (const Target& target : labeling.targets) {
+    if (std::ranges::any_of(target.classes, [&](int index) { return seen.contains(index); })) continue;
+    log::warn("no training case has the class {}, so it cannot be learnt", target.name);
+  }
 }
 
 }  // namespace trainer

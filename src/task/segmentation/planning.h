@@ -36,4 +36,7 @@ NetworkIo segmentation_io(const SegmentationPlan& plan);
 // As Task::plan, by nnU-Net's rules. A CPU gets a smaller and shorter recipe than a GPU.
 Choices plan_segmentation(const Planning& planning, Manifest& manifest);
 
+// Warns of each class that no training case has. Throws Error if that is all of them.
+void check_classes(const std::vector<CheckedCase>& cases, const Manifest& manifest);
+
 }  // namespace trainer

@@ -77,6 +77,8 @@ class SegmentationTask final : public Task {
     return plan_segmentation(planning, manifest);
   }
 
+  void review(const CheckedRun& run) const override { check_classes(run.cases, run.manifest); }
+
   void prepare(CheckedRun& run, Heartbeat& heartbeat) const override {
     prepare_cases(run.config, run.manifest, run.cases, heartbeat);
   }
