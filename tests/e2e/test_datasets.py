@@ -148,7 +148,7 @@ def test_folds_predict_together_with_mirroring_and_clean_up(experiment, referenc
     plain = voxels_of(experiment.predict(experiment.folder / "new", *flags) / "x.nii.gz")
     command = [TRAINER, "predict", "--run", experiment.out, "--input", experiment.folder / "new", *flags]
     command += ["--largest-component", "Bright", "--output", experiment.folder / "predicted"]
-    assert "not with these options" in run(command, 73)
+    assert "did not write with these options" in run(command, 73)
     shutil.rmtree(experiment.folder / "predicted")
     run(command)
     cleaned = voxels_of(experiment.folder / "predicted/x.nii.gz")
