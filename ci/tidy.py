@@ -1,6 +1,6 @@
 """Runs clang-tidy on each translation unit of a build whose inputs have changed since it last passed.
 
-Usage: tidy.py CLANG_TIDY BUILD_FOLDER
+Usage: python -m ci.tidy CLANG_TIDY BUILD_FOLDER
 """
 
 import hashlib
@@ -12,6 +12,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from ci.nested_braces import tidy_flags
 
 ROOT = Path(__file__).resolve().parents[1]
 GCC_ONLY = ("-Winvalid-pch", "-fvect-cost-model", "-fopenmp")
@@ -41,11 +43,12 @@ def with_own_includes(source: Path) -> list[Path]:
 
 
 def check(tidy: str, passed: Path, source: Path, flags: list[str]) -> bool:
+    command = [tidy, "--quiet", *tidy_flags(), str(source), "--", *flags]
     inputs = [*with_own_includes(source), ROOT / ".clang-tidy", ROOT / "tests/.clang-tidy"]
-    digest = hashlib.sha256(repr([tidy, flags, *(path.read_text() for path in inputs)]).encode())
+    digest = hashlib.sha256(repr([command, *(path.read_text() for path in inputs)]).encode())
     stamp = passed / digest.hexdigest()
     if not stamp.exists():
-        done = subprocess.run([tidy, "--quiet", source, "--", *flags], capture_output=True, text=True, check=False)
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             print(done.stdout or done.stderr, flush=True)
             return False

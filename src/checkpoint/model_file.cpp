@@ -16,7 +16,8 @@ ModelFile read_tensors(const fs::path& path, Verify verify) {
   if (file->starts_with("PK\x03\x04")) {
     throw BadFile(path, "is in PyTorch's own format. Save its state_dict with safetensors.torch.save_file.");
   }
-  return {.plan = {}, .weights = decode_tensors(bytes_of(*file), path, verify), .owner = file};
+  TensorSet weights = decode_tensors(bytes_of(*file), path, verify);
+  return {.weights = std::move(weights), .owner = file};
 }
 
 fs::path weights_file_in(const fs::path& folder) {

@@ -63,7 +63,6 @@ CheckedRun new_run(const RequestedConfig& requested, const MachineConfig& machin
   const Collection collection = list_cases(requested.data, machine.cache);
   const Task& task = task_for(collection);
   const Architecture& architecture = choose_architecture(requested, task);
-  // Not in braces: GCC 14 destroys the members of a nested `{}` twice if a later initialiser throws.
   CheckedRun run;
   run.cases = check_cases(collection, requested, read_keys<PreprocessingKeys>(requested.values).normalization,
                           prepares ? machine.cache : "", heartbeat);

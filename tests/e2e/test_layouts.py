@@ -174,7 +174,7 @@ def test_segments_go_by_value_only_if_no_mask_goes_by_name(tmp_path):
     assert "case_00003.seg.nrrd" in output
     (experiment.data / "labels/case_00003.seg.nrrd").unlink()
     (experiment.data / "images/case_00003.nii").unlink()
-    assert '"kidney" is taken for organ' in experiment.run(
+    assert '"kidney" is matched to organ' in experiment.run(
         "data.datasets[0].labels={1: organ, 2: lesion}", verb="check"
     )
 

@@ -81,7 +81,7 @@ def test_pictures_and_volumes_do_not_mix(discs, reference, tmp_path):
     assert "train.patch_size has no z" in discs.run(volumes, verb="check", code=78)
     assert "no effect on segmentation" in discs.run("augment.mixup=0.2", verb="check", code=78)
     command = [TRAINER, "predict", "--run", reference.out, "--input", discs.data / "images/1.png", "--output"]
-    assert "is a picture, but the model is for volumes" in run([*command, tmp_path / "masks"], 65)
+    assert "is a 2D image, but the model is for volumes" in run([*command, tmp_path / "masks"], 65)
 
 
 def test_numbered_pictures_are_not_channels(discs):

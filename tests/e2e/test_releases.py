@@ -59,6 +59,8 @@ def test_a_stopped_run_resumes(name, tmp_path):
     assert (status(experiment)["state"], status(experiment)["step"]) == ("stopped", len(before))
     assert outputs(experiment.predict(predicted_input, "--best")).any()
     precision = json.loads((experiment.out / "manifest.json").read_text())["config"]["train"]["precision"]
+    if "-" not in name:
+        experiment.settings = [f"train.precision={precision}"]  # as it was started
 
     assert f"resumed from step {len(before)}\n" in experiment.run()
     assert experiment.lines("metrics.jsonl")[: len(before)] == before

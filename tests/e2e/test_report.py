@@ -97,4 +97,4 @@ def test_a_classifier_has_its_own_score(tmp_path):
     experiment = classifying(tmp_path)
     write_class_folders(experiment.data)
     experiment.run("train.steps=5")
-    assert Page(experiment.out).after("top1") == f"{experiment.summary()['top1']:.4f}"
+    assert Page(experiment.out).after("top-1 accuracy") == f"{experiment.summary()['top1']:.4f}"
