@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from tests.rig.pictures import classifying, write_class_folders
+from tests.rig.images_2d import classifying, write_class_folders
 from tests.rig.processes import HIPPOCAMPUS, ROOT
 from tests.rig.runs import Experiment
 from tests.rig.scans import load_scan, save_scan

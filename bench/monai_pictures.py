@@ -13,7 +13,7 @@ from PIL import Image
 
 from bench.monai_unet import BOTH, Learner
 from bench.pytorch_side import adopt
-from tests.rig.pictures import ULTRASOUND
+from tests.rig.images_2d import ULTRASOUND
 
 
 def cases(manifest: Any, role: str) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from tests.rig.pictures import COCO, classifying
+from tests.rig.images_2d import COCO, classifying
 from tests.rig.processes import read_or_empty
 
 DECODES = 100_000

@@ -9,7 +9,7 @@ import pytest
 
 from tests.container.conftest import FLAVOR, IMAGE
 from tests.e2e.faults import reach
-from tests.rig.pictures import COCO
+from tests.rig.images_2d import COCO
 from tests.rig.processes import HIPPOCAMPUS, ROOT, TRAINER, Job, children_of, frozen, read_or_empty
 from tests.rig.runs import Experiment, run
 from tests.rig.scans import write_dataset

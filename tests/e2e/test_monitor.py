@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.faults import reach
-from tests.rig.pictures import classifying, write_class_folders
+from tests.rig.images_2d import classifying, write_class_folders
 from tests.rig.processes import ROOT, TRAINER, Job
 from tests.rig.ranks import free_port
 from tests.rig.runs import run

@@ -59,7 +59,7 @@ def test_a_finer_scan_is_resampled_there_and_back(reference, tmp_path):
     assert dice(voxels(tmp_path / "masks/fine.nii.gz") == 1, label == 1) > 0.8
 
 
-def test_it_goes_on_past_a_bad_scan_and_then_skips_what_is_done(reference, tmp_path):
+def test_it_continues_past_a_bad_scan_and_then_skips_what_is_done(reference, tmp_path):
     source = shutil.copytree(reference.data / "imagesTr", tmp_path / "in")
     (source / "case_2.nii.gz").write_bytes((source / "case_2.nii.gz").read_bytes()[:500])
     (source / "._case_1.nii.gz").write_bytes(b"macOS")

@@ -9,7 +9,7 @@ import pytest
 
 from tests.e2e.faults import cache_entry, never_opening, poison, reach, stop_at
 from tests.e2e.test_step_guards import LARGE
-from tests.rig.pictures import classifying, read_predictions, write_class_folders
+from tests.rig.images_2d import classifying, read_predictions, write_class_folders
 from tests.rig.processes import Job, frozen, send
 from tests.rig.ranks import Nodes, distance
 from tests.rig.runs import Experiment, flip_bit, run
@@ -47,7 +47,7 @@ def test_three_ranks_with_uneven_shares_match_one_to_rounding(experiment):
     assert len(experiment.events("started")) == 1 and not experiment.events("cache_rebuilt")
 
 
-def test_pictures_with_mixup_match_one_rank(tmp_path):
+def test_images_with_mixup_match_one_rank(tmp_path):
     experiment = classifying(tmp_path)
     write_class_folders(experiment.data, count=100)
     experiment.settings = ["train.steps=5", "train.precision=fp32", "augment.mixup=1", "data.fold=all"]

@@ -17,7 +17,7 @@ from PIL import Image
 
 from tests.e2e.faults import write_sealed
 from tests.e2e.test_status import status
-from tests.rig.pictures import read_predictions, write_class_folders, write_masked_pictures
+from tests.rig.images_2d import read_predictions, write_class_folders, write_masked_images
 from tests.rig.processes import TRAINER
 from tests.rig.runs import Experiment, run
 from tests.rig.scans import load_scan, write_dataset
@@ -29,7 +29,7 @@ STOPPED = [name for name in ARCHIVES if name not in FINISHED]
 # For each task: the writer of its dataset, the input that was predicted, and its metric.
 TASKS = {
     "3d": (write_dataset, "imagesTr/case_0.nii.gz", "mean_dice"),
-    "2d": (write_masked_pictures, "images/0.png", "mean_dice"),
+    "2d": (write_masked_images, "images/0.png", "mean_dice"),
     "classification": (write_class_folders, "blue", "top1"),
 }
 

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from tests.e2e.faults import reach
-from tests.rig.pictures import classifying, write_class_folders
+from tests.rig.images_2d import classifying, write_class_folders
 from tests.rig.processes import TRAINER
 from tests.rig.runs import run
 from tests.rig.scans import load_scan, save_scan

@@ -42,7 +42,7 @@ def test_a_stop_saves_the_very_step_and_exits_75(experiment, reference, number):
     assert experiment.result() == reference.result()
 
 
-def test_sigusr1_saves_and_goes_on(experiment, reference):
+def test_sigusr1_saves_and_continues(experiment, reference):
     with experiment.start("checkpoint.every_steps=1000") as job:
         reach(experiment, job, 5)
         job.signal(signal.SIGUSR1)
@@ -63,7 +63,7 @@ def test_an_end_while_a_decoder_is_stuck_leaves_no_orphan(experiment, reference,
     assert decoders and experiment.result() == reference.result()
 
 
-def test_a_long_validation_is_no_hang_and_goes_on_where_it_was_stopped(experiment):
+def test_a_long_validation_is_no_hang_and_continues_where_it_was_stopped(experiment):
     write_dataset(experiment.data, count=20, size=80)
     experiment.settings = ["train.steps=3", "guards.step_deadline=1s", "log.every=1ms"]
     with experiment.start() as job:

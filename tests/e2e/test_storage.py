@@ -21,7 +21,7 @@ def leave_only_staged(experiment):
     return durable, max(experiment.staged())
 
 
-def test_training_goes_on_past_a_stuck_disk_and_resumes_from_tmpfs(experiment, reference):
+def test_training_continues_past_a_stuck_disk_and_resumes_from_tmpfs(experiment, reference):
     durable, staged = leave_only_staged(experiment)
     assert staged > durable and len(experiment.staged()) <= 2
     assert f"resumed from step {staged}\n" in experiment.run()

@@ -7,7 +7,7 @@ from monai import metrics
 from scipy import ndimage
 from sklearn.metrics import average_precision_score, top_k_accuracy_score
 
-from tests.rig.pictures import classifying, read_predictions, save_picture, tinted
+from tests.rig.images_2d import classifying, read_predictions, save_image, tinted
 from tests.rig.runs import Experiment
 from tests.rig.scans import save_scan
 
@@ -34,11 +34,11 @@ def test_dice_surface_dice_and_hd95_are_monais(tmp_path, spacing, tolerance):
             assert ours["cases"][name]["classes"][str(value)] == pytest.approx(expected, rel=1e-5)
 
 
-def test_a_pictures_surface_is_its_outline_as_in_monai(tmp_path):
+def test_a_2d_images_surface_is_its_outline_as_in_monai(tmp_path):
     fields = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(2, 61, 43)), (0, 4, 4))
     truth, prediction = fields[0] > 0, fields[0] + fields[1] / 2 > 0
     for folder, mask in (("truth", truth), ("prediction", prediction)):
-        save_picture(tmp_path / folder / "a.png", mask)
+        save_image(tmp_path / folder / "a.png", mask)
     ours = Experiment(tmp_path).evaluate(tmp_path / "truth", tmp_path / "prediction")["classes"]["1"]
     pair = [torch.from_numpy(mask)[None, None] for mask in (prediction, truth)]
     assert ours["surface_dice"] == pytest.approx(metrics.compute_surface_dice(*pair, [1], True).item())
@@ -48,7 +48,7 @@ def test_a_pictures_surface_is_its_outline_as_in_monai(tmp_path):
 def test_top_k_and_mean_average_precision_are_scikit_learns(tmp_path):
     experiment = classifying(tmp_path)
     for number in range(80):
-        save_picture(experiment.data / f"{number % 8}/{number}.png", tinted(number, ["red"] * (number % 2)))
+        save_image(experiment.data / f"{number % 8}/{number}.png", tinted(number, ["red"] * (number % 2)))
     experiment.run("train.steps=10", "data.fold=all", "train.precision=fp32")
     rows = read_predictions(experiment.out / "validation")
     truth = [int(name.split("/")[2]) for name in rows]

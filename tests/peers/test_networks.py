@@ -10,13 +10,13 @@ from safetensors.torch import load_file, save_file
 from timm.layers import resample_abs_pos_embed
 from timm.optim import param_groups_weight_decay
 
-from tests.rig.pictures import (
+from tests.rig.images_2d import (
     COLOURS,
     classifying,
     read_predictions,
-    save_picture,
+    save_image,
     write_class_folders,
-    write_masked_pictures,
+    write_masked_images,
 )
 from tests.rig.processes import BIN
 from tests.rig.runs import Experiment, run
@@ -76,7 +76,7 @@ def test_transformers_travel_from_and_to_timm_and_compute_the_same(tmp_path, exp
 
     # Smooth, since timm's crop lies on whole pixels and ours does not.
     coarse = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
-    picture = save_picture(tmp_path / "picture.png", np.asarray(Image.fromarray(coarse).resize((600, 400))))
+    picture = save_image(tmp_path / "picture.png", np.asarray(Image.fromarray(coarse).resize((600, 400))))
     names = exported(experiment, "timm")
     assert_same_weights(names["network"], network)
     row = read_predictions(experiment.predict(picture, "--precision=fp32"))["./picture.png"]
@@ -99,7 +99,7 @@ def test_unets_travel_from_and_to_nnunet_and_compute_the_same(tmp_path, exported
     )
     randomised(network, tmp_path / "nnunet.safetensors")
     experiment = Experiment(tmp_path)
-    (write_masked_pictures if axes == 2 else write_dataset)(experiment.data, 5)
+    (write_masked_images if axes == 2 else write_dataset)(experiment.data, 5)
     experiment.settings = [
         *UNCHANGED,
         f"model={{encoder: {encoder}, features: [8, 16, 24], blocks: {'auto' if plain else [2, 2, 2]}}}",
@@ -114,12 +114,12 @@ def test_unets_travel_from_and_to_nnunet_and_compute_the_same(tmp_path, exported
     assert (tmp_path / "back/model.safetensors").read_bytes() == experiment.result()[0]
 
 
-def test_an_exported_unet_sees_a_picture_as_python_reads_it(tmp_path, exported):
+def test_an_exported_unet_sees_an_image_as_python_reads_it(tmp_path, exported):
     experiment = Experiment(tmp_path)
-    write_masked_pictures(experiment.data)
+    write_masked_images(experiment.data)
     experiment.run("train.patch_size=[48, 32]", "train.precision=fp32", "train.steps=30")
     pixels = np.asarray(Image.open(experiment.data / "images/0.png"))[:32, :48]
-    masks = experiment.predict(save_picture(tmp_path / "one.png", pixels), "--precision=fp32")
+    masks = experiment.predict(save_image(tmp_path / "one.png", pixels), "--precision=fp32")
     ours = np.asarray(Image.open(masks / "one.png"))
     scaled = torch.tensor((pixels - pixels.mean((0, 1))) / pixels.std((0, 1))).float().permute(2, 0, 1)
     theirs = exported(experiment, "nnU-Net")["network"](scaled[None])[0].argmax(0).numpy()

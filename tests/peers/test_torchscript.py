@@ -6,7 +6,7 @@ import torch
 from monai.networks import nets
 from safetensors.torch import load_file
 
-from tests.rig.pictures import classifying, write_class_folders, write_masked_pictures
+from tests.rig.images_2d import classifying, write_class_folders, write_masked_images
 from tests.rig.runs import Experiment
 from tests.rig.scans import load_scan, save_scan, write_dataset
 
@@ -46,7 +46,7 @@ def scripted(folder, network, write=write_dataset, make=Experiment):
     ("build", "write", "make", "settings"),
     [
         (monai_unet, write_dataset, Experiment, []),
-        (TwoScales, write_masked_pictures, Experiment, ["train.patch_size=[48, 32]"]),
+        (TwoScales, write_masked_images, Experiment, ["train.patch_size=[48, 32]"]),
         (densenet, write_class_folders, classifying, ["train.accumulate=1"]),
     ],
 )

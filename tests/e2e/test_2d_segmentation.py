@@ -1,4 +1,4 @@
-"""Segmenting pictures."""
+"""Segmenting 2D images."""
 
 import json
 
@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.e2e.faults import reach
-from tests.rig.pictures import save_picture, write_masked_pictures
+from tests.rig.images_2d import save_image, write_masked_images
 from tests.rig.processes import TRAINER
 from tests.rig.runs import Experiment, run
 from tests.rig.scans import read_tensors
@@ -16,13 +16,13 @@ from tests.rig.scans import read_tensors
 @pytest.fixture
 def discs(tmp_path):
     experiment = Experiment(tmp_path)
-    write_masked_pictures(experiment.data)
+    write_masked_images(experiment.data)
     experiment.settings = ["train.patch_size=[48, 32]"]
     return experiment
 
 
 @pytest.mark.parametrize("spacing", ["auto", "[2, 2]"])
-def test_pictures_of_any_kind_get_png_masks_of_their_own_size(discs, spacing):
+def test_images_of_any_kind_get_png_masks_of_their_own_size(discs, spacing):
     assert "pixels, red z-score normalised" in discs.run(f"data.spacing={spacing}")
     assert read_tensors(discs.out / "model.safetensors")["encoder.stages.0.0.convs.0.conv.weight"][0] == [4, 3, 3, 3]
     masks = discs.predict(discs.data / "images")
@@ -34,7 +34,7 @@ def test_pictures_of_any_kind_get_png_masks_of_their_own_size(discs, spacing):
     assert "skipping 10 cases" in again
 
 
-def test_nnunets_layout_of_pictures_trains_as_plain_folders_do(discs):
+def test_nnunets_layout_of_images_trains_as_plain_folders_do(discs):
     discs.settings += ["train.steps=5"]
     discs.run("output=plain")
     for picture in (discs.data / "images").iterdir():
@@ -63,10 +63,10 @@ def test_a_grey_mask_saved_as_rgb_is_read_and_masks_that_would_be_misread_are_re
     def stored(number):
         return np.asarray(Image.open(discs.data / f"masks/{number}.png"))
 
-    save_picture(discs.data / "masks/0.png", np.dstack([stored(0)] * 3))
-    save_picture(discs.data / "masks/1.png", np.dstack([stored(1), stored(1) * 2, stored(1)]))
-    save_picture(discs.data / "masks/2.png", stored(2).T)
-    save_picture(discs.data / "masks/3.jpg", stored(3))
+    save_image(discs.data / "masks/0.png", np.dstack([stored(0)] * 3))
+    save_image(discs.data / "masks/1.png", np.dstack([stored(1), stored(1) * 2, stored(1)]))
+    save_image(discs.data / "masks/2.png", stored(2).T)
+    save_image(discs.data / "masks/3.jpg", stored(3))
     (discs.data / "masks/3.png").unlink()
     output = discs.run(verb="check", code=65)
     assert "3 of 10 cases" in output
@@ -75,7 +75,7 @@ def test_a_grey_mask_saved_as_rgb_is_read_and_masks_that_would_be_misread_are_re
     )
 
 
-def test_pictures_and_volumes_do_not_mix(discs, reference, tmp_path):
+def test_images_and_volumes_do_not_mix(discs, reference, tmp_path):
     assert "has a z" in discs.run("train.patch_size=[16, 16, 16]", verb="check", code=78)
     volumes = f"data.datasets[0].path={reference.data}"
     assert "train.patch_size has no z" in discs.run(volumes, verb="check", code=78)
@@ -84,10 +84,10 @@ def test_pictures_and_volumes_do_not_mix(discs, reference, tmp_path):
     assert "is a 2D image, but the model is for volumes" in run([*command, tmp_path / "masks"], 65)
 
 
-def test_numbered_pictures_are_not_channels(discs):
+def test_numbered_images_are_not_channels(discs):
     discs.run("train.steps=1")
     for number in range(3):
-        save_picture(discs.folder / f"new/IMG_{number:04}.png", np.full((20, 20), number, np.uint8))
+        save_image(discs.folder / f"new/IMG_{number:04}.png", np.full((20, 20), number, np.uint8))
     assert len(list(discs.predict(discs.folder / "new").glob("IMG_000?.png"))) == 3
 
 
@@ -103,6 +103,6 @@ def test_a_tiff_masks_palette_is_read_by_index(tmp_path):
 
 def test_binary_masks_of_1_and_of_255_must_be_declared(discs):
     for number, path in enumerate((discs.data / "masks").iterdir()):
-        save_picture(path, (np.asarray(Image.open(path)) == 1) * np.uint8(255 if number % 2 else 1))
+        save_image(path, (np.asarray(Image.open(path)) == 1) * np.uint8(255 if number % 2 else 1))
     assert "marks the foreground with 1, but" in discs.run(verb="check", code=65)
     assert "annotating disc (1)" in discs.run("data.datasets[0].labels={1: disc, 255: disc}", verb="check")

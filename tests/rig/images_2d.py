@@ -1,4 +1,4 @@
-"""Small sets of pictures, written by Pillow."""
+"""Small sets of 2D images, written by Pillow."""
 
 import csv
 import json
@@ -36,7 +36,7 @@ def classifying(folder: Path) -> Experiment:
     return experiment
 
 
-def save_picture(path: Path, pixels: NDArray[np.generic]) -> Path:
+def save_image(path: Path, pixels: NDArray[np.generic]) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path)
     return path
@@ -55,16 +55,16 @@ def write_class_folders(folder: Path, count: int = 30, first: int = 0, size: int
     for number in range(first, first + count):
         colour = COLOURS[number % 3]
         ending = "jpg" if number % 2 and not size else "png"
-        save_picture(folder / colour / f"{number}.{ending}", tinted(number, [colour], size))
+        save_image(folder / colour / f"{number}.{ending}", tinted(number, [colour], size))
     return folder
 
 
 def write_coco(folder: Path, part: str, numbers: range) -> Path:
-    """A picture shows the colours of its number's low bits, so some show none. Returns the annotations' file."""
+    """An image shows the colours of its number's low bits, so some show none. Returns the annotations' file."""
     ids = dict(zip(COLOURS, (1, 7, 90), strict=True))
     shown = {number: [colour for bit, colour in enumerate(COLOURS) if number >> bit & 1] for number in numbers}
     for number, colours in shown.items():
-        save_picture(folder / part / f"{number:06}.jpg", tinted(number, colours))
+        save_image(folder / part / f"{number:06}.jpg", tinted(number, colours))
     outline = [[1.5, 2, 3, 4, 5, 6]]
     annotations = {
         "info": {"year": 2017},
@@ -82,7 +82,7 @@ def write_coco(folder: Path, part: str, numbers: range) -> Path:
     return file
 
 
-def write_masked_pictures(folder: Path, count: int = 10) -> Path:
+def write_masked_images(folder: Path, count: int = 10) -> Path:
     """A bright disc with label 1 and a dark one with label 2: in colour, grey and 16 bits, with palette masks."""
     for number in range(count):
         random = np.random.default_rng(number)
@@ -93,7 +93,7 @@ def write_masked_pictures(folder: Path, count: int = 10) -> Path:
             label[np.linalg.norm(np.moveaxis(np.indices(shape), 0, -1) - centre, axis=-1) < 8] = value
         grey = 120 + random.normal(0, 8, shape) + 60 * (label == 1) - 60 * (label == 2)
         kinds = np.dstack([grey, grey, grey * 0.8]).astype(np.uint8), grey.astype(np.uint8), (grey * 250).astype("u2")
-        save_picture(folder / f"images/{number}.png", kinds[number % 3])
+        save_image(folder / f"images/{number}.png", kinds[number % 3])
         mask = Image.fromarray(label)
         mask.putpalette([0, 0, 0, 255, 0, 0, 0, 255, 0])
         (folder / "masks").mkdir(exist_ok=True)

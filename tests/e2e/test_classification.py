@@ -1,4 +1,4 @@
-"""Classifying pictures."""
+"""Classifying 2D images."""
 
 import json
 import os
@@ -9,13 +9,13 @@ import pytest
 from PIL import Image
 
 from tests.e2e.faults import never_opening, reach, stop_at
-from tests.rig.pictures import (
+from tests.rig.images_2d import (
     COCO,
     TINY_SWIN,
     TINY_VIT,
     classifying,
     read_predictions,
-    save_picture,
+    save_image,
     tinted,
     write_class_folders,
     write_coco,
@@ -93,7 +93,7 @@ def test_train_and_val_folders_are_the_split(tmp_path):
 def test_only_classes_are_taken_for_classes(tmp_path, files, code, message):
     experiment = classifying(tmp_path)
     for seed, name in enumerate(name.replace("N", str(number)) for name in files.split() for number in range(5)):
-        save_picture(experiment.data / f"{name}.png", tinted(seed, []))
+        save_image(experiment.data / f"{name}.png", tinted(seed, []))
     assert message in experiment.run(verb="check", code=code)
 
 
@@ -113,14 +113,14 @@ def test_fine_tuning_one_of_our_models_keeps_its_scaling(colours):
 
 
 def test_a_jpeg_that_lost_its_middle_is_refused_and_stray_bytes_are_not(colours):
-    whole = save_picture(colours.data / "red/cut.jpg", tinted(50, [], 200)).read_bytes()
+    whole = save_image(colours.data / "red/cut.jpg", tinted(50, [], 200)).read_bytes()
     (colours.data / "red/cut.jpg").write_bytes(whole[:3000] + whole[-3000:])
     (colours.data / "red/stray.jpg").write_bytes(whole.replace(b"\xff\xdb", b"ab\xff\xdb", 1))
     output = colours.run(verb="check", code=65)
     assert "1 of 32 cases" in output and "cut.jpg: is truncated or damaged" in output and "Corrupt" not in output
 
 
-def test_coco_gives_several_classes_a_picture(tmp_path):
+def test_coco_gives_several_classes_an_image(tmp_path):
     experiment = classifying(tmp_path)
     write_coco(experiment.data, "train2017", range(32))
     file = write_coco(experiment.data, "val2017", range(32, 48))
@@ -158,7 +158,7 @@ def test_faults_in_coco_annotations_are_named(tmp_path, change, message):
     assert message in experiment.run(verb="check", code=65)
 
 
-def test_bad_pictures_are_all_listed_before_the_first_step(colours):
+def test_bad_images_are_all_listed_before_the_first_step(colours):
     half = colours.data / "green/1.jpg"
     half.write_bytes(half.read_bytes()[:900])
     flip_bit(colours.data / "blue/0.png")
@@ -170,7 +170,7 @@ def test_bad_pictures_are_all_listed_before_the_first_step(colours):
     assert len(colours.events("left_out")) == 4
 
 
-def test_pictures_that_go_bad_or_hang_later_are_quarantined_and_taken_back_once_mended(colours):
+def test_images_that_go_bad_or_hang_later_are_quarantined_and_taken_back_once_fixed(colours):
     colours.settings = ["guards.quarantine_share=0.2", "guards.load_deadline=4s", "train.steps=400"]
     stop_at(colours, 10)
     damaged, stuck = colours.cases("training")[:2]
@@ -187,32 +187,32 @@ def test_pictures_that_go_bad_or_hang_later_are_quarantined_and_taken_back_once_
     assert colours.summary()["left_out"] == [f"data/{held_out}"]
 
     (colours.data / damaged).write_bytes(original)
-    save_picture(colours.data / held_out, tinted(99, ["blue"]))
+    save_image(colours.data / held_out, tinted(99, ["blue"]))
     colours.run("train.steps=410")
     assert len(colours.events("released")) == 3
 
 
-def test_the_same_picture_scores_the_same_however_it_is_stored(trained, tmp_path):
+def test_the_same_image_scores_the_same_however_it_is_stored(trained, tmp_path):
     grey = tinted(0, [])[..., 0]
     folder = tmp_path / "pictures"
-    save_picture(folder / "grey.png", grey)
-    save_picture(folder / "rgb.tif", np.dstack([grey] * 3))
-    save_picture(folder / "alpha.png", np.dstack([grey] * 3 + [np.full_like(grey, 255)]))
-    save_picture(folder / "deep.png", grey.astype(np.uint16) * 257)
+    save_image(folder / "grey.png", grey)
+    save_image(folder / "rgb.tif", np.dstack([grey] * 3))
+    save_image(folder / "alpha.png", np.dstack([grey] * 3 + [np.full_like(grey, 255)]))
+    save_image(folder / "deep.png", grey.astype(np.uint16) * 257)
     Image.fromarray(grey).convert("P").save(folder / "palette.png")
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(grey)).save(folder / "turned.png", exif=exif)
-    save_picture(folder / "z_other.png", np.rot90(grey))
+    save_image(folder / "z_other.png", np.rot90(grey))
     predict(trained, folder, tmp_path / "out")
     *same, other = (float(row["score:red"]) for row in read_predictions(tmp_path / "out").values())
     assert same == pytest.approx([same[0]] * 6, rel=1e-5) and other != same[0]
 
 
-def test_predict_keeps_names_as_text_and_goes_on_past_a_bad_picture(trained, tmp_path):
+def test_predict_keeps_names_as_text_and_continues_past_a_bad_image(trained, tmp_path):
     names = ["=1+1.png", "007.png", 'a,"b".png', "deeper/图 1.png"]
     for name in names:
-        save_picture(tmp_path / "pictures" / name, tinted(1, ["green"]))
+        save_image(tmp_path / "pictures" / name, tinted(1, ["green"]))
     (tmp_path / "pictures/empty.jpg").touch()
     assert "1 of 5 images have no prediction" in predict(trained, tmp_path / "pictures", tmp_path / "out", code=65)
     rows = read_predictions(tmp_path / "out")
