@@ -58,9 +58,14 @@ def on_ct(folder: Path, data: Path, *settings: str) -> Experiment:
 
 
 def on_hippocampus(folder: Path, *settings: str) -> Experiment:
+    """With sizes and an optimiser that the peers can match."""
     experiment = Experiment(folder)
-    experiment.config.write_text((ROOT / "config/hippocampus.yaml").read_text())
-    experiment.settings = ["output=out", "device=cpu", f"data.datasets[0].path={require(HIPPOCAMPUS)}", *settings]
+    experiment.config.write_text(
+        f"output: out\ndevice: cpu\ndata: {{datasets: [{{path: {require(HIPPOCAMPUS)}}}]}}\n"
+        "model: {features: [16, 32, 64, 128]}\n"
+        "train: {steps: 750, batch_size: 2, patch_size: [40, 56, 40], optimizer: adamw}\n"
+    )
+    experiment.settings = list(settings)
     return experiment
 
 

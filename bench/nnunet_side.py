@@ -36,15 +36,15 @@ def write_dataset(folder: Path, manifest: Any, image: Path, label: Path) -> Any:
 
 
 def resize(configuration: Any, manifest: Any) -> None:
-    stages = manifest["plan"]["stages"]
+    stages, dimensions = manifest["plan"]["stages"], manifest["plan"]["preprocessing"]["dimensions"]
     configuration.update(
-        patch_size=manifest["plan"]["patch"][::-1], batch_size=manifest["config"]["train"]["batch_size"]
+        patch_size=manifest["plan"]["patch"][:dimensions][::-1], batch_size=manifest["config"]["train"]["batch_size"]
     )
     configuration["architecture"]["arch_kwargs"].update(
         n_stages=len(stages),
         features_per_stage=[stage["features"] for stage in stages],
-        kernel_sizes=[stage["kernel"][::-1] for stage in stages],
-        strides=[stage["stride"][::-1] for stage in stages],
+        kernel_sizes=[stage["kernel"][:dimensions][::-1] for stage in stages],
+        strides=[stage["stride"][:dimensions][::-1] for stage in stages],
         n_conv_per_stage=[2] * len(stages),
         n_conv_per_stage_decoder=[2] * (len(stages) - 1),
     )

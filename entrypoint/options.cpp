@@ -68,6 +68,7 @@ struct Flag {
 
 constexpr Text a_duration = "a duration such as 500ms, 30s or 10m";
 
+// NOLINTNEXTLINE(custom-nested-braces): nothing throws at compile time.
 constexpr std::array<Flag, 16> flags{{
     {"grace", "D", "grace period between SIGTERM and SIGKILL (10s)", a_duration,
      [](Options& o, Text t) { return store(o.grace, parse_duration(t)); }},

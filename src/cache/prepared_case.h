@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "base/box.h"
 #include "base/file_system.h"
 #include "base/read_file.h"
 #include "base/safetensors.h"
@@ -13,12 +15,13 @@ namespace trainer {
 
 constexpr int prepared_case_format = 1;
 
-// A scan as the network sees it: reoriented to RAS, normalised, and at the plan's spacing.
+// A scan as the network sees it: reoriented to RAS, cropped, normalised, and at the plan's spacing.
 // Its views point into `owner`, or into memory that the writer keeps.
 struct PreparedCase {
   VolumeView<float> image;
-  Grid source_grid;     // of the file that it came from
-  Bytes source_header;  // that file's own, for writing a mask on the same grid
+  Grid source_grid;              // of the file that it came from
+  Bytes source_header;           // that file's own, for writing a mask on the same grid
+  std::optional<Box> crop = {};  // the part of the source, in RAS orientation, that the image covers
 
   // Empty for a scan without labels:
   VolumeView<std::uint8_t> label;                         // on the image's grid

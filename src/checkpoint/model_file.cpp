@@ -16,8 +16,10 @@ ModelFile read_tensors(const fs::path& path, Verify verify) {
   if (file->starts_with("PK\x03\x04")) {
     throw BadFile(path, "is in PyTorch's own format. Save its state_dict with safetensors.torch.save_file.");
   }
-  TensorSet weights = decode_tensors(bytes_of(*file), path, verify);
-  return {.weights = std::move(weights), .owner = file};
+  ModelFile model;
+  model.weights = decode_tensors(bytes_of(*file), path, verify);
+  model.owner = file;
+  return model;
 }
 
 fs::path weights_file_in(const fs::path& folder) {

@@ -61,8 +61,9 @@ void add_predict_options(CLI::App& command, PredictOptions& options) {
       ->check(number_within(0, 0.9))
       ->capture_default_str();
   command
-      .add_option("--largest-component", options.largest_component,
-                  "Keep only the largest connected component of a class, or of all")
+      .add_option(
+          "--largest-component", options.largest_component,
+          "Keep only the largest connected component of a class, of all, or of none; by default, as validation chose")
       ->type_name("CLASS");
 }
 

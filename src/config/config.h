@@ -12,8 +12,8 @@ namespace trainer {
 enum class Precision { fp32, bf16, fp16 };
 TRAINER_ENUM(Precision, "fp32", "bf16", "fp16")
 
-enum class OptimizerKind { sgd, adamw };
-TRAINER_ENUM(OptimizerKind, "sgd", "adamw")
+enum class OptimizerKind { sgd, adamw, muon };
+TRAINER_ENUM(OptimizerKind, "sgd", "adamw", "muon")
 
 enum class DecaySchedule { polynomial, cosine, constant };
 TRAINER_ENUM(DecaySchedule, "polynomial", "cosine", "constant")

@@ -32,6 +32,7 @@ struct ConfigKey {
   OnChange on_change;
   Json default_value;
   std::function<Json(const Node&, const std::string& shown_name)> parse;  // throws Error
+  Json former_default = {};  // what runs of earlier releases store for it if it was not set; null if that is no other
 };
 
 // The keys of one struct.
@@ -67,6 +68,16 @@ class KeyBinder {
         [parse, print = codec.print](const Node& node, const std::string& shown) { return print(parse(node, shown)); });
     if (!values_.contains(name) || values_.at(name) == key.default_value) return;
     member = parse(to_node(values_.at(name), values_.origin_of(name)), name);
+  }
+
+  // For a key whose default has become `auto`. The member's initial value is the former default, and stays in place
+  // until the key has a value.
+  template <class T>
+  void now_auto(const std::string& name, T& member, const codec::Codec<T>& codec) {
+    std::optional<T> given;
+    (*this)(name, given, codec::or_auto(codec));
+    keys_.back().former_default = codec.print(member);
+    if (given) member = std::move(*given);
   }
 
   const std::vector<ConfigKey>& keys() const { return keys_; }

@@ -23,7 +23,37 @@ constexpr std::string_view plan_outline = R"({
 Normalization default_normalization(const std::string& channel_name) {
   const std::string name = lower_case(channel_name);
   if (name == "ct") return Normalization::ct;
+  if (name == "rescale_to_0_1") return Normalization::rescale_to_0_1;
+  if (name == "rgb_to_0_1") return Normalization::rgb_to_0_1;
   return name == "nonorm" ? Normalization::none : Normalization::zscore;
+}
+
+Real3 Preprocessing::spacing_for(const Real3& own) const {
+  Real3 target = spacing;
+  if (slice_axis) target[*slice_axis] = own[*slice_axis];
+  return target;
+}
+
+void to_json(Json& json, const Preprocessing& preprocessing) {
+  json = {{"spacing", preprocessing.spacing},
+          {"channels", preprocessing.channels},
+          {"dimensions", preprocessing.dimensions},
+          {"one_file", preprocessing.one_file},
+          {"centre_crop", preprocessing.centre_crop}};
+  if (preprocessing.crop != Crop::none) json["crop"] = preprocessing.crop;
+  if (preprocessing.slice_axis) json["slice_axis"] = *preprocessing.slice_axis;
+}
+
+void from_json(const Json& json, Preprocessing& preprocessing) {
+  const Preprocessing usual;
+  preprocessing = {.spacing = json.value("spacing", usual.spacing),
+                   .channels = json.value("channels", usual.channels),
+                   .dimensions = json.value("dimensions", usual.dimensions),
+                   .one_file = json.value("one_file", usual.one_file),
+                   .centre_crop = json.value("centre_crop", usual.centre_crop),
+                   .crop = json.value("crop", usual.crop)};
+  if (json.contains("slice_axis"))
+    preprocessing.slice_axis = index_of_name(to_line(json["slice_axis"]), {"0", "1", "2"});
 }
 
 void to_json(Json& json, const Plan& plan) {
@@ -36,6 +66,7 @@ void to_json(Json& json, const Plan& plan) {
   json["head"] = plan.head;
   json["patch"] = plan.patch;
   json["mirror_axes"] = plan.mirror_axes;
+  if (!plan.postprocessing.empty()) json["postprocessing"] = plan.postprocessing;
 }
 
 Plan read_plan(const Json& stored, const fs::path& source) {
@@ -49,6 +80,8 @@ Plan read_plan(const Json& stored, const fs::path& source) {
   plan.head = from_stored<Head>(json.at("head"), source);
   plan.patch = json.at("patch");
   plan.mirror_axes = json.at("mirror_axes").get<std::vector<int>>();
+  plan.postprocessing = json.value("postprocessing", std::vector<Json>());
+  json.erase("postprocessing");
   plan.parts = json;
   plan.source = source;
   return plan;

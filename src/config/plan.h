@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,8 +12,8 @@
 // needs.
 namespace trainer {
 
-enum class Normalization { ct, zscore, none, fixed };
-TRAINER_ENUM(Normalization, "ct", "zscore", "none", "fixed")
+enum class Normalization { ct, zscore, none, rescale_to_0_1, rgb_to_0_1, fixed };
+TRAINER_ENUM(Normalization, "ct", "zscore", "none", "rescale_to_0_1", "rgb_to_0_1", "fixed")
 
 // As in nnU-Net, it is chosen by the channel's name.
 Normalization default_normalization(const std::string& channel_name);
@@ -30,14 +31,26 @@ struct ChannelPlan {
 };
 TRAINER_JSON(ChannelPlan, name, normalization, low, high, mean, deviation)
 
+// What a scan is cropped to. With `nonzero`, z-score normalisation leaves out the zeros around that region.
+enum class Crop { none, nonzero, body };
+TRAINER_ENUM(Crop, "none", "nonzero", "body")
+
 struct Preprocessing {
+  // What a scan of the spacing `own` is resampled to.
+  Real3 spacing_for(const Real3& own) const;
+
   Real3 spacing{};
   std::vector<ChannelPlan> channels;
   int dimensions = 3;      // a 2D image is one slice along z
   bool one_file = false;   // whether all channels come from one 2D image
   double centre_crop = 0;  // the fraction of its shorter side that a resized image keeps; 0 stretches all of it
+  Crop crop = Crop::none;
+  std::optional<int> slice_axis = {};  // if a 2D network takes the slices of volumes, which are not resampled along it
 };
-TRAINER_JSON(Preprocessing, spacing, channels, dimensions, one_file, centre_crop)
+
+// The last two members are written only if they are in use, so that a cache of an earlier release keeps its names.
+void to_json(Json& json, const Preprocessing& preprocessing);
+void from_json(const Json& json, Preprocessing& preprocessing);
 
 // A multi-label head has a sigmoid for each class, and a single-label head one softmax. The stored names are those of
 // classification.target.
@@ -66,6 +79,9 @@ struct Plan {
   Head head;
   Int3 patch{};
   std::vector<int> mirror_axes;  // along which training mirrored, so that test-time augmentation may
+
+  // The task's steps that validation found to help. Only a model's plan has any.
+  std::vector<Json> postprocessing = {};
 
   // What only the task or the architecture understands. An architecture keeps its own under "network", where the
   // members of an ensemble may differ.

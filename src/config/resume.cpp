@@ -20,7 +20,8 @@ RequestedConfig resume_config(const Schema& schema, const RequestedConfig& reque
     if (key.on_change != OnChange::refuse) continue;
     const Json& wanted = requested.values.at(key.name);
     const Json& kept = kept_values[key.name] = stored.values.at(key.name);
-    if (wanted != kept && wanted != first.at(key.name)) refuse(key.name, kept, wanted);
+    const bool still_unset = wanted == key.default_value && first.at(key.name) == key.former_default;
+    if (wanted != kept && wanted != first.at(key.name) && !still_unset) refuse(key.name, kept, wanted);
   }
   for (std::size_t i = 0; i < std::min(requested.data.datasets.size(), stored.data.datasets.size()); ++i) {
     for (const ConfigKey& key : key_group<DatasetConfig>().keys) {

@@ -18,6 +18,10 @@ class ConfigValues {
   const Json& by_key() const { return values_; }
   bool contains(const std::string& key) const { return values_.contains(key); }
   const Json& at(const std::string& key) const { return values_.at(key); }
+  bool is_auto(const std::string& key) const { return !contains(key) || at(key) == "auto"; }
+
+  // Whether the user wrote the key, even if with its default value.
+  bool is_set(const std::string& key) const { return origins_.contains(key); }
 
   // `origin` is where the user wrote it: "cfg.yaml:12" or "--set train.steps=5".
   void set(const std::string& key, Json value, std::string origin);

@@ -10,6 +10,7 @@
 #include "cache/prepared_case.h"
 #include "cache/shared_write.h"
 #include "dataset/case_files.h"
+#include "image/crop.h"
 #include "image/geometry.h"
 #include "image/intensity.h"
 #include "image/resample.h"
@@ -89,7 +90,36 @@ void fit_2d_channels(Image& image, std::int64_t channels) {
   for (std::int64_t c = 0; c < channels; ++c) std::ranges::copy(grey.voxels, image.channel(c).begin());
 }
 
+void normalize_channels(Image& image, const Preprocessing& plan, const fs::path& source) {
+  const Mask inside = plan.crop == Crop::nonzero ? nonzero_mask(image) : Mask();
+  for (std::int64_t c = 0; const ChannelPlan& channel : plan.channels) {
+    const std::span<float> values = image.channel(c++);
+    if (channel.normalization == Normalization::rgb_to_0_1) {
+      if (const auto [low, high] = extremes_of(values); low < 0 || high > 255) {
+        throw BadFile(source,
+                      "has values from {:g} to {:g}, but the normalisation rgb_to_0_1 is for 0 to 255. Save it with 8 "
+                      "bits, or choose another data.normalization.",
+                      low, high);
+      }
+    }
+    if (plan.crop == Crop::nonzero && channel.normalization == Normalization::zscore) {
+      normalize_inside(values, inside);
+    } else {
+      normalize(values, channel);
+    }
+  }
+}
+
 }  // namespace
+
+Box Fingerprint::box_for(Crop crop) const {
+  if (crop == Crop::none) return Box::whole(shape);
+  return crop == Crop::body ? body : nonzero;
+}
+
+Int3 Fingerprint::prepared_shape(const Preprocessing& plan) const {
+  return shape_at_spacing(box_for(plan.crop).shape(), spacing, plan.spacing_for(spacing));
+}
 
 Fingerprint fingerprint_case(const FingerprintJob& job) {
   if (job.label.empty()) return fingerprint_bitmap(job.images.at(0));
@@ -98,7 +128,10 @@ Fingerprint fingerprint_case(const FingerprintJob& job) {
                           .image_checksum = checksum(std::array{bytes_of(decoded.image.voxels)}),
                           .shape = decoded.grid.shape,
                           .spacing = spacing_of(decoded.grid),
+                          .nonzero = crop_box(decoded.image, Crop::nonzero),
+                          .body = crop_box(decoded.image, Crop::body),
                           .values = count_values(decoded.mask.labels),
+                          .geometry = measure_labels(decoded.mask.labels, spacing_of(decoded.grid)),
                           .segments = decoded.mask.segments,
                           .parts = decoded.parts,
                           .warnings = decoded.warnings,
@@ -109,6 +142,7 @@ Fingerprint fingerprint_case(const FingerprintJob& job) {
   }
   std::vector<bool> counts(largest_label + 1, true);
   for (const int value : job.not_foreground) counts[value] = false;
+  fingerprint.labelled = bounding_box(decoded.mask.labels, [&](int value) { return value != 0 && counts[value]; });
   std::int64_t foreground = 0;
   for (const auto& [value, count] : fingerprint.values) foreground += counts[value] ? count : 0;
   for (std::int64_t c = 0; c < decoded.image.channels; ++c) {
@@ -124,15 +158,15 @@ Fingerprint fingerprint_case(const FingerprintJob& job) {
 void require_plausible_spacing(const fs::path& image, const Int3& shape, const Real3& spacing,
                                const Preprocessing& plan) {
   constexpr double largest_factor = 30;
-  const Int3 planned = shape_at_spacing(shape, spacing, plan.spacing);
-  const double factor =
-      std::cbrt(spacing[0] / plan.spacing[0] * spacing[1] / plan.spacing[1] * spacing[2] / plan.spacing[2]);
+  const Real3 target = plan.spacing_for(spacing);
+  const Int3 planned = shape_at_spacing(shape, spacing, target);
+  const double factor = std::cbrt(spacing[0] / target[0] * spacing[1] / target[1] * spacing[2] / target[2]);
   if (product(planned) <= most_voxels / std::ssize(plan.channels) && std::max(factor, 1 / factor) <= largest_factor)
     return;
   throw BadFile(image,
                 "has {} voxels of {:.4g} mm, which would become {} at the planned {:.4g} mm. Check the spacing and its "
                 "unit in the header, and data.spacing.",
-                fmt::join(shape, "x"), fmt::join(spacing, "x"), fmt::join(planned, "x"), fmt::join(plan.spacing, "x"));
+                fmt::join(shape, "x"), fmt::join(spacing, "x"), fmt::join(planned, "x"), fmt::join(target, "x"));
 }
 
 std::vector<std::string> prepare_case(const PrepareJob& job) {
@@ -156,12 +190,14 @@ std::vector<std::string> prepare_case(const PrepareJob& job) {
   const Mask truth =
       job.label.empty() ? Mask() : to_classes(std::exchange(decoded.mask.labels, {}), job.coding.classes, job.label);
   const Real3 spacing = spacing_of(decoded.grid);
-  const Int3 shape = shape_at_spacing(decoded.grid.shape, spacing, plan.spacing);
   require_plausible_spacing(path, decoded.grid.shape, spacing, plan);
-  normalize(decoded.image, plan.channels);
-  const Interpolations methods = sparing_coarse_axis(Interpolation::cubic, spacing, plan.spacing);
+  const Box box = crop_box(decoded.image, plan.crop);
+  if (box.shape() != decoded.image.shape) decoded.image = cropped<float>(decoded.image, box);
+  normalize_channels(decoded.image, plan, path);
+  const Int3 shape = shape_at_spacing(box.shape(), spacing, plan.spacing_for(spacing));
+  const Interpolations methods = sparing_coarse_axis(Interpolation::cubic, spacing, plan.spacing_for(spacing));
   const Image image = resample(std::move(decoded.image), shape, methods);
-  const Mask label = job.label.empty() ? Mask() : resample(truth, shape, methods);
+  const Mask label = job.label.empty() ? Mask() : resample(cropped<std::uint8_t>(truth, box), shape, methods);
   const std::vector<Reservoir> points = pick_points(label);
   std::vector<std::span<const std::int64_t>> foreground;
   for (const Reservoir& each : std::span(points).subspan(1)) {
@@ -171,6 +207,7 @@ std::vector<std::string> prepare_case(const PrepareJob& job) {
     write_prepared_case(job.destination, {.image = image,
                                           .source_grid = decoded.source_grid,
                                           .source_header = bytes_of(decoded.header),
+                                          .crop = plan.crop == Crop::none ? std::nullopt : std::optional(box),
                                           .label = label,
                                           .truth = truth,
                                           .foreground = foreground,

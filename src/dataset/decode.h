@@ -4,8 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "base/box.h"
 #include "config/labeling.h"
 #include "config/plan.h"
+#include "dataset/label_geometry.h"
 
 // The work that opens users' scans. It runs in decoder processes, so its arguments and results travel as JSON.
 // Faults of the scans are BadFile and IoError; any other Error is not theirs.
@@ -13,20 +15,29 @@ namespace trainer {
 
 // What planning needs to know about a case.
 struct Fingerprint {
+  Box box_for(Crop crop) const;
+
+  // Its shape once it is cropped and resampled.
+  Int3 prepared_shape(const Preprocessing& plan) const;
+
   std::string checksum;
   std::string image_checksum;  // of its voxels alone, in whichever format and orientation
   Int3 shape{};                // in RAS orientation, like the spacing
   Real3 spacing{};
+  Box nonzero;  // what each crop would keep
+  Box body;
+  Box labelled;                               // round the foreground
   std::vector<float> lowest;                  // of each channel
   std::vector<std::vector<float>> quantiles;  // for each channel, evenly spread over the foreground's values
   std::map<int, std::int64_t> values;         // in the mask, with their voxel counts
+  std::map<int, LabelGeometry> geometry;      // of each of those values
   std::map<int, std::string> segments;        // their names, if the mask has any
   std::vector<std::string> parts;             // the other files that were read
   std::vector<std::string> warnings;
   bool is_picture = false;  // a 2D image; the cache stores it under this name
 };
-TRAINER_JSON(Fingerprint, checksum, image_checksum, shape, spacing, lowest, quantiles, values, segments, parts,
-             warnings, is_picture)
+TRAINER_JSON(Fingerprint, checksum, image_checksum, shape, spacing, nonzero, body, labelled, lowest, quantiles, values,
+             geometry, segments, parts, warnings, is_picture)
 
 struct FingerprintJob {
   std::vector<std::string> images;

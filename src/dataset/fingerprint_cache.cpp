@@ -47,6 +47,7 @@ std::optional<Fingerprint> cached_fingerprint(const fs::path& cache, const Finge
   try {
     const Json stored = read_sealed(fingerprint_path(cache, job));
     Fingerprint fingerprint = stored.at("survey");
+    if (!job.label.empty() && fingerprint.nonzero.empty()) return std::nullopt;  // from before scans were cropped
     const std::string files = stamps_of(files_of(job));
     const std::string parts = stamps_of(std::exchange(fingerprint.parts, {}));
     if (files.empty() || parts.empty() || stored.at("stamps") != files + parts) return std::nullopt;

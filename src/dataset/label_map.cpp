@@ -115,11 +115,15 @@ std::vector<int> choose_values(const std::vector<DatasetRecord>& datasets, std::
   return values;
 }
 
-std::vector<Target> region_targets(const Collection& collection, const LabelCoding& coding) {
+// An optional label that no mask has is left out, and so is the region that would paint it.
+std::vector<Target> region_targets(const std::vector<Region>& regions, const LabelCoding& coding) {
   std::vector<Target> targets;
-  for (const Region& region : collection.datasets[0].regions) {
+  for (const Region& region : regions) {
+    if (!coding.classes.contains(region.painted)) continue;
     Target& target = targets.emplace_back(region.name, coding.classes.at(region.painted));
-    for (const int value : region.values) target.classes.push_back(coding.classes.at(value));
+    for (const int value : region.values) {
+      if (coding.classes.contains(value)) target.classes.push_back(coding.classes.at(value));
+    }
   }
   return targets;
 }
@@ -198,7 +202,8 @@ std::string checksum_of_declarations(const Collection& collection) {
   return checksum(to_line(all));
 }
 
-RunLabels merge_labels(const Collection& collection, const std::vector<CheckedCase>& cases, const DataConfig& data) {
+RunLabels merge_labels(const Collection& collection, const std::vector<CheckedCase>& cases, const DataConfig& data,
+                       bool with_usual_regions) {
   require_mergeable(collection);
   RunLabels run;
   Labeling& labeling = run.labeling;
@@ -216,7 +221,9 @@ RunLabels merge_labels(const Collection& collection, const std::vector<CheckedCa
                 collection.datasets[0].root);
   }
   labeling.values = choose_values(run.datasets, classes.all().size());
-  labeling.targets = region_targets(collection, run.datasets[0].coding);
+  const Dataset& first = collection.datasets[0];
+  const bool takes_usual = with_usual_regions && first.regions.empty();
+  labeling.targets = region_targets(takes_usual ? first.usual_regions : first.regions, run.datasets[0].coding);
   if (labeling.targets.empty()) {
     for (int index = 1; index < std::ssize(classes.all()); ++index) {
       labeling.targets.push_back({.name = classes.all()[index], .painted = index, .classes = {index}});

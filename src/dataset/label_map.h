@@ -17,6 +17,7 @@ struct RunLabels {
 };
 
 // Throws Error.
-RunLabels merge_labels(const Collection& collection, const std::vector<CheckedCase>& cases, const DataConfig& data);
+RunLabels merge_labels(const Collection& collection, const std::vector<CheckedCase>& cases, const DataConfig& data,
+                       bool with_usual_regions);
 
 }  // namespace trainer

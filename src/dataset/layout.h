@@ -44,6 +44,7 @@ struct Dataset {
   std::vector<std::string> channels;  // empty if it does not say
   std::map<int, std::string> labels;  // the name of each value's class
   std::vector<Region> regions;
+  std::vector<Region> usual_regions;          // those of its challenge, which its files do not declare
   std::map<std::string, int> segment_values;  // as LabelCoding::names
   bool labels_are_open = false;               // nothing declares them, so any value in a mask is a class
   HeadType image_labels = HeadType::none;     // if it is for classifying: with one class each, or any number

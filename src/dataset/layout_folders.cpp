@@ -145,6 +145,9 @@ std::optional<Listing> read_kits(const fs::path& folder, bool with_fields) {
   listing.dataset.root = folder;
   listing.dataset.channels = {"CT"};
   listing.dataset.labels = {{1, "kidney"}, {2, "tumor"}, {3, "cyst"}};
+  listing.dataset.usual_regions = {{.name = "kidney_and_masses", .painted = 1, .values = {1, 2, 3}},
+                                   {.name = "masses", .painted = 3, .values = {2, 3}},
+                                   {.name = "tumor", .painted = 2, .values = {2}}};
   listing.dataset.optional_labels = {3};  // KiTS19 does not annotate cysts
   for (const fs::path& place : {folder, cases}) {
     const auto file = first_present(place, {"kits23.json", "kits.json"});

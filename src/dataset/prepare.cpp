@@ -6,7 +6,6 @@
 #include "base/log.h"
 #include "dataset/decoders.h"
 #include "dataset/parallel.h"
-#include "image/resample.h"
 
 namespace trainer {
 namespace {
@@ -54,7 +53,7 @@ void prepare_cases(const Config& config, const Manifest& manifest, std::vector<C
     missing.push_back(i);
     const Fingerprint& fingerprint = cases[i].fingerprint;
     const std::int64_t before = product(fingerprint.shape);
-    const std::int64_t after = product(shape_at_spacing(fingerprint.shape, fingerprint.spacing, plan.spacing));
+    const std::int64_t after = product(fingerprint.prepared_shape(plan));
     if (after > most_voxels) continue;  // its decoder says what is wrong
     disk += before + (after * ((4 * std::ssize(plan.channels)) + 1));
     memory = std::max(memory, std::max(before, after) * ((8 * std::ssize(plan.channels)) + 8));

@@ -32,7 +32,9 @@ int best_gpu(const GpuFacts& facts) {
 }  // namespace
 
 GpuFacts find_gpus() {
-  GpuFacts facts{.cuda = gpu::cuda_version(), .in_container = in_container()};
+  GpuFacts facts;
+  facts.cuda = gpu::cuda_version();
+  facts.in_container = in_container();
   if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) facts.visible_devices = visible;
   if (facts.cuda == 0) return facts;  // NVML can hang, and the cpu build has no need to risk it
   facts.driver = nvml::driver();

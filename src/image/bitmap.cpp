@@ -39,7 +39,7 @@ std::vector<FilterTaps> taps_along(std::int64_t size, double start, double lengt
 }
 
 template <class T>
-Image resize(const Bitmap& bitmap, const std::vector<T>& values, const Box& box, std::int64_t side) {
+Image resize(const Bitmap& bitmap, const std::vector<T>& values, const Rectangle& box, std::int64_t side) {
   const std::vector<FilterTaps> across = taps_along(bitmap.width, box.left, box.width, side);
   const std::vector<FilterTaps> down = taps_along(bitmap.height, box.top, box.height, side);
   const std::int64_t channels = bitmap.channels;
@@ -67,16 +67,16 @@ Image resize(const Bitmap& bitmap, const std::vector<T>& values, const Box& box,
 
 }  // namespace
 
-Image resize_box(const Bitmap& bitmap, const Box& box, std::int64_t side) {
+Image resized_crop(const Bitmap& bitmap, const Rectangle& box, std::int64_t side) {
   return std::visit([&](const auto& values) { return resize(bitmap, values, box, side); }, bitmap.values);
 }
 
 Image view_to_classify(const Bitmap& bitmap, const Plan& plan) {
-  Box box{.width = static_cast<double>(bitmap.width), .height = static_cast<double>(bitmap.height)};
+  Rectangle box{.width = static_cast<double>(bitmap.width), .height = static_cast<double>(bitmap.height)};
   if (const double side = plan.preprocessing.centre_crop * std::min(box.width, box.height); side > 0) {
     box = {.left = (box.width - side) / 2, .top = (box.height - side) / 2, .width = side, .height = side};
   }
-  Image image = resize_box(bitmap, box, plan.patch[0]);
+  Image image = resized_crop(bitmap, box, plan.patch[0]);
   normalize(image, plan.preprocessing.channels);
   return image;
 }

@@ -17,16 +17,16 @@ struct Bitmap {
 };
 
 // In pixels, from the image's top left corner.
-struct Box {
+struct Rectangle {
   double left = 0;
   double top = 0;
   double width = 0;
   double height = 0;
 };
 
-// The box as a square of red, green and blue from 0 to 1. The filter is Pillow's bicubic, which widens as the image
-// shrinks, since pretrained weights have learnt on that.
-Image resize_box(const Bitmap& bitmap, const Box& box, std::int64_t side);
+// The rectangle as a square of red, green and blue from 0 to 1. The filter is Pillow's bicubic, which widens as the
+// image shrinks, since pretrained weights have learnt on that.
+Image resized_crop(const Bitmap& bitmap, const Rectangle& box, std::int64_t side);
 
 // The network's normalised input for an image, outside training.
 Image view_to_classify(const Bitmap& bitmap, const Plan& plan);

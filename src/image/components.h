@@ -9,4 +9,7 @@ namespace trainer {
 // connected.
 void keep_largest_component(Mask& mask, const ClassSet& classes);
 
+// The same for each of these classes by itself, in one pass.
+void keep_largest_component_of_each(Mask& mask, const ClassSet& classes);
+
 }  // namespace trainer

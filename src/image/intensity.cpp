@@ -19,6 +19,15 @@ Moments moments_in_order(std::span<const float> values) {
   return {.mean = mean, .deviation = std::sqrt(squares / count)};
 }
 
+// What is subtracted, and what the result is divided by.
+Moments shift_and_scale(std::span<const float> values, const ChannelPlan& plan) {
+  if (plan.normalization == Normalization::zscore) return moments_in_order(values);
+  if (plan.normalization == Normalization::rgb_to_0_1) return {.mean = 0, .deviation = 255};
+  if (plan.normalization != Normalization::rescale_to_0_1) return {.mean = plan.mean, .deviation = plan.deviation};
+  const auto [low, high] = extremes_of(values);
+  return {.mean = low, .deviation = static_cast<double>(high) - low};
+}
+
 }  // namespace
 
 Moments moments_of(std::span<const float> values) {
@@ -45,8 +54,7 @@ void normalize(std::span<float> values, const ChannelPlan& plan) {
   const bool clips = plan.normalization == Normalization::ct;
   const float low = clips ? static_cast<float>(plan.low) : -INFINITY;
   const float high = clips ? static_cast<float>(plan.high) : INFINITY;
-  const Moments moments =
-      plan.normalization == Normalization::zscore ? moments_in_order(values) : Moments{plan.mean, plan.deviation};
+  const Moments moments = shift_and_scale(values, plan);
   const double scale = 1 / std::max(moments.deviation, 1e-8);
   simd::change(values,
                [=](float value) { return static_cast<float>((simd::clamp(value, low, high) - moments.mean) * scale); });
@@ -54,6 +62,15 @@ void normalize(std::span<float> values, const ChannelPlan& plan) {
 
 void normalize(Image& image, const std::vector<ChannelPlan>& channels) {
   for (std::int64_t c = 0; c < image.channels; ++c) normalize(image.channel(c), channels[c]);
+}
+
+void normalize_inside(std::span<float> values, const Mask& inside) {
+  std::vector<float> kept;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (inside.voxels[i] != 0) kept.push_back(values[i]);
+  }
+  if (!kept.empty()) normalize(kept, {.name = "", .normalization = Normalization::zscore});
+  for (std::size_t i = 0, next = 0; i < values.size(); ++i) values[i] = inside.voxels[i] != 0 ? kept[next++] : 0;
 }
 
 Image to_grey(const Image& colour) {

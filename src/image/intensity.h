@@ -23,9 +23,11 @@ struct Extremes {
 // `values` must not be empty.
 Extremes extremes_of(std::span<const float> values);
 
-// Brings a channel to about mean 0 and standard deviation 1.
 void normalize(std::span<float> values, const ChannelPlan& plan);
 void normalize(Image& image, const std::vector<ChannelPlan>& channels);
+
+// Z-score normalisation of the voxels at which `inside` is 1, with their own statistics. The others become 0.
+void normalize_inside(std::span<float> values, const Mask& inside);
 
 // The brightness of an image of red, green and blue (ITU-R BT.601).
 Image to_grey(const Image& colour);

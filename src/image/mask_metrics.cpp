@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/box.h"
 #include "base/statistics.h"
 #include "image/class_set.h"
 #include "image/surface.h"
@@ -13,15 +14,11 @@ namespace {
 struct Extent {
   void add(const Extent& other) {
     count += other.count;
-    for (int axis = 0; axis < 3; ++axis) {
-      low[axis] = std::min(low[axis], other.low[axis]);
-      high[axis] = std::max(high[axis], other.high[axis]);
-    }
+    box = box.joined(other.box);
   }
 
   std::int64_t count = 0;
-  Int3 low{INT64_MAX, INT64_MAX, INT64_MAX};
-  Int3 high{};  // one past the last
+  Box box;
 };
 
 // By (ground-truth class, predicted class).
@@ -36,20 +33,21 @@ Confusion tally(const VolumeView<std::uint8_t>& truth, const Mask& prediction) {
     for (std::int64_t start = first, end = first; start < width; start = end) {
       while (end < width && pair_at(end) == pair_at(start)) ++end;
       if (truth.voxels[row + start] == ignored_class) continue;
-      confusion[pair_at(start)].add({.count = end - start, .low = {start, y, z}, .high = {end, y + 1, z + 1}});
+      const Box run{.begin = {start, y, z}, .end = {end, y + 1, z + 1}};
+      confusion[pair_at(start)].add({.count = end - start, .box = run});
     }
   }
   return confusion;
 }
 
 Mask cut_out(const VolumeView<std::uint8_t>& mask, const VolumeView<std::uint8_t>& truth, const ClassSet& classes,
-             const Extent& box) {
-  Mask part({box.high[0] - box.low[0], box.high[1] - box.low[1], box.high[2] - box.low[2]}, 1);
+             const Box& box) {
+  Mask part(box.shape(), 1);
   auto out = part.voxels.begin();
-  for (auto z = box.low[2]; z < box.high[2]; ++z) {
-    for (auto y = box.low[1]; y < box.high[1]; ++y) {
+  for (auto z = box.begin[2]; z < box.end[2]; ++z) {
+    for (auto y = box.begin[1]; y < box.end[1]; ++y) {
       const std::int64_t row = offset_of(mask.shape, 0, y, z);
-      for (auto i = row + box.low[0]; i < row + box.high[0]; ++i) {
+      for (auto i = row + box.begin[0]; i < row + box.end[0]; ++i) {
         *out++ = classes(mask.voxels[i]) && truth.voxels[i] != ignored_class ? 1 : 0;
       }
     }
@@ -95,11 +93,19 @@ Json compute_mask_metrics(const VolumeView<std::uint8_t>& truth, const Mask& pre
     if (!surface) continue;
     result.update(in_truth.count == 0 || in_prediction.count == 0
                       ? Json{{"surface_dice", 0.0}, {"hd95", nullptr}}
-                      : compare_surfaces(cut_out(truth, truth, classes, in_either),
-                                         cut_out(prediction, truth, classes, in_either), truth.shape[2] == 1 ? 2 : 3,
-                                         *surface));
+                      : compare_surfaces(cut_out(truth, truth, classes, in_either.box),
+                                         cut_out(prediction, truth, classes, in_either.box),
+                                         truth.shape[2] == 1 ? 2 : 3, *surface));
   }
   return results;
+}
+
+std::vector<Int3> count_confusions(const VolumeView<std::uint8_t>& truth, const Mask& prediction) {
+  std::vector<Int3> counts;
+  for (const auto& [pair, extent] : tally(truth, prediction)) {
+    if (pair.first != 0) counts.push_back({pair.first, pair.second, extent.count});
+  }
+  return counts;
 }
 
 }  // namespace trainer

@@ -20,4 +20,7 @@ struct SurfaceOptions {
 Json compute_mask_metrics(const VolumeView<std::uint8_t>& truth, const Mask& prediction, const Labeling& labeling,
                           const std::vector<bool>& annotated, const std::optional<SurfaceOptions>& surface);
 
+// [ground-truth class, predicted class, voxels], for each such pair that occurs in the ground truth's foreground.
+std::vector<Int3> count_confusions(const VolumeView<std::uint8_t>& truth, const Mask& prediction);
+
 }  // namespace trainer

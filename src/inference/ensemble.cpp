@@ -52,7 +52,7 @@ Plan common_plan(Plan first, const Plan& other) {
   const Json ours = first;
   const Json theirs = other;
   for (const auto& [part, value] : ours.items()) {
-    const bool may_differ = part == "network" || part == "stages" || part == "mirror_axes";
+    const bool may_differ = part == "network" || part == "stages" || part == "mirror_axes" || part == "postprocessing";
     if (may_differ || value == theirs.value(part, Json())) continue;
     throw Error(
         ExitCode::bad_data,
@@ -60,6 +60,8 @@ Plan common_plan(Plan first, const Plan& other) {
         first.source, other.source, part, to_line(value), to_line(theirs.value(part, Json())));
   }
   std::erase_if(first.mirror_axes, [&](int axis) { return std::ranges::count(other.mirror_axes, axis) == 0; });
+  std::erase_if(first.postprocessing,
+                [&](const Json& step) { return std::ranges::count(other.postprocessing, step) == 0; });
   return first;
 }
 

@@ -13,7 +13,8 @@ namespace trainer {
 Predictor as_ensemble(std::vector<Predictor> members, const std::vector<int>& mirror_axes,
                       std::function<void()> between);
 
-// The plan under which two models can form an ensemble. Throws Error, naming both files, if there is none.
+// The plan under which two models can form an ensemble, with the mirroring and postprocessing that both have. Throws
+// Error, naming both files, if there is none.
 Plan common_plan(Plan first, const Plan& other);
 
 }  // namespace trainer

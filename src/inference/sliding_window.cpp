@@ -17,6 +17,23 @@ std::vector<std::int64_t> window_starts(std::int64_t size, std::int64_t window, 
   return starts;
 }
 
+Predictor skipping_blank_windows(const Predictor& model) {
+  return [&model, blank = Image(), logits = Logits()](const Image& window) mutable {
+    const auto is_near = [](float a, float b) {
+      return std::abs(a - b) <= 1e-4F;
+    };  // resampling leaves rounding errors
+    for (std::int64_t c = 0; c < window.channels; ++c) {
+      const auto values = window.channel(c);
+      if (!std::ranges::all_of(values, std::bind_front(is_near, values[0]))) return model(window);
+    }
+    if (!std::ranges::equal(window.voxels, blank.voxels, is_near)) {
+      logits = model(window);
+      blank = window;
+    }
+    return logits;
+  };
+}
+
 SlidingWindow::SlidingWindow(const VolumeView<float>& image, const Int3& patch, double overlap, Predict predict)
     : image_(image), patch_(patch), predict_(std::move(predict)) {
   for (int axis = 0; axis < 3; ++axis) windows_[axis] = windows_along(image.shape[axis], patch[axis], overlap);

@@ -12,11 +12,15 @@ namespace trainer {
 // one, centred.
 std::vector<std::int64_t> window_starts(std::int64_t size, std::int64_t window, double overlap);
 
+// A window that holds only air is the same wherever it lies, so `model` runs on the first, and the later ones get its
+// logits. The result keeps the reference to `model`.
+Predictor skipping_blank_windows(const Predictor& model);
+
 // Logits for a whole image, from Gaussian-weighted sliding windows. They are made as they are asked for,
 // and only a window's depth of slices is held.
 class SlidingWindow {
  public:
-  using Predict = std::function<Image(const Image& patch)>;
+  using Predict = std::function<Image(Image patch)>;
 
   SlidingWindow(const VolumeView<float>& image, const Int3& patch, double overlap, Predict predict);
 

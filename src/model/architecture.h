@@ -58,6 +58,10 @@ struct Architecture {
   // Planning calls it for each patch size that it tries.
   std::function<NetworkDesign(const ConfigValues&, const NetworkIo&, bool on_cpu)> design;
 
+  // Optional, for fine-tuning: the values that give a network the shape of these weights. It returns none if the config
+  // sets a shape, or if the weights are not this architecture's.
+  std::function<Choices(const ConfigValues&, const TensorSet& weights, int dimensions)> shape_of_weights = {};
+
   // Initialise or load its weights next.
   std::function<std::shared_ptr<Network>(const NetworkSource&)> build;
 

@@ -27,13 +27,14 @@ namespace {
 
 // Keys
 
-enum class Encoder { plain, residual };
+// The last three are residual too, and are planned as nnU-Net's presets of those names are.
+enum class Encoder { plain, residual, resenc_m, resenc_l, resenc_xl };
 
 struct UNetKeys {
   void bind(KeyBinder& key) {
     using namespace codec;
     const auto by_stage = [](const auto& item) { return or_auto(list(item, 2, 8)); };
-    key("model.encoder", encoder, choice<Encoder>({"plain", "residual"}));
+    key("model.encoder", encoder, choice<Encoder>({"plain", "residual", "resenc_m", "resenc_l", "resenc_xl"}));
     key("model.features", features, by_stage(integer<std::int64_t>(1, 4096)));
     key("model.blocks", blocks, or_auto(list(integer<std::int64_t>(1, 64), 1, 8)));
     key("model.kernels", kernels, by_stage(by_axis(integer<std::int64_t>(1, 7))));
@@ -59,6 +60,9 @@ struct UNetKeys {
     }
   }
 
+  bool is_residual() const { return encoder != Encoder::plain; }
+  bool is_preset() const { return encoder > Encoder::residual; }
+
   std::optional<std::size_t> stage_count() const {
     if (features) return features->size();
     if (blocks) return blocks->size();
@@ -77,7 +81,7 @@ struct UNetKeys {
 
 void check_unet(const ConfigValues& values) {
   const auto keys = read_keys<UNetKeys>(values);
-  if (keys.blocks && keys.encoder != Encoder::residual) {
+  if (keys.blocks && !keys.is_residual()) {
     values.refuse("model.blocks", "is set, but has no effect unless model.encoder is residual. Remove it.");
   }
   if (keys.blocks && keys.blocks->size() < 2) {
@@ -98,10 +102,13 @@ TRAINER_JSON(StagePlan, features, kernel, stride, blocks)
 std::vector<StagePlan> stages_of(const Plan& plan) { return plan.part<std::vector<StagePlan>>("stages"); }
 
 // An axis is halved while it has 8 voxels and is within twice the finest spacing; coarser axes get kernel 1.
-// Unless the keys list them, there are as many stages as that allows, with features from `base_features` up.
-std::vector<StagePlan> plan_stages(const NetworkIo& io, const UNetKeys& keys, std::int64_t base_features) {
+// Unless the keys list them, there are as many stages as that allows, but one axis alone is halved only from 12 voxels.
+// A CPU gets fewer features than nnU-Net's.
+std::vector<StagePlan> plan_stages(const NetworkIo& io, const UNetKeys& keys, bool on_cpu) {
   const int dimensions = io.input.dimensions;
-  const std::int64_t most_features = dimensions == 2 ? 512 : 320;
+  const std::int64_t base_features = on_cpu ? 16 : 32;
+  const std::int64_t most_on_gpu = dimensions == 2 ? 512 : 320;
+  const std::int64_t most_features = on_cpu ? 128 : most_on_gpu;
   constexpr std::array<std::int64_t, 8> usual_blocks{1, 3, 4, 6, 6, 6, 6, 6};
   const auto count = keys.stage_count();
   Int3 size = io.patch;
@@ -110,7 +117,7 @@ std::vector<StagePlan> plan_stages(const NetworkIo& io, const UNetKeys& keys, st
   std::vector<StagePlan> stages;
   for (std::size_t level = 0; level < count.value_or(usual_blocks.size()); ++level) {
     stage.features = keys.features ? (*keys.features)[level] : std::min(base_features << level, most_features);
-    if (keys.encoder == Encoder::residual) stage.blocks = keys.blocks ? (*keys.blocks)[level] : usual_blocks[level];
+    if (keys.is_residual()) stage.blocks = keys.blocks ? (*keys.blocks)[level] : usual_blocks[level];
     double finest_halvable = std::numeric_limits<double>::infinity();
     for (int axis = 0; axis < dimensions; ++axis) {
       if (step[axis] < 2 * std::ranges::min(std::span(step).first(dimensions))) stage.kernel[axis] = 3;
@@ -118,6 +125,7 @@ std::vector<StagePlan> plan_stages(const NetworkIo& io, const UNetKeys& keys, st
     }
     stages.push_back(stage);
 
+    const Int3 before = size;
     for (int axis = 0; axis < dimensions; ++axis) {
       stage.stride[axis] = size[axis] >= 8 && step[axis] < 2 * finest_halvable ? 2 : 1;
       if (keys.strides && level + 1 < count)
@@ -125,7 +133,9 @@ std::vector<StagePlan> plan_stages(const NetworkIo& io, const UNetKeys& keys, st
       size[axis] = (size[axis] + stage.stride[axis] - 1) / stage.stride[axis];
       step[axis] *= static_cast<double>(stage.stride[axis]);
     }
-    if (!count && stages.size() >= 2 && product(stage.stride) == 1) break;
+    const auto halved = std::ranges::max_element(stage.stride) - stage.stride.begin();
+    const bool is_worthwhile = product(stage.stride) > 2 || (product(stage.stride) == 2 && before[halved] >= 12);
+    if (!count && stages.size() >= 2 && !is_worthwhile) break;
   }
   stages.back().kernel = {3, 3, dimensions == 2 ? 1 : 3};
   for (std::size_t level = 0; keys.kernels && level < stages.size(); ++level)
@@ -138,17 +148,37 @@ std::int64_t activation_size(const std::vector<StagePlan>& stages, const Int3& p
   std::int64_t total = 0;
   for (const StagePlan& stage : stages) {
     voxels /= product(stage.stride);
-    // On the way up there are the upsampled map, those of the convolutions, and the logits.
+    // On the way up there are the upsampled map and those of the convolutions.
     const std::int64_t down = stage.blocks > 0 ? (2 * stage.blocks) + 1 : 2;
     const std::int64_t up = stage.blocks > 0 ? 2 : 3;
     total += voxels * down * stage.features;
-    if (&stage != &stages.back()) total += voxels * ((up * stage.features) + outputs);
+    if (&stage != &stages.back()) total += voxels * up * stage.features;
   }
-  return total;
+  return total + (product(patch) * outputs);
+}
+
+// nnU-Net's figures.
+MemoryReference memory_reference(const UNetKeys& keys, int dimensions) {
+  struct Measured {
+    std::int64_t gigabytes;
+    double in_3d;
+    double in_2d;
+  };
+  constexpr std::array<Measured, 5> by_encoder{
+      {{8, 560e6, 85e6}, {8, 680e6, 135e6}, {8, 680e6, 135e6}, {24, 2100e6, 380e6}, {40, 3600e6, 560e6}}};
+  const Measured& measured = by_encoder.at(static_cast<std::size_t>(keys.encoder));
+  const int batch_size = dimensions == 2 ? 12 : 2;
+  return {.memory = measured.gigabytes << 30,
+          .activations = dimensions == 2 ? measured.in_2d : measured.in_3d,
+          .batch_size = batch_size,
+          .least_batch_size = keys.is_residual() ? batch_size : 2,
+          .dataset_fraction = keys.is_preset() ? 1 : 0.05,
+          .is_requested = keys.is_preset()};
 }
 
 NetworkDesign design_unet(const ConfigValues& values, const NetworkIo& io, bool on_cpu) {
-  const std::vector<StagePlan> stages = plan_stages(io, read_keys<UNetKeys>(values), on_cpu ? 16 : 32);
+  const auto keys = read_keys<UNetKeys>(values);
+  const std::vector<StagePlan> stages = plan_stages(io, keys, on_cpu && !keys.is_preset());
   NetworkDesign design{.plan_parts = {{"stages", stages}}, .decay_norms = io.input.dimensions == 3};
   for (const StagePlan& stage : stages) {
     design.choices["model.features"].push_back(stage.features);
@@ -157,6 +187,7 @@ NetworkDesign design_unet(const ConfigValues& values, const NetworkIo& io, bool 
     if (stage.blocks > 0) design.choices["model.blocks"].push_back(stage.blocks);
     for (int axis = 0; axis < 3; ++axis) design.limits.multiple[axis] *= stage.stride[axis];
   }
+  design.limits.reference = memory_reference(keys, io.input.dimensions);
   design.limits.activation_size = [stages, outputs = io.voxel_outputs](const Int3& patch) {
     return activation_size(stages, patch, outputs);
   };
@@ -448,7 +479,36 @@ NetworkOutput UNet::forward(const at::Tensor& images, SampleKeys keys) const {
   return output;
 }
 
-// Export
+// Fine-tuning and export
+
+// Each stage's first convolution shows its features and its kernel, and the decoder's way back up shows its stride.
+Choices shape_of_unet(const ConfigValues& values, const TensorSet& weights, int dimensions) {
+  const auto keys = read_keys<UNetKeys>(values);
+  const auto kernel_named = [&](const std::string& layer) -> const TensorView* {
+    const auto found = weights.tensors.find(layer + ".weight");
+    return found != weights.tensors.end() && std::ssize(found->second.shape) == 2 + dimensions ? &found->second
+                                                                                               : nullptr;
+  };
+  const auto sides_of = [&](const TensorView& kernel) {
+    return Int3{kernel.shape.back(), kernel.shape[dimensions], dimensions == 3 ? kernel.shape[2] : 1};
+  };
+  std::vector<Int3> strides{ones};
+  while (const TensorView* up = kernel_named(fmt::format("decoder.transpconvs.{}", strides.size() - 1))) {
+    strides.insert(strides.begin() + 1, sides_of(*up));
+  }
+  if (keys.stage_count() || strides.size() == 1) return Choices::object();
+
+  Choices choices;
+  choices["model.strides"] = strides;
+  for (std::size_t level = 0; level < strides.size(); ++level) {
+    const TensorView* first = kernel_named(keys.is_residual() ? residual_block(level, 0) + ".conv1.conv"
+                                                              : plain_stage(level) + ".convs.0.conv");
+    if (first == nullptr) return Choices::object();
+    choices["model.features"].push_back(first->shape[0]);
+    choices["model.kernels"].push_back(sides_of(*first));
+  }
+  return choices;
+}
 
 Json export_unet(ModelFile& model, const NetworkIo& io) {
   // nnU-Net has no place for the classification head.
@@ -486,6 +546,7 @@ Architecture unet_architecture() {
           .keys = key_group<UNetKeys>(),
           .check = check_unet,
           .design = design_unet,
+          .shape_of_weights = shape_of_unet,
           .build = [](const NetworkSource& source) { return std::make_shared<UNet>(source); },
           .export_model = export_unet,
           .describe = describe_unet};

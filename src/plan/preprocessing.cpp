@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/statistics.h"
-#include "image/resample.h"
 #include "plan/normalization.h"
+#include "plan/slices.h"
 
 namespace trainer {
 namespace {
@@ -22,10 +22,30 @@ Real3 percentile_by_axis(const std::vector<CheckedCase>& cases, double fraction,
   return result;
 }
 
-Real3 plan_spacing(const std::vector<CheckedCase>& cases) {
+// A crop is used where it removes a quarter of the median scan, which is nnU-Net's test for masked normalisation, and
+// cuts off no label. A config that asks for z-score normalisation gets that of the whole scan.
+Crop plan_crop(const std::vector<CheckedCase>& cases, const std::vector<ChannelPlan>& channels,
+               const PreprocessingKeys& keys) {
+  const bool is_ct =
+      std::ranges::count(channels, Normalization::ct, &ChannelPlan::normalization) == std::ssize(channels);
+  if (!is_ct && keys.normalization) return Crop::none;
+  const Crop crop = is_ct ? Crop::body : Crop::nonzero;
+  std::vector<double> fractions;
+  for (const CheckedCase& checked : cases) {
+    if (!checked.informs_plan()) continue;
+    const Box box = checked.fingerprint.box_for(crop);
+    if (box.empty() || !box.holds(checked.fingerprint.labelled)) return Crop::none;
+    fractions.push_back(static_cast<double>(product(box.shape())) /
+                        static_cast<double>(product(checked.fingerprint.shape)));
+  }
+  return percentile(fractions, 0.5) < 0.75 ? crop : Crop::none;
+}
+
+Real3 plan_spacing(const std::vector<CheckedCase>& cases, Crop crop) {
   const auto spacing_of = [](const Fingerprint& fingerprint) { return fingerprint.spacing; };
   Real3 spacing = percentile_by_axis(cases, 0.5, spacing_of);
-  const Real3 shape = percentile_by_axis(cases, 0.5, [](const Fingerprint& fingerprint) { return fingerprint.shape; });
+  const Real3 shape =
+      percentile_by_axis(cases, 0.5, [&](const Fingerprint& each) { return each.box_for(crop).shape(); });
   // A few thick slices: aim finer on that axis, so that the better scans keep their detail.
   const auto axis = std::ranges::max_element(spacing) - spacing.begin();
   const double others = std::max(spacing[(axis + 1) % 3], spacing[(axis + 2) % 3]);
@@ -46,10 +66,13 @@ Real3 plan_spacing(const std::vector<CheckedCase>& cases) {
 void PreprocessingKeys::bind(KeyBinder& key) {
   using namespace codec;
   key("data.spacing", spacing, or_auto(by_axis(real(1e-6, 1e6))));
-  key("data.normalization", normalization, or_auto(choice<Normalization>({"ct", "zscore", "none"})));
+  key("data.normalization", normalization,
+      or_auto(choice<Normalization>({"ct", "zscore", "none", "rescale_to_0_1", "rgb_to_0_1"})));
   key("data.window", window, or_auto(range(-1e9, 1e9)));
   key("data.mean", mean, or_auto(real(-1e9, 1e9)));
   key("data.deviation", deviation, or_auto(real(1e-6, 1e9)), OnChange::refuse, "data.std");
+  key("data.crop", crop, or_auto(choice<Crop>()));
+  key("data.slice_axis", slice_axis, one_of({"none", "auto", "x", "y", "z"}));
 }
 
 void PreprocessingKeys::check(const ConfigValues& values) const {
@@ -64,15 +87,26 @@ Preprocessing plan_preprocessing(const Collection& collection, const std::vector
   const bool is_2d = std::ranges::find_if(cases, &CheckedCase::informs_plan)->fingerprint.is_picture;
   plan.dimensions = is_2d ? 2 : 3;
   plan.one_file = is_2d && std::ranges::none_of(cases, [](const auto& each) { return each.files.images.size() > 1; });
-  plan.spacing = keys.spacing.value_or(plan_spacing(cases));
-  if (is_2d) plan.spacing[2] = std::max({1.0, plan.spacing[0], plan.spacing[1]});  // so that z stays one slice
-  if (plan.spacing[2] == 0) refuse_missing_z("data.spacing");
+  plan.crop = keys.crop.value_or(plan_crop(cases, plan.channels, keys));
+  set_spacing(plan, keys.spacing.value_or(plan_spacing(cases, plan.crop)));
+  if (keys.slice_axis == "none") return plan;
+  if (is_2d)
+    throw Error(ExitCode::bad_config, "data.slice_axis is for volumes, but the data are 2D images. Remove it.");
+  const Real3 native = percentile_by_axis(cases, 0.5, [](const Fingerprint& each) { return each.spacing; });
+  plan.slice_axis = keys.slice_axis == "auto" ? coarsest_axis(native) : keys.slice_axis[0] - 'x';
   return plan;
+}
+
+void set_spacing(Preprocessing& plan, const Real3& spacing) {
+  plan.spacing = spacing;
+  if (plan.dimensions == 2) plan.spacing[2] = std::max({1.0, spacing[0], spacing[1]});
+  if (plan.spacing[2] == 0) refuse_missing_z("data.spacing");
 }
 
 Choices choices_of(const Preprocessing& plan) {
   const ChannelPlan& first = plan.channels.at(0);
-  Choices choices{{"data.spacing", plan.spacing}};
+  Choices choices{{"data.spacing", plan.spacing}, {"data.crop", plan.crop}};
+  if (plan.slice_axis) choices["data.slice_axis"] = std::string("xyz").substr(*plan.slice_axis, 1);
   if (std::ranges::count(plan.channels, first.normalization, &ChannelPlan::normalization) ==
       std::ssize(plan.channels)) {
     choices["data.normalization"] = first.normalization;
@@ -85,16 +119,15 @@ Choices choices_of(const Preprocessing& plan) {
   return choices;
 }
 
-Real3 median_shape(const std::vector<CheckedCase>& cases, const Real3& spacing) {
-  return percentile_by_axis(cases, 0.5, [&](const Fingerprint& fingerprint) {
-    return shape_at_spacing(fingerprint.shape, fingerprint.spacing, spacing);
-  });
+Real3 median_shape(const std::vector<CheckedCase>& cases, const Preprocessing& plan) {
+  return percentile_by_axis(cases, 0.5, [&](const Fingerprint& each) { return each.prepared_shape(plan); });
 }
 
 Int3 with_z(std::string_view key, Int3 shape, int dimensions) {
   if (dimensions == 3 && shape[2] == 0) refuse_missing_z(key);
   if (dimensions == 3) return shape;
-  if (shape[2] > 1) throw Error(ExitCode::bad_config, "{} has a z, but the data are 2D images. Give [x, y].", key);
+  if (shape[2] > 1)
+    throw Error(ExitCode::bad_config, "{} has a z, but the data are 2D images or slices. Give [x, y].", key);
   return {shape[0], shape[1], 1};
 }
 

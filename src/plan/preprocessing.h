@@ -6,8 +6,8 @@
 #include "config/key.h"
 #include "dataset/check.h"
 
-// Plans resampling and normalisation by nnU-Net's rules. All good cases count, so that the folds of a dataset share
-// one plan and one cache.
+// Plans cropping, resampling and normalisation by nnU-Net's rules. All good cases count, so that the folds of a dataset
+// share one plan and one cache.
 namespace trainer {
 
 struct PreprocessingKeys {
@@ -19,17 +19,22 @@ struct PreprocessingKeys {
   std::optional<Range> window;
   std::optional<double> mean;
   std::optional<double> deviation;
+  std::optional<Crop> crop;
+  std::string slice_axis = "none";
 };
 
 // Throws Error.
 Preprocessing plan_preprocessing(const Collection& collection, const std::vector<CheckedCase>& cases,
                                  const PreprocessingKeys& keys);
 
+// For 2D images it chooses z, so that they stay one slice. Throws Error if a volume's spacing has no z.
+void set_spacing(Preprocessing& plan, const Real3& spacing);
+
 // The values that give this plan, for the resolved config.
 Choices choices_of(const Preprocessing& plan);
 
-// Of the cases, in voxels, once they are resampled to `spacing`.
-Real3 median_shape(const std::vector<CheckedCase>& cases, const Real3& spacing);
+// Of the cases once they are cropped and resampled, in voxels along the scans' axes.
+Real3 median_shape(const std::vector<CheckedCase>& cases, const Preprocessing& plan);
 
 // The value of a key that has [x, y, z] for volumes and [x, y] for 2D images, where z becomes 1. Throws Error if it
 // does not fit the data.

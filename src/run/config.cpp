@@ -31,7 +31,7 @@ void refuse_unused_keys(const ConfigValues& values, const Task& task, const Arch
   used.insert(used.end(), {key_group<RequestedConfig>(), architecture.keys});
   std::vector<std::string> faults;
   for (const ConfigKey& key : config_schema().keys()) {
-    if (values.at(key.name) == key.default_value) continue;
+    if (values.at(key.name) == key.default_value || values.at(key.name) == key.former_default) continue;
     if (std::ranges::any_of(used, [&](const KeyGroup& group) { return group.contains(key.name); })) continue;
     faults.push_back(fmt::format("{}: {} is set, but has no effect on {}. Remove it.", values.origin_of(key.name),
                                  key.name, key.name.starts_with("model.") ? architecture.name : task.name()));

@@ -13,7 +13,8 @@ std::string describe_run(const CheckedRun& run) {
       "{} cases to train on and {} to validate, {}; {}; {} steps of {} {} of {}, with {}; {} on {}, {} threads{}",
       manifest.count(Role::training), manifest.count(Role::validation), task.data,
       architecture.describe ? architecture.describe(plan, config) : architecture.name, config.train.steps,
-      config.train.batch_size, task.samples, fmt::join(std::span(plan.patch).first(plan.preprocessing.dimensions), "x"),
+      config.train.batch_size, task.samples,
+      fmt::join(std::span(plan.patch).first(task_of(plan).network_io(plan).input.dimensions), "x"),
       name_of(config.optimizer.kind), name_of(config.compute.precision), config.compute.device, config.compute.threads,
       task.details);
 }

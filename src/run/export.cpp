@@ -17,6 +17,7 @@ void run_export(const ExportOptions& options, Process& process) {
       plan.preprocessing.dimensions == 2
           ? Json::array({"sample", "channel", "top to bottom", "left to right"})
           : Json::array({"sample", "channel", "inferior to superior", "posterior to anterior", "left to right"});
+  if (const auto sliced = plan.preprocessing.slice_axis) config["axes"].erase(4 - *sliced);
   config.update(task.export_config(plan));
 
   // The weights come last, so that a folder with them is complete.

@@ -22,14 +22,15 @@ MachineConfig resolve_machine(const RequestedConfig& requested, const std::strin
   const int cpus = usable_cpu_count(Cgroup(), ranks.local_size);
   const int threads = parse_number<int>(environment_variable("OMP_NUM_THREADS").value_or("")).value_or(cpus);
   const RequestedTraining& train = requested.train;
-  return {.compute = {.device = device,
-                      .memory_limit = requested.device_memory_limit,
-                      .clock = requested.device_clock,
-                      .debug = requested.debug,
-                      .precision = train.precision.value_or(best_precision(device)),
-                      .threads = train.threads.value_or(std::clamp(threads, 1, on_cpu ? 1024 : 4)),
-                      .deterministic = train.deterministic,
-                      .fuse = train.fuse},
+  const ComputeConfig compute{.device = device,
+                              .memory_limit = requested.device_memory_limit,
+                              .clock = requested.device_clock,
+                              .debug = requested.debug,
+                              .precision = train.precision.value_or(best_precision(device)),
+                              .threads = train.threads.value_or(std::clamp(threads, 1, on_cpu ? 1024 : 4)),
+                              .deterministic = train.deterministic,
+                              .fuse = train.fuse};
+  return {.compute = compute,
           .workers = requested.workers.value_or(std::clamp(on_cpu ? cpus / 4 : cpus - 1, 1, 12)),
           .cache = requested.cache.value_or(RunFolder{requested.output}.default_cache())};
 }

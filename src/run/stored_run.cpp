@@ -100,9 +100,8 @@ CheckedRun check_stored_run(const StoredRun& stored, const Config& config, Initi
   for (CaseRecord& record : run.manifest.cases) {
     const bool unused = record.role == Role::left_out || journal.is_quarantined(record.name, most_steps);
     const auto found = present.extract({record.dataset, record.id});
-    const CheckedCase& checked = run.cases.emplace_back(
-        found ? found.mapped()
-              : CheckedCase{.files = {}, .fingerprint = {}, .fault = record.name + " is no longer listed."});
+    CheckedCase& checked = run.cases.emplace_back(found ? found.mapped() : CheckedCase());
+    if (!found) checked.fault = record.name + " is no longer listed.";
     if (!found && !unused) changes.push_back(record.name + " is no longer listed");
     if (found && !unused && checked.files.fault.empty() && listing_of(checked.files) != record.listing) {
       changes.push_back(record.name + " has a different fold, group or class");

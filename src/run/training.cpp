@@ -149,6 +149,7 @@ class Leader {
 
     const Task& task = task_of(run.manifest.plan);
     const Json summary = train_rank(process_, prepared, initial_weights_, *group, journal_, events);
+    task.diagnose(run, summary);
     const std::string metric = task.metric(run.manifest.plan).name;
     events.record("finished", {{"step", summary["step"]}, {metric, summary[metric]}});
     return {&task, summary};
@@ -170,8 +171,9 @@ class Leader {
     if (!summary) return std::nullopt;
     // This result must not pass for that of other data. No device is needed to tell.
     if (names_other_files(requested_, *stored_)) {
-      const Config config =
-          resolve_config(requested_, {.cache = requested_.cache.value_or(folder_.default_cache())}, {});
+      MachineConfig machine;
+      machine.cache = requested_.cache.value_or(folder_.default_cache());
+      const Config config = resolve_config(requested_, machine, {});
       check_stored_run(*stored_, config, initial_weights_, journal_, "", heartbeat_);
     }
     // It may have been killed between writing the model and saying so.

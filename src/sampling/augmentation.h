@@ -7,6 +7,9 @@
 
 namespace trainer {
 
+// The value of augment.mirror_axes.
+codec::Codec<std::vector<int>> axis_list();
+
 // The `augment` keys for patches of scans. The defaults are nnU-Net's.
 struct Augmentation {
   void bind(KeyBinder& key);
@@ -24,7 +27,8 @@ struct Augmentation {
   double inverted_gamma = 0.1;
 
   // The strength of each:
-  std::optional<double> rotate_degrees;  // if empty, the patch's shape decides
+  std::optional<double> rotate_degrees;         // if empty, it is 180 about one axis and 30 about several
+  std::optional<std::vector<int>> rotate_axes;  // if empty, as in runs of earlier releases, the patch's shape decides
   Range zoom_range{0.7, 1.4};
   std::vector<int> mirror_axes{0, 1, 2};
   Range noise_range{0, 0.1};
@@ -33,6 +37,8 @@ struct Augmentation {
   Range contrast_range{0.75, 1.25};
   Range low_resolution_range{0.5, 1};
   Range gamma_range{0.7, 1.5};
+
+  bool overhang = false;  // whether a patch is centred on its foreground voxel even at the scan's edge
 };
 
 }  // namespace trainer

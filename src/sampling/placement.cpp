@@ -7,20 +7,21 @@
 namespace trainer {
 namespace {
 
-Int3 draw_corner(const PreparedCase& prepared, const Int3& patch, bool on_foreground, Random random) {
+Int3 draw_corner(const PreparedCase& prepared, const Int3& patch, bool on_foreground, bool overhang, Random random) {
   const Int3& shape = prepared.image.shape;
   const auto offsets = on_foreground && !prepared.foreground.empty()
                            ? prepared.foreground[random.below(std::ssize(prepared.foreground))]
                            : prepared.annotated;
   std::optional<Int3> centre;
   if (!offsets.empty()) centre = place_of(shape, offsets[random.below(std::ssize(offsets))]);
+  const bool may_overhang = overhang && on_foreground && !prepared.foreground.empty();
   Int3 corner{};
   for (int axis = 0; axis < 3; ++axis) {
     // A scan smaller than the patch lies anywhere inside it.
     const std::int64_t low = std::min<std::int64_t>(0, shape[axis] - patch[axis]);
     const std::int64_t high = std::max<std::int64_t>(0, shape[axis] - patch[axis]);
-    corner[axis] =
-        centre ? std::clamp((*centre)[axis] - (patch[axis] / 2), low, high) : low + random.below(high - low + 1);
+    corner[axis] = centre ? (*centre)[axis] - (patch[axis] / 2) : low + random.below(high - low + 1);
+    if (!may_overhang) corner[axis] = std::clamp(corner[axis], low, high);
   }
   return corner;
 }
@@ -35,32 +36,35 @@ void rotate_about(int axis, double angle, Placement& placement) {
   }
 }
 
+std::vector<int> rotation_axes_by_shape(const Int3& patch) {
+  const auto thinnest = static_cast<int>(std::ranges::min_element(patch) - patch.begin());
+  return std::ranges::max(patch) > 3 * patch[thinnest] ? std::vector{thinnest} : std::vector{0, 1, 2};
+}
+
 }  // namespace
 
 Placement draw_placement(const PreparedCase& prepared, const Int3& patch, bool on_foreground,
                          const Augmentation& augment, Key key) {
-  // A flat patch, as thick slices give, is rotated and scaled in its plane alone.
-  const auto thinnest = static_cast<int>(std::ranges::min_element(patch) - patch.begin());
-  const bool flat = std::ranges::max(patch) > 3 * patch[thinnest];
+  // A patch that is rotated about one axis is scaled in that plane alone too.
+  const std::vector<int> rotation_axes = augment.rotate_axes.value_or(rotation_axes_by_shape(patch));
+  const bool flat = rotation_axes.size() == 1;
 
   Placement placement;
   if (Random random(key.with("rotate")); random.chance(augment.rotate)) {
     const double limit = augment.rotate_degrees.value_or(flat ? 180 : 30) * std::numbers::pi / 180;
-    for (int axis = 0; axis < 3; ++axis) {
-      if (!flat || axis == thinnest) rotate_about(axis, random.uniform(-limit, limit), placement);
-    }
+    for (const int axis : rotation_axes) rotate_about(axis, random.uniform(-limit, limit), placement);
   }
   Random zooming(key.with("zoom"));
   const double zoom = zooming.chance(augment.zoom) ? zooming.uniform(augment.zoom_range[0], augment.zoom_range[1]) : 1;
   Random mirroring(key.with("mirror"));
   for (int axis = 0; axis < 3; ++axis) {
     const bool mirrored = mirroring.chance(augment.mirror) && std::ranges::count(augment.mirror_axes, axis) > 0;
-    const double factor = (flat && axis == thinnest ? 1 : zoom) * (mirrored ? -1 : 1);
+    const double factor = (flat && axis == rotation_axes[0] ? 1 : zoom) * (mirrored ? -1 : 1);
     for (double& value : placement.axes[axis]) value *= factor;
   }
 
   // The patch's middle stays where the crop put it.
-  const Int3 corner = draw_corner(prepared, patch, on_foreground, Random(key.with("crop")));
+  const Int3 corner = draw_corner(prepared, patch, on_foreground, augment.overhang, Random(key.with("crop")));
   const auto middle = [&](int axis) { return static_cast<double>(patch[axis] - 1) / 2; };
   for (int i = 0; i < 3; ++i) {
     placement.origin[i] = static_cast<double>(corner[i]) + middle(i);

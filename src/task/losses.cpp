@@ -5,6 +5,10 @@
 
 namespace trainer {
 
+PendingLoss finished_loss(at::Tensor loss) {
+  return {.finish = [loss = std::move(loss)](const at::Tensor& /*totals*/) { return std::vector{loss}; }};
+}
+
 at::Tensor masked_mean(const at::Tensor& values, const at::Tensor& mask) {
   return (values * mask).sum(-1) / mask.sum(-1).clamp_min(1);
 }

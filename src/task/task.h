@@ -100,6 +100,9 @@ class Task {
   virtual std::shared_ptr<const TrainingTask> open(const CheckedRun& run, Heartbeat& heartbeat,
                                                    Events& events) const = 0;
 
+  // Warns of what looks wrong in the summary of the run's last validation.
+  virtual void diagnose(const CheckedRun& /*run*/, const Json& /*summary*/) const {}
+
   virtual NetworkIo network_io(const Plan& plan) const = 0;
   virtual Metric metric(const Plan& plan) const = 0;
 

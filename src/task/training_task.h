@@ -16,6 +16,7 @@ class Tensor;
 namespace trainer {
 
 struct NetworkOutput;
+struct PendingLoss;
 struct Validation;
 
 // The validation result that decides which model is the best.
@@ -44,15 +45,17 @@ class TrainingTask {
   virtual std::optional<int> partner_of(int /*slot*/, int /*batch_size*/) const { return std::nullopt; }
   virtual void mix(std::span<Sample> /*samples*/) const {}
 
-  // The loss, and then each of loss_parts(), with one fp32 value for each sample. `targets` are the samples' own,
-  // stacked. Nothing is pooled over the batch, so gradient accumulation and the rank count do not change a value.
-  virtual std::vector<at::Tensor> loss(NetworkOutput output,
-                                       const std::map<std::string, at::Tensor>& targets) const = 0;
+  // Of one micro-batch. `targets` are its samples' own, stacked.
+  virtual PendingLoss loss(NetworkOutput output, const std::map<std::string, at::Tensor>& targets) const = 0;
 
-  // Their names in metrics.jsonl, which end in "_loss".
+  // Whether the loss has statistics to sum over the global batch.
+  virtual bool pools_over_batch() const { return false; }
+
+  // The names in metrics.jsonl of the loss's parts, which end in "_loss".
   virtual std::vector<std::string> loss_parts() const { return {}; }
 
-  // The summary, which has the metric and "left_out". Every rank calls it. Throws Stopped and NotFinite.
+  // The summary, which has the metric, "left_out", and perhaps the "postprocessing" for the model's plan. Every rank
+  // calls it. Throws Stopped and NotFinite.
   virtual Json validate(const Validation& validation) const = 0;
 
   // What TensorBoard shows of a summary besides the metric.

@@ -86,15 +86,11 @@ void Checkpointer::wait_until_durable(bool leaving) {
   wait_for_disk(store_, &step_log_, leaving);
 }
 
-void Checkpointer::write_results(std::int64_t step, const Json& summary) {
+void Checkpointer::write_results(const Json& summary) {
   store_.publish(run_.folder().summary(), to_pretty(summary));
   wait_until_durable();
   // The model comes last: it is what marks the run as finished.
-  const Json& value = summary[run_.metric.name];
-  const EncodedTensors model = encode_model({.plan = run_.manifest.plan,
-                                             .step = step,
-                                             .metrics = {{run_.metric.name, value.is_null() ? 0 : value.get<double>()}},
-                                             .weights = learner_.weights()});
+  const EncodedTensors model = encode_model(run_.model(summary, learner_.weights()));
   retry_write([&] { write_durably(real_file_system(), run_.folder().model(), model.pieces()); });
 }
 

@@ -26,7 +26,7 @@ class Checkpointer {
   void wait_until_durable(bool leaving = false);
 
   // Returns once the summary and the model are durable.
-  void write_results(std::int64_t step, const Json& summary);
+  void write_results(const Json& summary);
 
  private:
   void start_from_step_zero();

@@ -12,6 +12,7 @@
 #include "device/autocast.h"
 #include "device/device.h"
 #include "model/network.h"
+#include "task/losses.h"
 #include "train/collate.h"
 #include "train/gradient_sum.h"
 #include "train/lockstep.h"
@@ -56,6 +57,16 @@ void on_all_ranks_or_none(ProcessGroup& group, const Work& work) {
   if (!failure.empty()) throw SharedFailure(failure);
 }
 
+using MicroBatches = std::vector<std::span<const Sample>>;
+
+MicroBatches split_into(std::span<const Sample> samples, std::size_t size) {
+  MicroBatches parts;
+  for (std::size_t first = 0; first < samples.size(); first += size) {
+    parts.push_back(samples.subspan(first, std::min(size, samples.size() - first)));
+  }
+  return parts;
+}
+
 }  // namespace
 
 struct UpdateCounters {
@@ -66,8 +77,7 @@ struct UpdateCounters {
 TRAINER_JSON(UpdateCounters, updates, loss_scale, updates_at_this_scale)
 
 struct Learner::State {
-  // Adds these samples' gradients, times `factor`, and returns their rows of losses.
-  at::Tensor accumulate(std::span<const Sample> samples, double factor) const {
+  PendingLoss forward(std::span<const Sample> samples) const {
     std::vector<Key> keys;
     for (const Sample& sample : samples) keys.emplace_back(sample.draw.seed);
     NetworkOutput output;
@@ -75,10 +85,54 @@ struct Learner::State {
       const Autocast autocast(device, config.compute.precision);
       output = network->forward(collate_images(samples, device), keys);
     }
-    std::vector<at::Tensor> losses = task.loss(std::move(output), collate_targets(samples, device));
-    (losses.at(0).sum() * factor).backward();
+    return task.loss(std::move(output), collate_targets(samples, device));
+  }
+
+  // Adds a micro-batch's gradients, and returns its rows of losses.
+  at::Tensor backward(const PendingLoss& pending, const at::Tensor& totals) const {
+    const int batch_size = config.train.batch_size;
+    // A sample's statistics affect every sample's loss alike, so its own row carries the gradient of them all.
+    const at::Tensor& own = pending.statistics;
+    std::vector<at::Tensor> losses = pending.finish(own.defined() ? totals + (batch_size * (own - own.detach())) : own);
+    (losses.at(0).sum() * (loss_scale / batch_size)).backward();
     losses.resize(static_cast<std::size_t>(row_size), at::Tensor(losses[0]));
     return at::stack(losses, 1).detach().flatten();
+  }
+
+  // Returns the sums of the loss's statistics over the global batch. Each micro-batch but the first goes through the
+  // network once more for that; the first one's graph is kept in `first`.
+  at::Tensor pool_statistics(const MicroBatches& parts, const std::function<void()>& between,
+                             std::optional<PendingLoss>& first) {
+    at::Tensor by_slot;
+    on_all_ranks_or_none(group, [&] {
+      save_buffers();
+      std::vector<at::Tensor> statistics(parts.size());
+      for (std::size_t i = 1; i < parts.size(); ++i) {
+        between();
+        statistics[i] = forward(parts[i]).statistics.detach();
+      }
+      restore_buffers();
+      between();
+      statistics[0] = first.emplace(forward(parts[0])).statistics.detach();
+      // A sample that is not finite spoils only its own loss, so that it can be named.
+      const at::Tensor own = at::cat(statistics).nan_to_num(0, 0, 0);
+      by_slot = own.new_zeros({config.train.batch_size, own.size(1)});
+      by_slot.narrow(0, group.ranks().first_slot(config.train.batch_size), own.size(0)).copy_(own);
+    });
+    return in_step_with_all_ranks(group, [&] {
+      group.sum(by_slot);  // exact, since only one rank has a value for each slot
+      return by_slot.sum(0);
+    });
+  }
+
+  void save_buffers() {
+    for (const auto& [name, weight] : network->weights()) {
+      if (!weight.requires_grad() && !buffers_before.contains(name)) buffers_before.emplace(name, weight.clone());
+    }
+  }
+
+  void restore_buffers() const {
+    for (const auto& [name, before] : buffers_before) network->weights().at(name).copy_(before);
   }
 
   void adjust_loss_scale(double used) {
@@ -96,7 +150,7 @@ struct Learner::State {
   const std::int64_t loss_count = 1 + std::ssize(task.loss_parts());
   const std::int64_t row_size = std::max(loss_count, least_row_size);
   const NamedTensors parameters = network->parameters();
-  Optimizer optimizer{config.optimizer, parameters};
+  Optimizer optimizer{config.optimizer, parameters, [this](std::string_view name) { return network->is_head(name); }};
   std::optional<GradientSum> sum = {};  // with several ranks
   UpdateCounters counters = {};
   bool update_failed = false;
@@ -136,15 +190,14 @@ void Learner::forward_backward(std::span<const Sample> samples, int micro_batch,
   State& self = *self_;
   const int batch_size = self.config.train.batch_size;
   self.loss_scale = loss_scale;
+  const MicroBatches parts = split_into(samples, micro_batch);
+  std::optional<PendingLoss> first;
+  const at::Tensor totals = self.task.pools_over_batch() ? self.pool_statistics(parts, between, first) : at::Tensor();
   on_all_ranks_or_none(self.group, [&] {
-    for (const auto& [name, weight] : self.network->weights()) {
-      if (!weight.requires_grad()) self.buffers_before.emplace(name, weight.clone());
-    }
-    for (auto rest = samples; !rest.empty();) {
+    self.save_buffers();
+    for (const auto& part : parts) {
       between();
-      const std::size_t count = std::min<std::size_t>(micro_batch, rest.size());
-      self.rows.push_back(self.accumulate(rest.first(count), loss_scale / batch_size));
-      rest = rest.subspan(count);
+      self.rows.push_back(self.backward(first ? *std::exchange(first, {}) : self.forward(part), totals));
     }
     if (self.sum) self.sum->pack(at::cat(self.rows), self.row_size * self.group.ranks().first_slot(batch_size));
   });
@@ -192,9 +245,9 @@ void Learner::update(const StepStatistics& statistics, double learning_rate) {
 }
 
 void Learner::discard() {
-  const NamedTensors& weights = self_->network->weights();
-  for (const auto& [name, weight] : weights) weight.mutable_grad().reset();
-  for (const auto& [name, before] : std::exchange(self_->buffers_before, {})) weights.at(name).copy_(before);
+  for (const auto& [name, weight] : self_->network->weights()) weight.mutable_grad().reset();
+  self_->restore_buffers();
+  self_->buffers_before.clear();
   self_->rows.clear();
 }
 

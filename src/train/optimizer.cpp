@@ -6,6 +6,8 @@
 #include <ATen/ops/zeros_like.h>
 #include <c10/core/GradMode.h>
 
+#include "train/muon.h"
+
 namespace trainer {
 namespace {
 
@@ -17,16 +19,33 @@ bool is_kernel(const std::string& name, const at::Tensor& parameter) {
 
 }  // namespace
 
-Optimizer::Optimizer(const OptimizerConfig& config, NamedTensors parameters)
-    : config_(config), parameters_(std::move(parameters)) {
-  for (const auto& [name, parameter] : parameters_) {
+Optimizer::Optimizer(const OptimizerConfig& config, const NamedTensors& parameters,
+                     const std::function<bool(std::string_view name)>& is_head)
+    : config_(config) {
+  for (const auto& [name, parameter] : parameters) {
     state_["momentum." + name] = at::zeros_like(parameter);
-    if (config_.kind == OptimizerKind::adamw) state_["variance." + name] = at::zeros_like(parameter);
+    if (config_.kind == OptimizerKind::muon && is_kernel(name, parameter) && !(is_head && is_head(name))) {
+      muon_parameters_[name] = parameter;
+      continue;
+    }
+    parameters_[name] = parameter;
+    if (config_.kind != OptimizerKind::sgd) state_["variance." + name] = at::zeros_like(parameter);
   }
 }
 
 void Optimizer::update(std::int64_t count, double learning_rate, double divisor) {
   for (const bool decaying : {true, false}) update_group(decaying, count, learning_rate, divisor);
+  update_with_muon(learning_rate, divisor);
+}
+
+void Optimizer::update_with_muon(double learning_rate, double divisor) {
+  const c10::NoGradGuard no_gradients;
+  for (const auto& [name, parameter] : muon_parameters_) {
+    if (!parameter.grad().defined()) continue;
+    const at::Tensor gradient = parameter.grad().div(divisor);
+    const at::Tensor direction = muon_direction(gradient, state_.at("momentum." + name), config_.momentum);
+    parameter.mul_(1 - (learning_rate * config_.weight_decay)).sub_(direction, learning_rate);
+  }
 }
 
 void Optimizer::update_group(bool decaying, std::int64_t count, double learning_rate, double divisor) {
@@ -40,7 +59,7 @@ void Optimizer::update_group(bool decaying, std::int64_t count, double learning_
     parameters.push_back(parameter);
     gradients.push_back(parameter.grad().contiguous());  // the fused kernels walk raw memory
     momenta.push_back(state_.at("momentum." + name));
-    if (config_.kind == OptimizerKind::adamw) variances.push_back(state_.at("variance." + name));
+    if (config_.kind != OptimizerKind::sgd) variances.push_back(state_.at("variance." + name));
   }
   if (parameters.empty()) return;
   const double weight_decay = decaying ? config_.weight_decay : 0;

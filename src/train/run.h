@@ -7,6 +7,7 @@
 #include "checkpoint/initial_weights.h"
 #include "checkpoint/journal.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/model_file.h"
 #include "checkpoint/run_folder.h"
 #include "config/config.h"
 #include "distributed/process_group.h"
@@ -34,6 +35,17 @@ struct Run {
   }
 
   const std::string& name_of(std::size_t index) const { return manifest.cases[index].name; }
+
+  // The model of a step, from its validation.
+  ModelFile model(const Json& summary, TensorSet weights) const {
+    const Json& value = summary.at(metric.name);
+    ModelFile file{.plan = manifest.plan,
+                   .step = summary.at("step"),
+                   .metrics = {{metric.name, value.is_null() ? 0 : value.get<double>()}},
+                   .weights = std::move(weights)};
+    file.plan.postprocessing = summary.value("postprocessing", std::vector<Json>());
+    return file;
+  }
 
   const Config& config;
   const Manifest& manifest;

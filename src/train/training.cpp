@@ -174,7 +174,7 @@ class Training {
     save_if_sound();
     const Json summary = run_validation();
     save();
-    if (checkpointer_) checkpointer_->write_results(step_, summary);
+    if (checkpointer_) checkpointer_->write_results(summary);
     return summary;
   }
 

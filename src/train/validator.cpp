@@ -44,7 +44,7 @@ Json Validator::validate(std::int64_t step) {
   summary.update(run_.task->validate(validation));
   const Json& value = summary[run_.metric.name];
   run_.events.record("validated", {{"step", step}, {run_.metric.name, value}});
-  if (store_ != nullptr && !value.is_null()) keep_if_best(step, value);
+  if (store_ != nullptr && !value.is_null()) keep_if_best(step, summary);
   return summary;
 }
 
@@ -65,14 +65,14 @@ void Validator::restore(const TensorSet& state) {
   unsynced_best_ = store_->publish(run_.folder().best_model(), std::string(text_of(state.tensors.at("best").bytes)));
 }
 
-void Validator::keep_if_best(std::int64_t step, double value) {
+void Validator::keep_if_best(std::int64_t step, const Json& summary) {
   const Metric& metric = run_.metric;
+  const double value = summary.at(metric.name);
   const bool best = !best_value_ || metric.beats(value, *best_value_);
   log::info("step {}: {} {:.4f}{}", step, metric.title, value, best && best_value_ ? ", the best so far" : "");
   if (!best) return;
   best_value_ = value;
-  const ModelFile model{
-      .plan = run_.manifest.plan, .step = step, .metrics = {{metric.name, value}}, .weights = learner_.weights()};
+  const ModelFile model = run_.model(summary, learner_.weights());
   unsynced_best_ = store_->publish(run_.folder().best_model(), encode_model(model).copy());
   run_.events.record("best_model", {{"step", step}, {metric.name, value}});
 }

@@ -36,12 +36,13 @@ def run_both(nodes, *settings):
 def test_they_match_one_rank_to_rounding(nodes, container, tmp_path):
     write_dataset(Experiment(tmp_path).data)
     settings = ["train.steps=20", "train.batch_size=4", "train.accumulate=1", "train.precision=fp32"]
+    settings += ["train.optimizer=sgd"]  # AdamW scales a gradient that is only rounding noise up to a whole step
     run_both(nodes, *settings)
     with start(container, *settings, "output=alone") as alone:
         assert alone.wait() == 0, alone.log
     difference = distance(tmp_path / "out" / MODEL, tmp_path / "alone" / MODEL)
     print(f"relative distance after 20 steps: {difference:.1e}")
-    assert difference < 1e-4
+    assert difference < 1e-5
 
 
 def test_kills_and_a_cut_link_leave_the_weights_of_the_undisturbed_pair(nodes, network, tmp_path):

@@ -55,7 +55,7 @@ def datalist(data):
 
 def kits(data):
     write_cases(data, "dataset/{}/imaging.nii.gz", "dataset/{}/segmentation.nii.gz")
-    return "path: data"
+    return "path: data, labels: {1: kidney}"  # without a label map, it would train on KiTS's regions
 
 
 def nifti2_and_analyze_pairs(data):

@@ -52,6 +52,15 @@ def outputs(folder):
     return np.asarray(Image.open(path)) if path.suffix == ".png" else load_scan(path)[0]
 
 
+def former_defaults(name):
+    """What a new segmentation run must set to train as those releases did."""
+    augment = (
+        f"rotate_degrees: {180 if '2d' in name else 30}, zoom_range: [0.7, 1.4], mirror_axes: [x, y, z], blur: 0.2, "
+        "low_resolution: 0.25, inverted_gamma: 0.1"
+    )
+    return [f"augment={{{augment}}}", "train.batch_dice=false", "validation.largest_component=[]"]
+
+
 @pytest.mark.parametrize("name", STOPPED)
 def test_a_stopped_run_resumes(name, tmp_path):
     experiment, predicted_input, metric = unpack(name, tmp_path)
@@ -73,7 +82,7 @@ def test_a_stopped_run_resumes(name, tmp_path):
     # Another CPU rounds differently, so the result is close to an undisturbed run's, but not identical.
     resumed = experiment.summary()[metric]
     shutil.rmtree(experiment.out)
-    experiment.run(f"train.precision={precision}")
+    experiment.run(f"train.precision={precision}", *(former_defaults(name) if metric == "mean_dice" else []))
     assert resumed == pytest.approx(experiment.summary()[metric], abs=0.02)
 
 

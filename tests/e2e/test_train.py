@@ -145,9 +145,8 @@ def test_the_demo_learns(tmp_path):
 
 
 @pytest.mark.skipif(not HIPPOCAMPUS.exists(), reason="Task04_Hippocampus is not beside the checkout")
-@pytest.mark.parametrize("name", ["hippocampus.yaml", "hippocampus_long.yaml"])
-def test_the_hippocampus_configs_fit_their_data(tmp_path, name):
-    output = run([TRAINER, "check", "--config", ROOT / "config" / name, "--set", f"output={tmp_path}"])
+def test_the_hippocampus_config_fits_its_data(tmp_path):
+    output = run([TRAINER, "check", "--config", ROOT / "config/hippocampus.yaml", "--set", f"output={tmp_path}"])
     assert "166 cases to train on and 42 to validate" in output
 
 

@@ -158,5 +158,11 @@ TEST(Components, OnlyTheLargestPieceOfTheNamedClassesStays) {
   EXPECT_EQ(std::ranges::count(diagonal.voxels, 1), 2);
 }
 
+TEST(Components, ClassesThatTouchCanEachKeepTheirOwnLargest) {
+  Mask mask = row_of({1, 2, 2, 1, 1, 2, 3, 0, 3, 3});
+  keep_largest_component_of_each(mask, ClassSet({1, 2}));
+  EXPECT_THAT(mask.voxels, ElementsAre(0, 2, 2, 1, 1, 0, 3, 0, 3, 3));
+}
+
 }  // namespace
 }  // namespace trainer

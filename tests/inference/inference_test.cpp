@@ -58,5 +58,21 @@ TEST(Ensemble, AveragesMembersAndMirrorsEachViewBack) {
   EXPECT_THAT(logits.head, ElementsAre(1));
 }
 
+TEST(BlankWindows, GoThroughTheModelOnceForEachValue) {
+  int calls = 0;
+  const Predictor model = [&](const Image& window) {
+    ++calls;
+    return Logits{.voxels = window};
+  };
+  const Predictor predict = skipping_blank_windows(model);
+  for (const auto& [voxels, calls_so_far] : std::vector<std::pair<std::vector<float>, int>>{
+           {{-3, -3, 5, 5}, 1}, {{-3, -3, 5, 5.1F}, 2}, {{-3, -3, 5, 5}, 2}, {{-3, -3, 0, 0}, 3}}) {
+    Image window({2, 1, 1}, 2);
+    window.voxels = voxels;
+    EXPECT_EQ(predict(window).voxels, window);
+    EXPECT_EQ(calls, calls_so_far);
+  }
+}
+
 }  // namespace
 }  // namespace trainer

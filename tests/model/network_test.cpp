@@ -55,7 +55,7 @@ TEST_P(Operators, NormAndLossGiveThePortableBits) {
     const at::Tensor x = noise({2, 5, 9, 17, 23}, 1).requires_grad_();
     const at::Tensor labels = (noise({2, 1, 9, 17, 23}, 2).abs() * 2).clamp_max(4).to(at::kByte);
     const at::Tensor logits = norm_and_activate(x, noise({5}, 3), noise({5}, 4), negative_slope);
-    segmentation_loss({logits}, labels, {}, {}).sum().backward();
+    SegmentationLoss({logits}, labels, {}, {}).with_sample_dice().sum().backward();
     const at::Tensor gradient = x.grad().contiguous();
     return std::vector(gradient.const_data_ptr<float>(), gradient.const_data_ptr<float>() + gradient.numel());
   });
@@ -87,7 +87,7 @@ TEST(ClassSums, ValuesAndGradientsAgreeWithAutograd) {
   }
 }
 
-TEST(SegmentationLoss, IsNotFiniteIfAnyScoreIsNot) {
+TEST(Loss, IsNotFiniteIfAnyScoreIsNot) {
   for (const auto activation : {Activation::softmax, Activation::sigmoid}) {
     for (const float bad : {NAN, INFINITY, -INFINITY}) {
       for (const int label : {0, 1, int{ignored_class}}) {
@@ -95,15 +95,16 @@ TEST(SegmentationLoss, IsNotFiniteIfAnyScoreIsNot) {
         const at::Tensor logits = noise({1, labeling.outputs(), 1, 1, 100}, 1);
         logits.flatten()[-7] = bad;
         const at::Tensor labels = logits.new_full({1, 1, 1, 1, 100}, label, at::kByte);
-        EXPECT_FALSE(
-            std::isfinite(segmentation_loss({logits}, labels, logits.new_ones({1, 1}), labeling).item<float>()));
+        EXPECT_FALSE(std::isfinite(
+            SegmentationLoss({logits}, labels, logits.new_ones({1, 1}), labeling).with_sample_dice().item<float>()));
       }
     }
   }
 }
 
 std::shared_ptr<Network> make_unet(const char* stages, const NetworkIo& io) {
-  const Plan plan{.parts = {{"stages", Json::parse(stages)}}};
+  Plan plan;
+  plan.parts["stages"] = Json::parse(stages);
   auto network = find_architecture("unet", "").build({.plan = plan, .io = io, .device = "cpu"});
   network->initialize(Key(0));
   return network;
@@ -143,13 +144,13 @@ at::Tensor row_of(const std::vector<float>& values) {
   return borrow(values.data(), {1, std::ssize(values)}, at::kFloat).clone();
 }
 
-TEST(SegmentationLoss, IgnoredVoxelsAndUnannotatedClassesGiveNoGradient) {
+TEST(Loss, IgnoredVoxelsAndUnannotatedClassesGiveNoGradient) {
   const at::Tensor labels = row_of({0, 1, 2, 255}).to(at::kByte).view({1, 1, 1, 1, 4});
   const auto gradient = [&](Activation activation, const std::vector<float>& annotated) {
     const Labeling labeling{
         .targets = {{"a", 1, {1, 2}}, {"b", 3, {3}}}, .activation = activation, .with_ignored = true};
     const at::Tensor logits = noise({1, labeling.outputs(), 1, 1, 4}, 1).requires_grad_();
-    segmentation_loss({logits}, labels, row_of(annotated), labeling).backward();
+    SegmentationLoss({logits}, labels, row_of(annotated), labeling).with_sample_dice().backward();
     const at::Tensor signs = logits.grad().sign();
     return std::vector(signs.const_data_ptr<float>(), signs.const_data_ptr<float>() + signs.numel());
   };
@@ -169,15 +170,30 @@ TEST(ClassificationLoss, CountsOnlyKnownTargets) {
   EXPECT_EQ(loss({-1, -1}, HeadType::multi_label), 0);
 }
 
-TEST(SegmentationLoss, IsCrossEntropyPlusOneMinusForegroundDice) {
+TEST(Loss, BatchDiceCountsAFalsePositiveInASampleWithoutTheClassIfThatSampleAnnotatesIt) {
+  const at::Tensor labels = row_of({1, 1, 0, 0}).to(at::kByte).view({2, 1, 1, 1, 2});
+  const auto loss = [&](Activation activation, const std::vector<float>& annotated) {
+    const Labeling labeling{.targets = {{"a", 1, {1}}}, .activation = activation};
+    const SegmentationLoss undecided({0 * noise({2, labeling.outputs(), 1, 1, 2}, 1)}, labels, row_of(annotated).t(),
+                                     labeling);
+    return undecided.with_batch_dice(undecided.dice_statistics().sum(0).expand({2, -1}))[0].item<double>();
+  };
+  const double pooled = std::numbers::ln2 + 1 - (2 * 1.0 / (2 + 2));
+  EXPECT_NEAR(loss(Activation::softmax, {1, 1}), pooled, 1e-5);
+  EXPECT_NEAR(loss(Activation::sigmoid, {1, 1}), pooled, 1e-5);
+  EXPECT_NEAR(loss(Activation::sigmoid, {1, 0}), std::numbers::ln2 + 1 - (2 * 1.0 / (1 + 2)), 1e-5);
+}
+
+TEST(Loss, IsCrossEntropyPlusOneMinusForegroundDice) {
   const std::array<std::uint8_t, 8> classes{0, 0, 0, 0, 0, 0, 1, 1};
   const at::Tensor labels = borrow(classes.data(), {1, 1, 2, 2, 2}, at::kByte);
   const at::Tensor undecided = 0 * noise({1, 2, 2, 2, 2}, 1);
   const double fine = std::numbers::ln2 + 1 - (2 * 1.0 / (4 + 2));
   const double coarse = std::numbers::ln2 + 1 - (2 * 0.5 / (0.5 + 1));  // its one voxel is the last
-  EXPECT_NEAR(segmentation_loss({undecided}, labels, {}, {}).item<double>(), fine, 1e-5);
-  EXPECT_NEAR(segmentation_loss({undecided, 0 * noise({1, 2, 1, 1, 1}, 1)}, labels, {}, {}).item<double>(),
-              ((2 * fine) + coarse) / 3, 1e-5);
+  EXPECT_NEAR(SegmentationLoss({undecided}, labels, {}, {}).with_sample_dice().item<double>(), fine, 1e-5);
+  EXPECT_NEAR(
+      SegmentationLoss({undecided, 0 * noise({1, 2, 1, 1, 1}, 1)}, labels, {}, {}).with_sample_dice().item<double>(),
+      ((2 * fine) + coarse) / 3, 1e-5);
 }
 
 // Two updates of 40 values that start at 1, with a gradient of 4 that is divided by 2.

@@ -130,8 +130,28 @@ def small_vit(classes, size):
     return timm.create_model(VIT, num_classes=classes, img_size=size, embed_dim=16, num_heads=2, depth=2)
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
-def test_five_steps_of_training_are_pytorchs(tmp_path, optimizer):
+def pytorch_optimizers(name, network):
+    groups = param_groups_weight_decay(network, 0.3, no_weight_decay_list=network.no_weight_decay())
+    if name != "muon":
+        return [
+            torch.optim.AdamW(groups, 0.01) if name == "adamw" else torch.optim.SGD(groups, 0.01, 0.9, nesterov=True)
+        ]
+    hidden = [weight for weight in groups[1]["params"] if weight is not network.head.weight]
+    groups[1]["params"] = [network.head.weight]
+    # PyTorch's Muon takes only matrices, so it gets views of the weights and of their gradients.
+    matrices = [weight.detach().flatten(1) for weight in hidden]
+    for weight, matrix in zip(hidden, matrices, strict=True):
+        weight.grad = torch.zeros_like(weight)
+        matrix.grad = weight.grad.flatten(1)
+    muon = torch.optim.Muon(matrices, 0.01, weight_decay=0.3, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    return [muon, torch.optim.AdamW(groups, 0.01)]
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd", "muon"])
+def test_five_steps_of_training_are_pytorchs(tmp_path, monkeypatch, optimizer):
+    monkeypatch.setattr(
+        torch.Tensor, "bfloat16", lambda x: x.clone()
+    )  # its Muon would orthogonalise in bf16, and ours in fp32
     network = randomised(small_vit(3, 32), tmp_path / "timm.safetensors")
     first = {name: tensor.clone() for name, tensor in network.state_dict().items()}
     experiment = classifying(tmp_path)
@@ -146,19 +166,16 @@ def test_five_steps_of_training_are_pytorchs(tmp_path, optimizer):
     )
     images = torch.tensor(np.stack([Image.open(file) for file in files])).permute(0, 3, 1, 2) / 127.5 - 1
     labels = torch.tensor([COLOURS.index(file.parent.name) for file in files])
-    groups = param_groups_weight_decay(network, 0.3, no_weight_decay_list=network.no_weight_decay())
-    theirs = (
-        torch.optim.AdamW(groups, 0.01) if optimizer == "adamw" else torch.optim.SGD(groups, 0.01, 0.9, nesterov=True)
-    )
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(theirs, 5)
+    schedules = [torch.optim.lr_scheduler.CosineAnnealingLR(each, 5) for each in pytorch_optimizers(optimizer, network)]
     for line in experiment.lines("metrics.jsonl"):
         loss = torch.nn.functional.cross_entropy(network(images), labels, label_smoothing=0.1)
         assert line["loss"] == pytest.approx(loss.item(), rel=1e-4)
-        theirs.zero_grad()
+        network.zero_grad(set_to_none=False)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
-        theirs.step()
-        schedule.step()
+        for schedule in schedules:
+            schedule.optimizer.step()
+            schedule.step()
     ours = load_file(experiment.out / "model.safetensors")
     for name, weight in network.state_dict().items():
         # Softmax cancels the keys' bias, and Adam scales the rounding noise in its gradient up to whole steps.

@@ -51,9 +51,12 @@ Sample ramp(std::uint64_t seed, const ImageAugmentation& augment, HeadType targe
   std::vector<std::uint8_t> values(std::size_t{256} * 256);
   std::iota(values.begin(), values.end(), 0);
   const ChannelPlan as_it_is{.normalization = Normalization::none};
-  return make_image_sample(
-      {256, 256, 1, values}, class_targets({1}, {true, true, true, false}, target), {.seed = seed},
-      {.preprocessing = {.channels = {3, as_it_is}}, .head = {.target = target}, .patch = {32, 32, 1}}, augment);
+  Plan plan;
+  plan.preprocessing.channels = {3, as_it_is};
+  plan.head.target = target;
+  plan.patch = {32, 32, 1};
+  return make_image_sample({256, 256, 1, values}, class_targets({1}, {true, true, true, false}, target), {.seed = seed},
+                           plan, augment);
 }
 
 TEST(ImageSample, CropsAsMuchAsItIsToldAndFlipsHalf) {

@@ -21,9 +21,15 @@ class BoxCase : public testing::Test {
     }
   }
 
+  static SegmentationPlan plan_with(const Int3& patch) {
+    SegmentationPlan plan;
+    plan.patch = patch;
+    return plan;
+  }
+
   Sample sample(std::uint64_t seed, const Augmentation& augment, const Int3& patch = {16, 16, 16}) const {
     const PreparedCase prepared{.image = image, .label = mask, .foreground = {points}};
-    return make_patch(prepared, {}, {.on_foreground = true, .seed = seed}, {{.patch = patch}}, augment);
+    return make_patch(prepared, {}, {.on_foreground = true, .seed = seed}, plan_with(patch), augment);
   }
 
   Image image{{40, 36, 32}, 1};
@@ -69,18 +75,30 @@ TEST_F(BoxCase, EachChangeActsAloneAndRepeatsExactly) {
   }
 }
 
+TEST_F(BoxCase, OnlyAPatchThatMayOverhangReachesPastTheScansEdge) {
+  std::ranges::fill(image.voxels, 1.0F);
+  const auto padding_with = [&](bool overhang) {
+    Augmentation augment = no_change;
+    augment.overhang = overhang;
+    return std::ranges::count(sample(1, augment, image.shape).image.voxels, 0.0F);
+  };
+  EXPECT_EQ(padding_with(false), 0);
+  EXPECT_GT(padding_with(true), 0);
+}
+
 TEST_F(BoxCase, ACaseWithoutForegroundGivesASampleAllTheSame) {
   const Mask empty(image.shape, 1);
   const Sample made =
-      make_patch({.image = image, .label = empty}, {}, {.on_foreground = true}, {{.patch = {8, 8, 8}}}, {});
+      make_patch({.image = image, .label = empty}, {}, {.on_foreground = true}, plan_with({8, 8, 8}), {});
   EXPECT_EQ(mask_of(made), Mask({8, 8, 8}, 1));
 }
 
 TEST_F(BoxCase, TheHeadIsAskedOnlyWhatThePatchCanShow) {
   const PreparedCase prepared{.image = image, .label = mask, .foreground = {points}};
   const auto targets = [&](const std::vector<std::uint8_t>& labels, const CaseAnnotation& annotation, HeadType target) {
-    const SegmentationPlan plan{{.head = {target, {"a", "b"}, {1}}},
-                                {.targets = {{"a", 1, {1}}, {"b", 2, {2}}}, .with_ignored = true}};
+    SegmentationPlan plan;
+    plan.head = {target, {"a", "b"}, {1}};
+    plan.labeling = {.targets = {{"a", 1, {1}}, {"b", 2, {2}}}, .with_ignored = true};
     return head_targets(labels, prepared, annotation, plan);
   };
   EXPECT_THAT(targets({0, 1}, {{true, true}}, HeadType::multi_label), ElementsAre(1, 0));

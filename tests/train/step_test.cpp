@@ -4,6 +4,7 @@
 
 #include "model/architecture.h"
 #include "model/network.h"
+#include "task/losses.h"
 #include "task/validation.h"
 #include "tests/support.h"
 #include "train/schedule.h"
@@ -33,14 +34,21 @@ class Denoising final : public TrainingTask {
     return sample;
   }
 
-  std::vector<at::Tensor> loss(NetworkOutput output, const NamedTensors& targets) const override {
-    return {(output.voxel_logits.at(0).to(at::kFloat) - targets.at("clean")).square().flatten(1).mean(1)};
+  // Pooled, it is the root of the batch's squared errors.
+  PendingLoss loss(NetworkOutput output, const NamedTensors& targets) const override {
+    const at::Tensor errors = (output.voxel_logits.at(0).to(at::kFloat) - targets.at("clean")).square().flatten(1);
+    if (!pools) return finished_loss(errors.mean(1));
+    return {.statistics = errors.mean(1, true),
+            .finish = [](const at::Tensor& totals) { return std::vector{totals.squeeze(1).sqrt()}; }};
   }
+
+  bool pools_over_batch() const override { return pools; }
 
   // It is least at step 2.
   Json validate(const Validation& validation) const override { return {{"error", std::abs(validation.step - 2)}}; }
 
   std::int64_t poisoned_step = 0;
+  bool pools = false;
 };
 
 // Fails one allocation of tensor memory, as a full GPU does.
@@ -97,10 +105,11 @@ struct SmallRun {
   Events events{no_file_system(), ""};
   Heartbeat heartbeat{"testing", 1h, [](const std::string&, const std::string&) { std::abort(); }};
   Gauges gauges;
+  const Metric metric{.name = "error", .title = "error", .higher_is_better = false};
   Run run{.config = config,
           .manifest = manifest,
           .task = task,
-          .metric = {.name = "error", .title = "error", .higher_is_better = false},
+          .metric = metric,
           .network = find_architecture("unet", "")
                          .build({.plan = manifest.plan,
                                  .io = {.input = {.channels = {{}}}, .voxel_outputs = 1},
@@ -121,6 +130,18 @@ TEST(Step, GradientAccumulationOnlyDividesTheBatch) {
   const Json parts = SmallRun(Precision::fp32, 2).step(1);
   for (const char* key : {"loss", "gradient_norm"})
     EXPECT_NEAR(parts[key].get<double>() / whole[key].get<double>(), 1, 1e-5);
+}
+
+TEST(Step, ALossThatPoolsOverTheBatchHasItsTrueGradientHoweverTheBatchIsDivided) {
+  const Json plain = SmallRun().step(1);
+  const double root = std::sqrt(3 * plain["loss"].get<double>());
+  for (const int parts : {1, 2, 3}) {
+    SmallRun small(Precision::fp32, parts);
+    small.task->pools = true;
+    const Json pooled = small.step(1);
+    EXPECT_NEAR(pooled["loss"].get<double>() / root, 1, 1e-5);
+    EXPECT_NEAR(pooled["gradient_norm"].get<double>() / plain["gradient_norm"].get<double>(), 3 / (2 * root), 1e-4);
+  }
 }
 
 TEST(Step, ARestoredLearnerContinuesBitForBitInEachPrecision) {

@@ -9,14 +9,14 @@ namespace trainer {
 namespace {
 
 // After ten shapes that do not fit, it is the whole image.
-Box draw_box(const Bitmap& bitmap, const ImageAugmentation& augment, Random random) {
-  const Box whole{.width = static_cast<double>(bitmap.width), .height = static_cast<double>(bitmap.height)};
+Rectangle draw_box(const Bitmap& bitmap, const ImageAugmentation& augment, Random random) {
+  const Rectangle whole{.width = static_cast<double>(bitmap.width), .height = static_cast<double>(bitmap.height)};
   const auto [least, most] = augment.crop_range;
   for (int attempt = 0; attempt < 10; ++attempt) {
     const double area = whole.width * whole.height * random.uniform(least, most);
     const double aspect =
         std::exp(random.uniform(std::log(augment.aspect_range[0]), std::log(augment.aspect_range[1])));
-    Box box{.width = std::sqrt(area * aspect), .height = std::sqrt(area / aspect)};
+    Rectangle box{.width = std::sqrt(area * aspect), .height = std::sqrt(area / aspect)};
     if (box.width > whole.width || box.height > whole.height) continue;
     box.left = random.uniform(0, whole.width - box.width);
     box.top = random.uniform(0, whole.height - box.height);
@@ -93,7 +93,7 @@ Sample make_image_sample(const Bitmap& bitmap, std::vector<float> targets, const
                          const ImageAugmentation& augment) {
   const Key key(draw.seed);
   Sample sample{.draw = draw,
-                .image = resize_box(bitmap, draw_box(bitmap, augment, Random(key.with("crop"))), plan.patch[0])};
+                .image = resized_crop(bitmap, draw_box(bitmap, augment, Random(key.with("crop"))), plan.patch[0])};
   if (Random(key.with("mirror")).chance(augment.mirror)) flip(sample.image);
   if (augment.colour_jitter > 0) jitter_colours(sample.image, augment.colour_jitter, Random(key.with("colour")));
   normalize(sample.image, plan.preprocessing.channels);

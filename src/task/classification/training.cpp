@@ -27,8 +27,8 @@ std::optional<int> ClassificationTraining::partner_of(int slot, int batch_size) 
   return augment_.mixup > 0 ? std::optional(batch_size - 1 - slot) : std::nullopt;
 }
 
-std::vector<at::Tensor> ClassificationTraining::loss(NetworkOutput output, const NamedTensors& targets) const {
-  return {classification_loss(output.head_logits, targets.at("classes"), plan_.head.target)};
+PendingLoss ClassificationTraining::loss(NetworkOutput output, const NamedTensors& targets) const {
+  return finished_loss(classification_loss(output.head_logits, targets.at("classes"), plan_.head.target));
 }
 
 }  // namespace trainer

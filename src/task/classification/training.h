@@ -17,7 +17,7 @@ class ClassificationTraining final : public TrainingTask {
   Sample sample(const Draw& draw) const override;
   std::optional<int> partner_of(int slot, int batch_size) const override;
   void mix(std::span<Sample> samples) const override { mix_up(samples, augment_.mixup); }
-  std::vector<at::Tensor> loss(NetworkOutput output, const std::map<std::string, at::Tensor>& targets) const override;
+  PendingLoss loss(NetworkOutput output, const std::map<std::string, at::Tensor>& targets) const override;
 
   // At the last step it writes the table of predictions too. It is in validation.cpp.
   Json validate(const Validation& validation) const override;

@@ -3,6 +3,8 @@
 #include <numeric>
 
 #include "base/statistics.h"
+#include "base/triple.h"
+#include "system/text.h"
 
 namespace trainer {
 namespace {
@@ -103,6 +105,31 @@ Json summarize_masks(const CaseMetrics& results, const Labeling& labeling) {
   return summary;
 }
 
+Json take_confusions(CaseMetrics& results, const Labeling& labeling) {
+  constexpr double least_fraction = 0.1;
+  std::map<std::int64_t, double> totals;
+  std::map<std::pair<std::int64_t, std::int64_t>, double> counts;
+  for (auto& [name, result] : results) {
+    for (const auto& [truth, predicted, voxels] : result.value("confusions", std::vector<Int3>())) {
+      totals[truth] += static_cast<double>(voxels);
+      counts[{truth, predicted}] += static_cast<double>(voxels);
+    }
+    result.erase("confusions");
+  }
+  Json confusions = Json::array();
+  if (labeling.activation == Activation::regions) return confusions;  // a region's classes have no names
+  for (const Target& truth : labeling.targets) {
+    for (const Target& other : labeling.targets) {
+      const auto count = counts.find({truth.painted, other.painted});
+      if (&truth == &other || count == counts.end()) continue;
+      if (const double fraction = count->second / totals[truth.painted]; fraction >= least_fraction) {
+        confusions.push_back({{"class", truth.name}, {"predicted_as", other.name}, {"fraction", fraction}});
+      }
+    }
+  }
+  return confusions;
+}
+
 std::string format_mask_summary(const Json& summary) {
   std::string text;
   const Json datasets = summary.value("datasets", Json::object());
@@ -115,6 +142,12 @@ std::string format_mask_summary(const Json& summary) {
                           entry.at("negatives").get<int>());
     }
     text += "\n";
+  }
+  if (summary.contains("postprocessing")) {
+    std::vector<std::string> names;
+    for (const Json& step : summary.at("postprocessing")) names.push_back(step.at("class"));
+    text += fmt::format("Postprocessing keeps the largest component of {}. Without it, the mean Dice is {}.\n\n",
+                        join(names, ", "), format_metric(summary.at("mean_dice_without_postprocessing")));
   }
   return text + format_classes("class", summary, summary.at("cases").size(), false);
 }

@@ -16,6 +16,10 @@ using CaseMetrics = std::map<std::string, Json>;
 // With nothing to average, a value is null.
 Json summarize_masks(const CaseMetrics& results, const Labeling& labeling = {});
 
+// Takes each case's "confusions", from count_confusions, out of `results`. Returns {"class", "predicted_as",
+// "fraction"} wherever a tenth or more of one class's voxels were predicted as another class.
+Json take_confusions(CaseMetrics& results, const Labeling& labeling);
+
 // A summary as a table for people.
 std::string format_mask_summary(const Json& summary);
 

@@ -3,6 +3,7 @@
 #include "base/statistics.h"
 #include "dataset/prepare.h"
 #include "formats/scan.h"
+#include "image/crop.h"
 #include "image/geometry.h"
 #include "task/segmentation/planning.h"
 #include "telemetry/json_lines.h"
@@ -63,14 +64,16 @@ T value_at(const VolumeView<T>& volume, const Real3& place) {
 // A PNG of the slice that has the most foreground. Throws Error if the prepared case or the mask is gone or damaged.
 std::string draw_overlay(const RunFolder& folder, const Manifest& manifest, const CaseRecord& record) {
   const PreparedCase prepared = open_prepared(folder, manifest, record);
-  const Mask prediction = read_prediction(folder, record, prepared, segmentation_plan(manifest.plan).labeling);
-  const Int3& shape = prepared.truth.shape;
+  const Box box = prepared.crop.value_or(Box::whole(prepared.truth.shape));
+  const Mask labelled = cropped(prepared.truth, box);
+  const Mask prediction =
+      cropped<std::uint8_t>(read_prediction(folder, record, prepared, segmentation_plan(manifest.plan).labeling), box);
+  const Int3& shape = labelled.shape;
   const Real3 spacing = spacing_of(reorient(prepared.source_grid, to_ras(prepared.source_grid)));
   const double aspect = static_cast<double>(shape[0]) * spacing[0] / (static_cast<double>(shape[1]) * spacing[1]);
   const double width = std::ceil(longer_side * std::min(aspect, 1.0));
   const double height = std::ceil(longer_side / std::max(aspect, 1.0));
-  const double z =
-      (static_cast<double>(fullest_slice(prepared.truth, prediction)) + 0.5) / static_cast<double>(shape[2]);
+  const double z = (static_cast<double>(fullest_slice(labelled, prediction)) + 0.5) / static_cast<double>(shape[2]);
   const bool y_runs_up = manifest.plan.preprocessing.dimensions == 3;
 
   std::vector<Real3> places;
@@ -87,11 +90,11 @@ std::string draw_overlay(const RunFolder& folder, const Manifest& manifest, cons
   std::vector<std::uint8_t> pixels;
   for (std::size_t i = 0; i < places.size(); ++i) {
     const auto [x, y, ignored] = places[i];
-    const std::uint8_t truth = value_at(prepared.truth, places[i]);
+    const std::uint8_t truth = value_at<std::uint8_t>(labelled, places[i]);
     const std::uint8_t predicted = value_at<std::uint8_t>(prediction, places[i]);
     const bool on_edge = is_foreground(truth) && std::ranges::any_of(std::array{-2.0, 2.0}, [&](double by) {
-                           return value_at(prepared.truth, {x + (by / width), y, z}) != truth ||
-                                  value_at(prepared.truth, {x, y + (by / height), z}) != truth;
+                           return value_at<std::uint8_t>(labelled, {x + (by / width), y, z}) != truth ||
+                                  value_at<std::uint8_t>(labelled, {x, y + (by / height), z}) != truth;
                          });
     const double grey = std::isfinite(greys[i]) ? 255 * std::clamp((greys[i] - black) / range, 0.0, 1.0) : 0;
     const Colour& colour = colours[((on_edge ? truth : predicted) + colours.size() - 1) % colours.size()];

@@ -1,41 +1,67 @@
 #include "task/segmentation/planning.h"
 
-#include <set>
-
-#include "base/log.h"
 #include "dataset/label_map.h"
-#include "image/volume.h"
 #include "plan/preprocessing.h"
-#include "plan/recipe.h"
-#include "sampling/augmentation.h"
+#include "plan/resolution.h"
+#include "task/segmentation/classes.h"
 #include "task/segmentation/head.h"
+#include "task/segmentation/recipe.h"
 
 namespace trainer {
 namespace {
 
-std::vector<int> mirrored_axes(const Augmentation& augment, int dimensions) {
+std::vector<int> mirrored_axes(const Augmentation& augment, const Preprocessing& input) {
+  const Int3 in_scan = to_network_axes(Int3{0, 1, 2}, input.slice_axis);
   std::vector<int> axes;
-  for (int axis = 0; axis < dimensions && augment.mirror > 0; ++axis) {
-    if (std::ranges::count(augment.mirror_axes, axis) > 0) axes.push_back(axis);
+  for (int axis = 0; axis < input.dimensions && augment.mirror > 0; ++axis) {
+    if (std::ranges::count(augment.mirror_axes, in_scan[axis]) > 0) axes.push_back(axis);
   }
   return axes;
 }
 
-// nnU-Net's SGD needs a long run; in a short one AdamW gets much further.
-Recipe segmentation_recipe(const Planning& planning, int planned_batch, std::int64_t training_cases, bool decay_norms) {
-  const RequestedTraining& train = planning.requested.train;
-  const int batch = batch_size_for(train, planned_batch);
-  const auto steps = requested_steps(train, batch, training_cases).value_or(planning.compute.on_cpu() ? 1000 : 250'000);
-  const auto optimizer = train.optimizer.value_or(steps >= 25'000 ? OptimizerKind::sgd : OptimizerKind::adamw);
-  const bool sgd = optimizer == OptimizerKind::sgd;
-  return {.batch_size = batch,
-          .steps = steps,
-          .optimizer = optimizer,
-          .learning_rate = sgd ? 1e-2 : 3e-3,
-          .weight_decay = sgd ? 3e-5 : 1e-2,
-          .decay_norms = decay_norms,
-          .momentum = sgd ? 0.99 : 0.9,
-          .warmup_steps = sgd ? 0 : std::min<std::int64_t>(steps / 50, 1000)};
+// The plan that the initial weights learnt with, if they are one of our segmentation models.
+std::optional<SegmentationPlan> pretraining_of(const Planning& planning) {
+  const auto plan = planning.initial_weights.are_given() ? planning.initial_weights.plan() : std::nullopt;
+  return plan && plan->task == "segmentation" ? std::optional(segmentation_plan(*plan)) : std::nullopt;
+}
+
+// A config that names a class or brings a network was written for the dataset's plain classes, unless its initial
+// weights learnt regions.
+bool can_use_usual_regions(const Planning& planning, const SegmentationKeys& keys) {
+  const auto names_a_class = [](const std::vector<std::string>& names) {
+    return !names.empty() && names != std::vector<std::string>{"all"};
+  };
+  const RequestedConfig& requested = planning.requested;
+  const auto& datasets = requested.data.datasets;
+  const auto pretraining = pretraining_of(planning);
+  const bool suits_weights =
+      pretraining ? pretraining->labeling.activation == Activation::regions : !requested.init_from;
+  return datasets.size() == 1 && !datasets[0].labels && datasets[0].absent.empty() && suits_weights &&
+         !requested.network_file && keys.head != HeadType::multi_label && !names_a_class(keys.within) &&
+         !names_a_class(keys.largest_component);
+}
+
+// nnU-Net pools Dice over the batch in 2D, and in 3D where a patch is so small a part of the scan that it plans a
+// cascade too. Many patches then lack a class, and their own Dice would say nothing about it.
+bool suits_batch_dice(const PatchPlan& patch, int dimensions) { return dimensions == 2 || patch.coverage < 0.125; }
+
+// Fine-tuning coarsens the spacing no further than to that which the weights are known to have learnt on.
+Real3 limited_by_pretraining(Real3 coarser, const Real3& planned, const Planning& planning) {
+  if (!planning.initial_weights.are_given()) return coarser;
+  const auto pretraining = pretraining_of(planning);
+  if (!pretraining) return planned;
+  for (int axis = 0; axis < 3; ++axis) {
+    coarser[axis] = std::clamp(pretraining->preprocessing.spacing[axis], planned[axis], coarser[axis]);
+  }
+  return coarser;
+}
+
+// The config's values, in which a network whose shape is left on `auto` has that of the weights that it starts from.
+ConfigValues with_pretrained_shape(const Planning& planning, int dimensions) {
+  const ConfigValues& values = planning.requested.values;
+  const auto& shape_of = planning.architecture.shape_of_weights;
+  if (!shape_of || !planning.initial_weights.are_given()) return values;
+  return values.with(shape_of(values, planning.initial_weights.tensors(), dimensions));
 }
 
 }  // namespace
@@ -44,11 +70,12 @@ void SegmentationKeys::bind(KeyBinder& key) {
   using namespace codec;
   key("data.weighting", weighting, or_auto(choice<Weighting>({"size", "equal", "sqrt"})));
   key("data.foreground_share", foreground_fraction, fraction(), OnChange::refuse, "data.foreground_fraction");
+  key.now_auto("train.batch_dice", batch_dice, boolean());
   key("classification.target", head, choice<HeadType>());
   key("classification.weight", head_weight, real(0, 1000));
   key("classification.field", class_field, or_none(text<std::string>("the name of a field")));
   key("classification.within", within, names());
-  key("validation.largest_component", largest_component, names());
+  key.now_auto("validation.largest_component", largest_component, names());
   key("validation.tolerance", tolerance, real(0, 1000));
 }
 
@@ -65,7 +92,7 @@ void SegmentationKeys::check(const ConfigValues& values) const {
 }
 
 NetworkIo segmentation_io(const SegmentationPlan& plan) {
-  return {.input = plan.preprocessing,
+  return {.input = network_input(plan.preprocessing),
           .patch = plan.patch,
           .voxel_outputs = plan.labeling.outputs(),
           .voxel_softmax = plan.labeling.activation == Activation::softmax,
@@ -74,60 +101,57 @@ NetworkIo segmentation_io(const SegmentationPlan& plan) {
 
 Choices plan_segmentation(const Planning& planning, Manifest& manifest) {
   const auto& [requested, compute, architecture, collection, cases, initial_weights] = planning;
-  const ConfigValues& values = requested.values;
-  const auto keys = read_keys<SegmentationKeys>(values);
+  const auto keys = read_keys<SegmentationKeys>(requested.values);
+  const auto patch_keys = read_keys<PatchKeys>(requested.values);
+  auto preprocessing_keys = read_keys<PreprocessingKeys>(requested.values);
+  if (const auto pretraining = pretraining_of(planning); pretraining && pretraining->preprocessing.crop == Crop::none) {
+    preprocessing_keys.crop = preprocessing_keys.crop.value_or(Crop::none);  // a crop can change the normalisation
+  }
 
-  RunLabels labels = merge_labels(collection, cases, requested.data);
+  RunLabels labels = merge_labels(collection, cases, requested.data, can_use_usual_regions(planning, keys));
   manifest.datasets = std::move(labels.datasets);
   SegmentationPlan plan{manifest.plan, labels.labeling};
-  plan.preprocessing = plan_preprocessing(collection, cases, read_keys<PreprocessingKeys>(values));
+  plan.preprocessing = plan_preprocessing(collection, cases, preprocessing_keys);
   plan.head = plan_head(keys, plan.labeling, cases, manifest.cases);
-  plan.mirror_axes = mirrored_axes(read_keys<Augmentation>(values), plan.preprocessing.dimensions);
   find_targets(plan.labeling, keys.largest_component, "validation.largest_component");
+  const std::vector<ClassOccurrences> classes = all_occurrences(cases, manifest, plan.labeling);
 
+  const int dimensions = network_input(plan.preprocessing).dimensions;
+  const ConfigValues values = with_pretrained_shape(planning, dimensions);
   const auto design_for = [&](const Int3& wanted) {
     NetworkIo io = segmentation_io(plan);
     io.patch = wanted;
     return planning.architecture.design(values, io, planning.compute.on_cpu());
   };
-  const PatchPlan patch = plan_patch(read_keys<PatchKeys>(values), compute, plan.preprocessing, cases,
-                                     [&](const Int3& wanted) { return design_for(wanted).limits; });
+  const auto limits_for = [&](const Int3& wanted) { return design_for(wanted).limits; };
+  PatchPlan patch = plan_patch(patch_keys, compute, plan.preprocessing, cases, limits_for);
+  if (patch.is_for_cpu && !preprocessing_keys.spacing && !patch_keys.size) {
+    if (const auto coarser = coarser_spacing(plan.preprocessing, patch.size, cases, classes)) {
+      set_spacing(plan.preprocessing, limited_by_pretraining(*coarser, plan.preprocessing.spacing, planning));
+      patch = plan_patch(patch_keys, compute, plan.preprocessing, cases, limits_for);
+    }
+  }
   const NetworkDesign design = design_for(patch.wanted);
+  const Recipe recipe =
+      segmentation_recipe(planning, patch.batch_size, manifest.count(Role::training), design.decay_norms);
+
   plan.patch = patch.size;
   plan.parts = design.plan_parts;
   plan.parts["labeling"] = plan.labeling;
-  manifest.plan = static_cast<const Plan&>(plan);
 
-  weigh_datasets(manifest.datasets, manifest.cases, requested.data, keys.weighting);
-  check_against_plan(cases, plan.preprocessing);
-
-  const auto training_cases = manifest.count(Role::training);
-  Choices choices{{"train.patch_size", patch.size}, {"train.memory_budget", patch.memory_budget}};
+  Choices choices = plan_augmentation(requested, plan, recipe.steps, classes);
+  if (values.is_auto("train.batch_dice")) choices["train.batch_dice"] = suits_batch_dice(patch, dimensions);
+  choices["train.patch_size"] = patch.size;
+  choices["train.memory_budget"] = patch.memory_budget;
   choices.update(choices_of(plan.preprocessing));
   choices.update(design.choices);
-  choices.update(
-      choices_of(segmentation_recipe(planning, patch.batch_size, training_cases, design.decay_norms), requested.train));
-  return choices;
-}
+  choices.update(choices_of(recipe, requested.train));
 
-void check_classes(const std::vector<CheckedCase>& cases, const Manifest& manifest) {
-  const Labeling labeling = segmentation_plan(manifest.plan).labeling;
-  std::set<int> seen;
-  for (std::size_t i = 0; i < cases.size(); ++i) {
-    if (manifest.cases[i].role != Role::training) continue;
-    const LabelCoding& coding = manifest.datasets[manifest.cases[i].dataset].coding;
-    for (const auto& [value, count] : cases[i].fingerprint.values) seen.insert(coding.classes.at(value));
-  }
-  seen.erase(0);
-  seen.erase(ignored_class);
-  if (seen.empty()) {
-    throw Error(ExitCode::bad_data, "the masks of all training cases are empty, such as {}. Check how they were saved.",
-                cases.front().files.label);
-  }
-  for (const Target& target : labeling.targets) {
-    if (std::ranges::any_of(target.classes, [&](int index) { return seen.contains(index); })) continue;
-    log::warn("no training case has the class {}, so it cannot be learnt", target.name);
-  }
+  plan.mirror_axes = mirrored_axes(read_keys<Augmentation>(values.with(choices)), network_input(plan.preprocessing));
+  manifest.plan = static_cast<const Plan&>(plan);
+  weigh_datasets(manifest.datasets, manifest.cases, requested.data, keys.weighting);
+  check_against_plan(cases, plan.preprocessing);
+  return choices;
 }
 
 }  // namespace trainer

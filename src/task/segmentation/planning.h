@@ -2,6 +2,7 @@
 
 #include "config/labeling.h"
 #include "dataset/split.h"
+#include "plan/slices.h"
 #include "task/task.h"
 
 namespace trainer {
@@ -13,6 +14,7 @@ struct SegmentationKeys {
 
   std::optional<Weighting> weighting;
   double foreground_fraction = 1.0 / 3;
+  bool batch_dice = false;
 
   // The classification head:
   HeadType head = HeadType::none;
@@ -25,7 +27,10 @@ struct SegmentationKeys {
   double tolerance = 1;
 };
 
+// Its `patch` and `mirror_axes` are along the network's axes; see plan/slices.h.
 struct SegmentationPlan : Plan {
+  Int3 patch_in_scan() const { return to_scan_axes(patch, preprocessing.slice_axis); }
+
   Labeling labeling;
 };
 
@@ -35,8 +40,5 @@ NetworkIo segmentation_io(const SegmentationPlan& plan);
 
 // As Task::plan, by nnU-Net's rules. A CPU gets a smaller and shorter recipe than a GPU.
 Choices plan_segmentation(const Planning& planning, Manifest& manifest);
-
-// Warns of each class that no training case has. Throws Error if that is all of them.
-void check_classes(const std::vector<CheckedCase>& cases, const Manifest& manifest);
 
 }  // namespace trainer

@@ -7,11 +7,24 @@
 #include "formats/scan.h"
 #include "system/text.h"
 #include "task/segmentation/mask_folder.h"
+#include "task/segmentation/postprocessing.h"
 #include "task/segmentation/segment.h"
 #include "telemetry/activity.h"
 #include "telemetry/progress.h"
 
 namespace trainer {
+namespace {
+
+// The flag's classes replace those that the model stores.
+std::vector<int> targets_to_postprocess(const std::vector<std::string>& names, const SegmentationPlan& plan) {
+  if (names.empty()) return postprocessed_targets(plan, plan.labeling);
+  const bool is_a_class = std::ranges::count(plan.labeling.targets, "none",
+                                             [](const Target& target) { return lower_case(target.name); }) > 0;
+  if (names.size() == 1 && names[0] == "none" && !is_a_class) return {};
+  return find_targets(plan.labeling, names, "--largest-component", ExitCode::usage);
+}
+
+}  // namespace
 
 void predict_masks(const Prediction& prediction) {
   const PredictOptions& options = prediction.options;
@@ -19,8 +32,7 @@ void predict_masks(const Prediction& prediction) {
   const GuardConfig guards;
   Heartbeat& heartbeat = prediction.heartbeat;
   const SegmentOptions segmenting{.overlap = options.overlap,
-                                  .largest_component = find_targets(plan.labeling, options.largest_component,
-                                                                    "--largest-component", ExitCode::usage),
+                                  .largest_component = targets_to_postprocess(options.largest_component, plan),
                                   .tick = prediction.tick};
   const auto scans =
       list_scans(options.input, "--input", plan.preprocessing.one_file ? 1 : std::ssize(plan.preprocessing.channels));

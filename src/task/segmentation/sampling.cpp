@@ -35,10 +35,12 @@ std::vector<Draw> draw_patches(const BatchRequest& request, double foreground_fr
 Sample make_patch(const PreparedCase& prepared, const CaseAnnotation& annotation, const Draw& draw,
                   const SegmentationPlan& plan, const Augmentation& augment) {
   const Key key(draw.seed);
-  const Placement placement = draw_placement(prepared, plan.patch, draw.on_foreground, augment, key);
-  Sample sample{.draw = draw, .image = warp(prepared.image, placement, plan.patch)};
+  const Int3 patch = plan.patch_in_scan();
+  const Placement placement = draw_placement(prepared, patch, draw.on_foreground, augment, key);
+  Sample sample{.draw = draw, .image = warp(prepared.image, placement, patch)};
+  Mask mask = warp(prepared.label, placement, patch);
+  sample.image.shape = mask.shape = plan.patch;
   augment_intensities(sample.image, augment, key);
-  Mask mask = warp(prepared.label, placement, plan.patch);
   if (!plan.head.names.empty()) sample.targets["head"] = head_targets(mask.voxels, prepared, annotation, plan);
   sample.targets["annotated"] = std::vector<float>(annotation.annotated.begin(), annotation.annotated.end());
   sample.targets["mask"] = std::move(mask);

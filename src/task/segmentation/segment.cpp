@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "image/components.h"
+#include "image/class_set.h"
+#include "image/crop.h"
 #include "image/geometry.h"
 #include "image/resample.h"
 #include "inference/sliding_window.h"
+#include "task/segmentation/postprocessing.h"
 
 namespace trainer {
 namespace {
@@ -82,27 +84,28 @@ void choose_classes(const Image& logits, const Labeling& labeling, std::span<std
 Segmentation segment(const PreparedCase& prepared, const SegmentationPlan& plan, const Predictor& model,
                      const SegmentOptions& options) {
   CaseProbabilities probabilities(plan);
-  SlidingWindow windows(prepared.image, plan.patch, options.overlap, [&](const Image& patch) {
-    Logits logits = model(patch);
+  const Predictor predict = skipping_blank_windows(model);
+  SlidingWindow windows(prepared.image, plan.patch_in_scan(), options.overlap, [&](Image patch) {
+    patch.shape = plan.patch;
+    Logits logits = predict(patch);
     probabilities.add(logits);
+    logits.voxels.shape = plan.patch_in_scan();
     return std::move(logits.voxels);
   });
   const Grid grid = reorient(prepared.source_grid, to_ras(prepared.source_grid));
-  const std::int64_t area = grid.shape[0] * grid.shape[1];
-  Mask mask(grid.shape, 1);
+  const Box box = prepared.crop.value_or(Box::whole(grid.shape));
+  Mask mask(box.shape(), 1);
+  const std::int64_t area = mask.shape[0] * mask.shape[1];
   resample_by_slices(
-      prepared.image.shape, grid.shape,
-      sparing_coarse_axis(Interpolation::linear, spacing_of(grid), plan.preprocessing.spacing),
+      prepared.image.shape, mask.shape,
+      sparing_coarse_axis(Interpolation::linear, spacing_of(grid), plan.preprocessing.spacing_for(spacing_of(grid))),
       [&](std::int64_t z) -> const Image& { return windows.slice(z); },
       [&](std::int64_t z, const Image& logits) {
         options.tick();
         choose_classes(logits, plan.labeling, std::span(mask.voxels).subspan(z * area, area));
       });
-  for (const int target : options.largest_component) {
-    options.tick();
-    keep_largest_component(mask, ClassSet(plan.labeling.targets[target].classes));
-  }
-  return {.mask = std::move(mask), .probabilities = probabilities.result()};
+  postprocess(mask, plan.labeling, options.largest_component);
+  return {.mask = uncropped(std::move(mask), box, grid.shape), .probabilities = probabilities.result()};
 }
 
 Labels to_source_labels(Mask mask, const Grid& source_grid, const Labeling& labeling) {

@@ -8,6 +8,8 @@
 #include "dataset/prepare.h"
 #include "formats/scan.h"
 #include "plan/preprocessing.h"
+#include "task/segmentation/classes.h"
+#include "task/segmentation/diagnosis.h"
 #include "task/segmentation/overlay.h"
 #include "task/segmentation/prediction.h"
 #include "task/segmentation/training.h"
@@ -18,6 +20,7 @@ namespace {
 std::string describe_channel(const ChannelPlan& channel) {
   if (channel.normalization == Normalization::none) return channel.name + " not normalised";
   if (channel.normalization == Normalization::zscore) return channel.name + " z-score normalised";
+  if (channel.normalization != Normalization::ct) return channel.name + " scaled from 0 to 1";
   return fmt::format("{} clipped from {:.4g} to {:.4g}", channel.name, channel.low, channel.high);
 }
 
@@ -77,7 +80,7 @@ class SegmentationTask final : public Task {
     return plan_segmentation(planning, manifest);
   }
 
-  void review(const CheckedRun& run) const override { check_classes(run.cases, run.manifest); }
+  void review(const CheckedRun& run) const override { review_classes(run); }
 
   void prepare(CheckedRun& run, Heartbeat& heartbeat) const override {
     prepare_cases(run.config, run.manifest, run.cases, heartbeat);
@@ -88,6 +91,8 @@ class SegmentationTask final : public Task {
         run.manifest, run.config.values, open_case_store(run.config, run.manifest, run.cases, heartbeat, events),
         encode_mask);
   }
+
+  void diagnose(const CheckedRun& run, const Json& summary) const override { diagnose_masks(run, summary); }
 
   NetworkIo network_io(const Plan& plan) const override { return segmentation_io(segmentation_plan(plan)); }
   Metric metric(const Plan& /*plan*/) const override { return {.name = "mean_dice", .title = "mean Dice"}; }
@@ -100,20 +105,27 @@ class SegmentationTask final : public Task {
     for (const Target& target : labeling.targets) {
       outputs.push_back({{"name", target.name}, {"value", labeling.values[target.painted]}});
     }
-    return {{"patch_size", in_tensor_order(plan.patch, plan.preprocessing.dimensions)},
-            {"spacing", in_tensor_order(plan.preprocessing.spacing, plan.preprocessing.dimensions)},
-            {"channels", plan.preprocessing.channels},
-            {"activation", labeling.activation},
-            {"outputs", outputs}};
+    const Preprocessing input = network_input(plan.preprocessing);
+    Json config{{"patch_size", in_tensor_order(plan.patch, input.dimensions)},
+                {"spacing", in_tensor_order(input.spacing, input.dimensions)},
+                {"channels", plan.preprocessing.channels},
+                {"activation", labeling.activation},
+                {"outputs", outputs}};
+    if (input.crop != Crop::none) config["crop"] = input.crop;
+    if (!plan.postprocessing.empty()) config["postprocessing"] = plan.postprocessing;
+    return config;
   }
 
   RunDescription describe(const Manifest& manifest) const override {
-    const Preprocessing& preprocessing = manifest.plan.preprocessing;
-    std::vector<std::string> channels;
-    for (const ChannelPlan& channel : preprocessing.channels) channels.push_back(describe_channel(channel));
-    return {.data = fmt::format("at {:.3g} {}, {}",
-                                fmt::join(std::span(preprocessing.spacing).first(preprocessing.dimensions), "x"),
-                                preprocessing.dimensions == 2 ? "pixels" : "mm", fmt::join(channels, ", ")),
+    const Preprocessing input = network_input(manifest.plan.preprocessing);
+    std::vector<std::string> steps;
+    if (input.slice_axis)
+      steps.push_back(fmt::format("in slices along {}", std::string_view("xyz")[*input.slice_axis]));
+    if (input.crop != Crop::none)
+      steps.emplace_back(input.crop == Crop::body ? "cropped to the body" : "cropped to the non-zero region");
+    for (const ChannelPlan& channel : input.channels) steps.push_back(describe_channel(channel));
+    return {.data = fmt::format("at {:.3g} {}, {}", fmt::join(std::span(input.spacing).first(input.dimensions), "x"),
+                                manifest.plan.preprocessing.dimensions == 2 ? "pixels" : "mm", fmt::join(steps, ", ")),
             .samples = "patches",
             .details = describe_datasets(manifest)};
   }

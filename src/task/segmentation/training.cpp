@@ -14,6 +14,7 @@ SegmentationTraining::SegmentationTraining(const Manifest& manifest, const Confi
       records_(manifest.cases),
       plan_(segmentation_plan(manifest.plan)),
       keys_(read_keys<SegmentationKeys>(values)),
+      chooses_postprocessing_(values.is_auto("validation.largest_component")),
       augment_(read_keys<Augmentation>(values)),
       cases_(std::move(cases)),
       encode_mask_(std::move(encode_mask)) {}
@@ -31,12 +32,19 @@ Sample SegmentationTraining::sample(const Draw& draw) const {
   return make_patch(cases_->open(draw.case_index), annotation_of(draw.case_index), draw, plan_, augment_);
 }
 
-std::vector<at::Tensor> SegmentationTraining::loss(NetworkOutput output, const NamedTensors& targets) const {
-  const at::Tensor masks = segmentation_loss(std::exchange(output.voxel_logits, {}), targets.at("mask"),
-                                             targets.at("annotated"), plan_.labeling);
-  if (plan_.head.target == HeadType::none) return {masks};
-  const at::Tensor head = classification_loss(output.head_logits, targets.at("head"), plan_.head.target);
-  return {masks + (keys_.head_weight * head), masks, head};
+PendingLoss SegmentationTraining::loss(NetworkOutput output, const NamedTensors& targets) const {
+  const SegmentationLoss of_masks(std::exchange(output.voxel_logits, {}), targets.at("mask"), targets.at("annotated"),
+                                  plan_.labeling);
+  at::Tensor head;
+  if (plan_.head.target != HeadType::none) {
+    head = classification_loss(output.head_logits, targets.at("head"), plan_.head.target);
+  }
+  const auto finish = [this, of_masks, head](const at::Tensor& totals) -> std::vector<at::Tensor> {
+    const at::Tensor masks = keys_.batch_dice ? of_masks.with_batch_dice(totals) : of_masks.with_sample_dice();
+    if (!head.defined()) return {masks};
+    return {masks + (keys_.head_weight * head), masks, head};
+  };
+  return {.statistics = keys_.batch_dice ? of_masks.dice_statistics() : at::Tensor(), .finish = finish};
 }
 
 std::vector<std::string> SegmentationTraining::loss_parts() const {

@@ -3,12 +3,10 @@
 #include "cache/case_store.h"
 #include "task/segmentation/metrics.h"
 #include "task/segmentation/sampling.h"
+#include "task/segmentation/validation_masks.h"
 #include "task/training_task.h"
 
 namespace trainer {
-
-// From a source's header, and labels in its axis order.
-using EncodeMask = std::function<MaskFile(Bytes header, const Labels& labels)>;
 
 class SegmentationTraining final : public TrainingTask {
  public:
@@ -17,7 +15,8 @@ class SegmentationTraining final : public TrainingTask {
 
   std::vector<Draw> draw(const BatchRequest& request) const override;
   Sample sample(const Draw& draw) const override;
-  std::vector<at::Tensor> loss(NetworkOutput output, const std::map<std::string, at::Tensor>& targets) const override;
+  PendingLoss loss(NetworkOutput output, const std::map<std::string, at::Tensor>& targets) const override;
+  bool pools_over_batch() const override { return keys_.batch_dice; }
   std::vector<std::string> loss_parts() const override;
   Json scalars(const Json& summary) const override;
 
@@ -27,13 +26,15 @@ class SegmentationTraining final : public TrainingTask {
 
  private:
   CaseAnnotation annotation_of(std::size_t index) const;
-  Json validate_case(const Validation& validation, std::size_t index, MaskFile& mask) const;
+  Json validate_case(const Validation& validation, std::size_t index, MaskFile& mask, std::string& draft) const;
   void validate_round(const Validation& validation, std::span<const std::size_t> cases, CaseMetrics& results) const;
+  Json summarize(const Validation& validation, CaseMetrics results) const;
 
   const std::vector<DatasetRecord> datasets_;
   const std::vector<CaseRecord> records_;
   const SegmentationPlan plan_;
   const SegmentationKeys keys_;
+  const bool chooses_postprocessing_;
   const Augmentation augment_;
   const std::shared_ptr<CaseStore> cases_;
   const EncodeMask encode_mask_;

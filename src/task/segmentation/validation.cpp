@@ -1,8 +1,9 @@
 #include "task/validation.h"
 
-#include "base/retry.h"
+#include "checkpoint/run_folder.h"
 #include "image/geometry.h"
 #include "image/mask_metrics.h"
+#include "task/segmentation/postprocessing.h"
 #include "task/segmentation/segment.h"
 #include "task/segmentation/training.h"
 #include "telemetry/activity.h"
@@ -28,19 +29,11 @@ Json named_targets(const std::vector<float>& targets, const Head& head) {
   return named;
 }
 
-void write_mask(const Validation& validation, const std::string& name, const MaskFile& file) {
-  validation.heartbeat.enter("writing a mask", validation.config.guards.write_deadline);
-  const fs::path path = RunFolder{validation.config.output}.validation() / (name + file.ending);
-  retry_write([&] {
-    make_directories(real_file_system(), path.parent_path());
-    write_durably(real_file_system(), path, file.contents);
-  });
-}
-
 }  // namespace
 
-// At the run's last step it fills `mask` too.
-Json SegmentationTraining::validate_case(const Validation& validation, std::size_t index, MaskFile& mask) const {
+// At the run's last step it fills `mask` too, and `draft` if postprocessing would change that mask.
+Json SegmentationTraining::validate_case(const Validation& validation, std::size_t index, MaskFile& mask,
+                                         std::string& draft) const {
   const CaseRecord& record = records_[index];
   const Activity activity(fmt::format("validating {} at step {}", record.name, validation.step));
   validation.heartbeat.enter("validating", validation.config.guards.step_deadline);
@@ -55,14 +48,24 @@ Json SegmentationTraining::validate_case(const Validation& validation, std::size
     surface = {.spacing = spacing_of(grid), .tolerance = keys_.tolerance, .tick = tick};
   }
   const CaseAnnotation annotation = annotation_of(index);
-  Json result{
-      {"dataset", datasets_[record.dataset].name},
-      {"classes", compute_mask_metrics(prepared.truth, segmented.mask, plan_.labeling, annotation.annotated, surface)}};
+  const auto metrics_of = [&](const Mask& predicted) {
+    return compute_mask_metrics(prepared.truth, predicted, plan_.labeling, annotation.annotated, surface);
+  };
+  Json result{{"dataset", datasets_[record.dataset].name}, {"classes", metrics_of(segmented.mask)}};
+  if (chooses_postprocessing_) {
+    Mask postprocessed = segmented.mask;
+    postprocess(postprocessed, plan_.labeling, all_targets(plan_.labeling));
+    if (postprocessed.voxels != segmented.mask.voxels) {
+      result["postprocessed"] = metrics_of(postprocessed);
+      if (validation.is_last()) draft = to_runs(segmented.mask);
+    }
+  }
   if (plan_.head.target != HeadType::none) {
     result["probabilities"] = by_output(plan_.head, segmented.probabilities);
     result["answers"] = named_targets(head_targets(prepared.label.voxels, prepared, annotation, plan_), plan_.head);
   }
   if (validation.is_last()) {
+    result["confusions"] = count_confusions(prepared.truth, segmented.mask);
     mask = encode_mask_(prepared.source_header,
                         to_source_labels(std::move(segmented.mask), prepared.source_grid, plan_.labeling));
   }
@@ -74,20 +77,24 @@ void SegmentationTraining::validate_round(const Validation& validation, std::spa
                                           CaseMetrics& results) const {
   ProcessGroup& group = validation.group;
   MaskFile mask;
+  std::string draft;
   Json own;
   if (const auto rank = static_cast<std::size_t>(group.ranks().rank); rank < cases.size()) {
-    own = outcome_of([&] { return validate_case(validation, cases[rank], mask); });
+    own = outcome_of([&] { return validate_case(validation, cases[rank], mask, draft); });
   }
   const auto outcomes =
       group.gather("the metrics of " + records_[cases[0]].name, to_line(Json::array({own, mask.ending})));
   const auto masks = group.gather("the masks", std::move(mask.contents));
+  const auto drafts = group.gather("the masks' drafts", std::move(draft));
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const Json outcome = Json::parse(outcomes[i]);
     const auto result = validation.accept(outcome[0], cases[i]);
     if (!result) continue;
     const std::string& name = records_[cases[i]].name;
-    if (group.is_leader() && !masks[i].empty())
-      write_mask(validation, name, {.ending = outcome[1], .contents = masks[i]});
+    if (group.is_leader() && !masks[i].empty()) {
+      ValidationMasks(validation, plan_.labeling, encode_mask_)
+          .write(name, {.ending = outcome[1], .contents = masks[i]}, drafts[i]);
+    }
     results[name] = *result;
     validation.heartbeat.report_progress(fmt::format("validated {} at step {}", name, validation.step));
   }
@@ -97,9 +104,9 @@ Json SegmentationTraining::validate(const Validation& validation) const {
   const Config& config = validation.config;
   ProcessGroup& group = validation.group;
   const fs::path progress_path = RunFolder{config.output}.validation() / ".progress.json";
-  const auto subject =
-      fmt::format("{} of {}: {} {} {} {}", validation.step, config.train.steps, validation.weights_checksum(),
-                  config.validation.tta, to_line(keys_.largest_component), keys_.tolerance);
+  const auto subject = fmt::format(
+      "{} of {}: {} {} {} {}", validation.step, config.train.steps, validation.weights_checksum(),
+      config.validation.tta, chooses_postprocessing_ ? "auto" : to_line(keys_.largest_component), keys_.tolerance);
   CaseMetrics results = group.is_leader() ? read_progress(progress_path, subject) : CaseMetrics();
   results = Json::parse(group.broadcast("the metrics so far", to_line(results))).get<CaseMetrics>();
   if (!results.empty()) {
@@ -118,12 +125,33 @@ Json SegmentationTraining::validate(const Validation& validation) const {
     progress.update(std::ssize(cases) - std::ssize(rest));
   }
 
+  return summarize(validation, std::move(results));
+}
+
+Json SegmentationTraining::summarize(const Validation& validation, CaseMetrics results) const {
   std::vector<std::string> left_out;
-  for (const std::size_t index : cases) {
+  for (const std::size_t index : validation.cases) {
     if (!results.contains(records_[index].name)) left_out.push_back(records_[index].name);
   }
   Json summary{{"left_out", left_out}};
   if (validation.is_last()) summary["tolerance"] = keys_.tolerance;
+  if (const Json confused = take_confusions(results, plan_.labeling); !confused.empty())
+    summary["confusions"] = confused;
+
+  const Json unprocessed = summarize_masks(results, plan_.labeling).at("mean_dice");
+  const std::vector<int> chosen = choose_postprocessing(results, plan_.labeling);
+  if (!chosen.empty()) {
+    summary["postprocessing"] = postprocessing_steps(plan_.labeling, chosen);
+    summary["mean_dice_without_postprocessing"] = unprocessed;
+  }
+  if (validation.is_last() && validation.group.is_leader()) {
+    const ValidationMasks masks(validation, plan_.labeling, encode_mask_);
+    for (const std::size_t index : validation.cases) {
+      if (results.contains(records_[index].name))
+        masks.finish(records_[index].name, chosen, [&] { return cases_->open(index); });
+    }
+    masks.remove_drafts();
+  }
   summary.update(summarize_masks(results, plan_.labeling));
   return summary;
 }

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <map>
+
+#include "base/json.h"
+#include "image/volume.h"
+
+namespace trainer {
+
+// Of the voxels that have one label value, in millimetres.
+struct LabelGeometry {
+  Real3 centroid{};      // from the first voxel
+  double thickness = 0;  // the mean length of their runs, along the axis on which that is shortest
+};
+TRAINER_JSON(LabelGeometry, centroid, thickness)
+
+// For each value that occurs. An axis of one voxel, such as a 2D image's z, does not count for the thickness.
+std::map<int, LabelGeometry> measure_labels(const Labels& labels, const Real3& spacing);
+
+}  // namespace trainer

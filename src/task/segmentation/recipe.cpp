@@ -1,0 +1,92 @@
+#include "task/segmentation/recipe.h"
+
+#include "plan/laterality.h"
+
+namespace trainer {
+namespace {
+
+// nnU-Net's SGD needs a long run, and in a shorter one AdamW gets much further. Muon gets further still. It is left
+// out where the config tunes the optimiser, since such values were chosen for AdamW, and where the weights may be
+// pretrained.
+OptimizerKind default_optimizer(const Planning& planning, std::int64_t steps) {
+  if (steps >= 25'000) return OptimizerKind::sgd;
+  const RequestedTraining& train = planning.requested.train;
+  const bool is_tuned = train.learning_rate || train.weight_decay || train.momentum;
+  const bool is_new_network = !planning.initial_weights.are_given() && !planning.requested.network_file;
+  const bool suits_muon = is_short_run(steps) && !is_tuned && is_new_network;
+  return suits_muon ? OptimizerKind::muon : OptimizerKind::adamw;
+}
+
+// A transform that the config asks for through any of its keys stays on.
+void lighten(Augmentation& augment, const RequestedConfig& requested) {
+  const ConfigValues& values = requested.values;
+  if (values.is_auto("augment.rotate_degrees")) augment.rotate_degrees = 15;
+  if (values.is_auto("augment.zoom_range")) augment.zoom_range = {0.8, 1.2};
+  if (values.is_auto("augment.blur") && !values.is_set("augment.blur_range")) augment.blur = 0;
+  if (values.is_auto("augment.low_resolution") && !values.is_set("augment.low_resolution_range")) {
+    augment.low_resolution = 0;
+  }
+  if (values.is_auto("augment.inverted_gamma")) augment.inverted_gamma = 0;
+  if (values.is_auto("augment.mirror_axes") && !values.is_set("augment.mirror") && !requested.validation.tta) {
+    augment.mirror_axes.clear();
+  }
+}
+
+// A patch is rotated in its plane alone if its slices are thick, or if it has few of them.
+std::vector<int> rotation_axes(const SegmentationPlan& plan) {
+  const Preprocessing& data = plan.preprocessing;
+  if (data.slice_axis || data.dimensions == 2) return {data.slice_axis.value_or(2)};
+  const int coarsest = coarsest_axis(data.spacing);
+  const bool is_thick = data.spacing[coarsest] > 3 * std::ranges::min(data.spacing);
+  if (is_thick || std::ranges::max(plan.patch) > 3 * plan.patch[coarsest]) return {coarsest};
+  return {0, 1, 2};
+}
+
+}  // namespace
+
+Recipe segmentation_recipe(const Planning& planning, int planned_batch, std::int64_t training_cases, bool decay_norms) {
+  const RequestedTraining& train = planning.requested.train;
+  const int batch = batch_size_for(train, planned_batch);
+  const auto steps = requested_steps(train, batch, training_cases).value_or(planning.compute.on_cpu() ? 2000 : 250'000);
+  const auto optimizer = train.optimizer.value_or(default_optimizer(planning, steps));
+  const bool sgd = optimizer == OptimizerKind::sgd;
+  return {.batch_size = batch,
+          .steps = steps,
+          .optimizer = optimizer,
+          .learning_rate = optimizer == OptimizerKind::adamw ? 3e-3 : 1e-2,
+          .weight_decay = sgd ? 3e-5 : 1e-2,
+          .decay_norms = decay_norms,
+          .momentum = sgd ? 0.99 : 0.9,
+          .warmup_steps = sgd ? 0 : std::min<std::int64_t>(steps / 50, 1000)};
+}
+
+Choices plan_augmentation(const RequestedConfig& requested, const SegmentationPlan& plan, std::int64_t steps,
+                          const std::vector<ClassOccurrences>& classes) {
+  auto augment = read_keys<Augmentation>(requested.values);
+  if (requested.values.is_auto("augment.mirror_axes")) {
+    for (const Laterality& found : find_laterality(classes)) std::erase(augment.mirror_axes, found.axis);
+  }
+  const std::vector<int> usual_axes = rotation_axes(plan);
+  if (!augment.rotate_axes) augment.rotate_axes = usual_axes;
+  if (network_input(plan.preprocessing).dimensions == 2 && augment.rotate_axes != usual_axes) {
+    requested.values.refuse(
+        "augment.rotate_axes",
+        fmt::format("cannot be changed for a 2D network, whose patches rotate about {} alone. Remove it.",
+                    std::string_view("xyz")[usual_axes[0]]));
+  }
+  if (requested.values.is_auto("augment.overhang")) augment.overhang = !is_short_run(steps);
+  if (is_short_run(steps)) lighten(augment, requested);
+
+  Choices choices;
+  if (augment.rotate_degrees) choices["augment.rotate_degrees"] = *augment.rotate_degrees;
+  choices["augment.rotate_axes"] = axis_list().print(*augment.rotate_axes);
+  choices["augment.overhang"] = augment.overhang;
+  choices["augment.zoom_range"] = augment.zoom_range;
+  choices["augment.mirror_axes"] = axis_list().print(augment.mirror_axes);
+  choices["augment.blur"] = augment.blur;
+  choices["augment.low_resolution"] = augment.low_resolution;
+  choices["augment.inverted_gamma"] = augment.inverted_gamma;
+  return choices;
+}
+
+}  // namespace trainer

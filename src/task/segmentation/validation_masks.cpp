@@ -1,0 +1,81 @@
+#include "task/segmentation/validation_masks.h"
+
+#include <algorithm>
+
+#include "base/retry.h"
+#include "checkpoint/run_folder.h"
+#include "task/segmentation/postprocessing.h"
+#include "task/segmentation/segment.h"
+
+namespace trainer {
+namespace {
+
+Mask read_draft(const fs::path& path, const Int3& shape) {
+  Mask mask(shape, 1);
+  mask.voxels.clear();
+  const Json draft = read_sealed(path);
+  for (const Json& run : draft.at("runs")) {
+    mask.voxels.insert(mask.voxels.end(), run[1].get<std::size_t>(), run[0].get<std::uint8_t>());
+  }
+  if (std::ssize(mask.voxels) != product(shape)) throw BadFile(path, "is the draft of another scan's mask.");
+  return mask;
+}
+
+}  // namespace
+
+std::string to_runs(const Mask& mask) {
+  Json runs = Json::array();
+  for (auto start = mask.voxels.begin(); start != mask.voxels.end();) {
+    const auto end = std::find_if(start, mask.voxels.end(), [&](std::uint8_t index) { return index != *start; });
+    runs.push_back({*start, end - start});
+    start = end;
+  }
+  return to_sealed({{"runs", std::move(runs)}});
+}
+
+ValidationMasks::ValidationMasks(const Validation& validation, const Labeling& labeling, const EncodeMask& encode)
+    : validation_(validation),
+      labeling_(labeling),
+      encode_(encode),
+      folder_(RunFolder{validation.config.output}.validation()) {}
+
+fs::path ValidationMasks::draft_path(const std::string& name) const { return drafts_ / (name + ".json"); }
+
+void ValidationMasks::remove_drafts() const { real_file_system().remove_all(drafts_); }
+
+void ValidationMasks::store(const fs::path& path, std::string_view contents) const {
+  validation_.heartbeat.enter("writing a mask", validation_.config.guards.write_deadline);
+  retry_write([&] {
+    make_directories(real_file_system(), path.parent_path());
+    write_durably(real_file_system(), path, contents);
+  });
+}
+
+void ValidationMasks::write(const std::string& name, const MaskFile& file, const std::string& draft) const {
+  store(folder_ / (name + file.ending), file.contents);
+  if (!draft.empty()) return store(draft_path(name), draft);
+  real_file_system().remove_all(draft_path(name));  // that of an earlier step
+}
+
+void ValidationMasks::finish(const std::string& name, const std::vector<int>& targets,
+                             const std::function<PreparedCase()>& open) const {
+  if (!is_present(draft_path(name))) return;
+  validation_.heartbeat.enter("postprocessing", validation_.config.guards.step_deadline);
+  validation_.tick();
+  if (!targets.empty()) {
+    try {
+      const PreparedCase prepared = open();
+      Mask mask = read_draft(draft_path(name), prepared.truth.shape);
+      postprocess(mask, labeling_, targets);
+      const MaskFile file =
+          encode_(prepared.source_header, to_source_labels(std::move(mask), prepared.source_grid, labeling_));
+      store(folder_ / (name + file.ending), file.contents);
+    } catch (const Error& error) {
+      if (error.code() != ExitCode::bad_data) throw;
+      log::warn("{} The mask of {} stays without postprocessing.", error.what(), name);
+    }
+  }
+  real_file_system().remove_all(draft_path(name));
+}
+
+}  // namespace trainer

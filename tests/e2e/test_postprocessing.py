@@ -1,0 +1,87 @@
+"""Postprocessing that validation chooses, and that the model then carries."""
+
+import json
+import shutil
+import signal
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from tests.rig.processes import TRAINER
+from tests.rig.runs import Experiment, run
+from tests.rig.scans import load_scan, save_scan, write_dataset
+
+
+def with_decoys(folder):
+    """The validation cases get a second bright piece, which is background, and a second dark one, which is labelled."""
+    experiment = Experiment(folder)
+    write_dataset(experiment.data, count=30)
+    experiment.run("train.steps=1")
+    for case in experiment.cases("validation"):
+        paths = [experiment.data / f"{part}/{case}.nii.gz" for part in ("imagesTr", "labelsTr")]
+        image, label = (load_scan(path)[0] for path in paths)
+        image[:4, -4:, :4] += 60
+        image[-4:, :4, :4] -= 60
+        label[-4:, :4, :4] = 3
+        save_scan(paths[0], image)
+        save_scan(paths[1], label)
+    shutil.rmtree(experiment.out)
+    return experiment
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    experiment = with_decoys(tmp_path_factory.mktemp("decoys"))
+    experiment.output = experiment.run()
+    return experiment
+
+
+def components(path):
+    mask = load_scan(path)[0]
+    return [ndimage.label(mask == value, np.ones((3, 3, 3)))[1] for value in (1, 3)]
+
+
+def masks_of(experiment):
+    return {path.name: path.read_bytes() for path in (experiment.out / "validation/data").iterdir()}
+
+
+def test_it_is_kept_only_where_it_helps_and_the_summary_is_that_of_the_masks(trained):
+    summary = trained.summary()
+    assert summary["postprocessing"] == [{"step": "largest_component", "class": "bright"}]
+    assert summary["mean_dice"] > summary["mean_dice_without_postprocessing"] + 0.01
+    assert "keeps the largest component of bright." in trained.output
+    masks = trained.out / "validation/data"
+    assert all(bright == 1 and dark > 1 for bright, dark in map(components, masks.iterdir()))
+    evaluated = trained.evaluate(trained.data / "labelsTr", masks, "--run", trained.out)
+    assert evaluated["classes"] == summary["classes"]
+    assert not (trained.out / "validation/.drafts").exists()
+
+
+def test_predict_and_export_take_it_from_the_model(trained, tmp_path):
+    name = trained.cases("validation")[0] + ".nii.gz"
+    run([TRAINER, "export", "--run", trained.out, "--output", tmp_path / "export"])
+    assert json.loads((tmp_path / "export/config.json").read_text())["postprocessing"][0]["class"] == "bright"
+    for model in ("model", "best"):
+        command = [TRAINER, "predict", "--run", trained.out / f"{model}.safetensors"]
+        command += ["--input", trained.data / "imagesTr" / name]
+        run([*command, "--output", tmp_path / model])
+        assert (tmp_path / model / name).read_bytes() == masks_of(trained)[name]
+    run([*command, "--output", tmp_path / "raw", "--largest-component", "none"])
+    assert components(tmp_path / "raw" / name)[0] > 1
+
+
+def test_an_empty_list_turns_it_off(tmp_path):
+    experiment = with_decoys(tmp_path)
+    experiment.run("validation.largest_component=[]")
+    assert "postprocessing" not in experiment.summary()
+    assert b"postprocessing" not in experiment.result()[0]
+
+
+def test_a_kill_between_drafts_and_masks_changes_nothing(trained, tmp_path):
+    experiment = with_decoys(tmp_path)
+    with experiment.start() as job:
+        job.wait_until(lambda: list(experiment.out.glob("validation/.drafts/data/*.json")), "a draft")
+        job.signal(signal.SIGKILL)
+    experiment.run()
+    assert experiment.result() == trained.result() and masks_of(experiment) == masks_of(trained)

@@ -1,0 +1,78 @@
+"""Classes with sides, and the warnings about a result that looks wrong."""
+
+import json
+
+import numpy as np
+import pytest
+import yaml
+
+from tests.rig.processes import ROOT
+from tests.rig.runs import Experiment
+from tests.rig.scans import load_scan, save_scan
+
+DATA = ROOT.parent / "shared/data"
+
+
+@pytest.fixture
+def twins(tmp_path):
+    """Two balls that differ only in their side of x."""
+    experiment = Experiment(tmp_path)
+    experiment.settings = ["model.features=[8, 16]"]
+    grid = np.moveaxis(np.indices((16, 16, 16)), 0, -1)
+    for number in range(10):
+        random = np.random.default_rng(number)
+        label = np.zeros((16, 16, 16), np.uint8)
+        for value, x in ((1, 3.5), (2, 11.5)):
+            label[np.linalg.norm(grid - (x, 7.5, 7.5) - random.uniform(-0.5, 0.5, 3), axis=-1) < 3] = value
+        image = random.normal(0, 4, label.shape) + 60 * (label > 0)
+        save_scan(experiment.data / f"images/{number}.nii.gz", image.astype(np.float32))
+        save_scan(experiment.data / f"labels/{number}.nii.gz", label)
+    return experiment
+
+
+def mirror_axes(experiment):
+    return yaml.safe_load((experiment.out / "config.yaml").read_text())["augment"]["mirror_axes"]
+
+
+def test_the_axis_between_a_pair_is_not_mirrored(twins):
+    output = twins.run()
+    assert "x is not mirrored, since label 1 and label 2 lie on opposite sides" in output
+    assert mirror_axes(twins) == ["y", "z"]
+    assert json.loads((twins.out / "manifest.json").read_text())["plan"]["mirror_axes"] == [1, 2]
+    assert twins.summary()["mean_dice"] > 0.8 and "confuses" not in output
+
+
+def test_the_config_overrides_that_and_the_result_is_explained(twins):
+    output = twins.run("augment.mirror_axes=[x, y, z]")
+    assert "training mirrors x, but label 1 and label 2" in output
+    assert "confuses label 1 and label 2" in output and "The likely cause is that training mirrored x" in output
+    assert max(entry["fraction"] for entry in twins.summary()["confusions"]) > 0.3
+
+
+def test_a_case_with_swapped_labels_is_named(twins):
+    path = twins.data / "labels/4.nii.gz"
+    save_scan(path, np.array([0, 2, 1], np.uint8)[load_scan(path)[0]])
+    assert "the other way round from most cases in data/4. " in twins.run(verb="check")
+
+
+def test_a_class_that_was_not_learnt_gets_a_cause(experiment):
+    for case in range(10):
+        path = experiment.data / f"labelsTr/case_{case}.nii.gz"
+        label = load_scan(path)[0]
+        label[label == 3] = 0
+        label[-1, 0, 0] = 3
+        save_scan(path, label)
+    output = experiment.run("train.steps=60")
+    assert "the class dark has a Dice of only 0.0" in output and "only 1 voxels at the planned spacing" in output
+    assert "the class bright" not in output
+
+
+@pytest.mark.parametrize(
+    ("dataset", "words"),
+    [("Dataset501_HeadNeck", "parotid_left and parotid_right lie on opposite sides"), ("Task04_Hippocampus", None)],
+)
+def test_real_datasets(tmp_path, dataset, words):
+    if not (DATA / dataset).exists():
+        pytest.skip(f"{dataset} is not there")
+    output = Experiment(tmp_path).run(f"data.datasets[0].path={DATA / dataset}", verb="check")
+    assert words in output if words else "is not mirrored" not in output
