@@ -54,7 +54,7 @@ def write_dataset(manifest: Any, dataset: Path, raw: Path) -> Any:
 
 def make_trainer(manifest: Any, dataset: Path, folder: Path) -> Any:
     os.environ.update({f"nnUNet_{part}": str(folder / part) for part in ("raw", "preprocessed", "results")})
-    os.environ.update(nnUNet_compile="false", nnUNet_n_proc_DA="0", nnUNet_def_n_proc="1")
+    os.environ.update(nnUNet_compile="false", nnUNet_def_n_proc="1")
     # These read the environment as they are imported.
     from nnunetv2.experiment_planning import plan_and_preprocess_api as api
     from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
@@ -82,6 +82,7 @@ def make_trainer(manifest: Any, dataset: Path, folder: Path) -> Any:
     }
     (preprocessed / "splits_final.json").write_text(json.dumps([{"train": ids["training"], "val": ids["validation"]}]))
     api.preprocess_dataset(1, "nnUNetPlans", [name], [2])
+    os.environ.update(nnUNet_n_proc_DA="0")  # worker processes would only take cores from the network
 
     has_sides = any("left" in target["name"].lower() for target in manifest["plan"]["labeling"]["targets"])
     kind = nnUNetTrainerNoMirroring if has_sides else nnUNetTrainer
