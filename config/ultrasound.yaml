@@ -1,4 +1,4 @@
-# Folders of 2D images and masks, with the default config. It trains within ten minutes on two CPU cores.
+# Folders of 2D images and masks, with the default config.
 output: ../runs/ultrasound
 data:
   datasets:
