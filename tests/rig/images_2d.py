@@ -12,7 +12,6 @@ from tests.rig.processes import ROOT
 from tests.rig.runs import Experiment
 
 COCO = ROOT.parent / "shared/data/coco"
-ULTRASOUND = ROOT.parent / "shared/data/ultrasound2d"
 COLOURS = ("blue", "green", "red")
 TINY_VIT = "{name: vit_tiny, width: 16, heads: 2, blocks: [2]}"
 TINY_SWIN = "{name: swin_tiny, width: 8, heads: 1, blocks: [2, 2]}"
