@@ -2,8 +2,6 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/conv2d.h>
-#include <ATen/ops/conv3d.h>
 #include <ATen/ops/conv_transpose2d.h>
 #include <ATen/ops/conv_transpose3d.h>
 #include <ATen/ops/leaky_relu.h>
@@ -18,6 +16,7 @@
 #include "base/log.h"
 #include "device/device.h"
 #include "model/architecture.h"
+#include "model/convolution.h"
 #include "model/network.h"
 #include "model/norm_activation.h"
 #include "plan/preprocessing.h"
@@ -41,6 +40,7 @@ struct UNetKeys {
     key("model.strides", strides, by_stage(by_axis(integer<std::int64_t>(1, 2))));
     key("model.dropout", dropout, real(0, 0.9));
     key("model.deep_supervision", deep_supervision, boolean());
+    key.now_auto("model.direct_gradient", direct_gradient, boolean());
   }
 
   void check(const ConfigValues& values) const {
@@ -77,6 +77,7 @@ struct UNetKeys {
   std::optional<std::vector<Int3>> strides;
   double dropout = 0;
   bool deep_supervision = true;
+  bool direct_gradient = false;
 };
 
 void check_unet(const ConfigValues& values) {
@@ -187,6 +188,7 @@ NetworkDesign design_unet(const ConfigValues& values, const NetworkIo& io, bool 
     if (stage.blocks > 0) design.choices["model.blocks"].push_back(stage.blocks);
     for (int axis = 0; axis < 3; ++axis) design.limits.multiple[axis] *= stage.stride[axis];
   }
+  if (values.is_auto("model.direct_gradient")) design.choices["model.direct_gradient"] = true;
   design.limits.reference = memory_reference(keys, io.input.dimensions);
   design.limits.activation_size = [stages, outputs = io.voxel_outputs](const Int3& patch) {
     return activation_size(stages, patch, outputs);
@@ -215,13 +217,6 @@ std::string residual_block(std::size_t level, std::int64_t block) {
 // Where there is a stride, pooling is the shortcut's first module.
 std::string projection(const std::string& block, const Int3& stride) {
   return fmt::format("{}.skip.{}", block, stride == ones ? 0 : 1);
-}
-
-// A kernel without z goes to the 2D operators, which are much faster on one slice.
-at::Tensor convolve(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, const Int3& stride) {
-  const Int3 padding{weight.size(-3) / 2, weight.size(-2) / 2, weight.size(-1) / 2};
-  if (weight.dim() == 5) return at::conv3d(x, weight, bias, tensor_order(stride), padding);
-  return at::conv2d(x.squeeze(2), weight, bias, {stride[1], stride[0]}, {padding[1], padding[2]}).unsqueeze(2);
 }
 
 // The bias is added apart, since oneDNN's gradient for it takes several times as long as the kernel's.
@@ -317,6 +312,7 @@ class UNet final : public Network {
   HeadType head_;
   int dimensions_;
   double dropout_ = 0;
+  bool direct_gradient_ = false;
   std::size_t supervised_levels_ = 1;
 };
 
@@ -328,6 +324,7 @@ UNet::UNet(const NetworkSource& source)
       dimensions_(source.io.input.dimensions) {
   const auto keys = read_keys<UNetKeys>(source.values);
   dropout_ = keys.dropout;
+  direct_gradient_ = keys.direct_gradient;
   // As in nnU-Net, the coarsest of several outputs has no weight.
   if (keys.deep_supervision) supervised_levels_ = std::max<std::size_t>(stages_.size(), 3) - 2;
   add_encoder(std::ssize(source.io.input.channels));
@@ -407,8 +404,10 @@ void UNet::initialize(Key key) {
 
 at::Tensor UNet::layer(const std::string& name, const at::Tensor& x, const Int3& stride, double slope) const {
   // The norm would subtract the convolution's bias again, so it is not added.
-  return norm_and_activate(convolve(x, weight(name + ".conv.weight"), {}, stride), weight(name + ".norm.weight"),
-                           weight(name + ".norm.bias"), slope);
+  const at::Tensor& kernel = weight(name + ".conv.weight");
+  const at::Tensor y =
+      direct_gradient_ ? convolve_with_direct_gradient(x, kernel, stride) : convolve(x, kernel, {}, stride);
+  return norm_and_activate(y, weight(name + ".norm.weight"), weight(name + ".norm.bias"), slope);
 }
 
 at::Tensor UNet::stack(const std::string& name, int layers, at::Tensor x, const Int3& stride,

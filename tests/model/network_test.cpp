@@ -2,6 +2,7 @@
 
 #include "image/volume.h"
 #include "model/architecture.h"
+#include "model/convolution.h"
 #include "model/network.h"
 #include "model/norm_activation.h"
 #include "task/losses.h"
@@ -44,6 +45,38 @@ TEST(NormActivation, ValuesAndGradientsAgreeWithAutograd) {
             << channels << " " << i;
       }
     }
+  }
+}
+
+TEST(Convolution, TheDirectGradientAgreesWithAutograd) {
+  if (simd::instruction_set() == simd::InstructionSet::portable) GTEST_SKIP() << "it needs AVX2";
+  for (const auto& [kernel, stride, outputs] :
+       {std::tuple(Int3{3, 3, 3}, Int3{1, 1, 1}, 16), std::tuple(Int3{3, 3, 1}, Int3{2, 2, 1}, 48),
+        std::tuple(Int3{1, 5, 3}, Int3{1, 2, 2}, 32)}) {
+    const at::Tensor x = noise({2, 6, 7, 9, 22}, 1).contiguous(at::MemoryFormat::ChannelsLast3d);
+    const at::Tensor weight = noise({outputs, 6, kernel[2], kernel[1], kernel[0]}, 2).requires_grad_();
+    const at::Tensor y = convolve(x, weight, {}, stride);
+    const at::Tensor dy = noise(y.sizes().vec(), 3).contiguous(at::MemoryFormat::ChannelsLast3d);
+    y.backward(dy);
+    EXPECT_LT(relative_error(direct_weight_gradient(x, dy, kernel, stride), weight.grad()), 1e-5) << outputs;
+  }
+}
+
+TEST(Convolution, BothWaysGiveTheSameValuesAndGradientsIn2DAnd3D) {
+  for (const auto& shape : {std::vector<std::int64_t>{16, 4, 3, 3}, std::vector<std::int64_t>{16, 4, 3, 3, 3}}) {
+    const bool is_flat = shape.size() == 4;
+    const auto run = [&](bool is_direct) {
+      const at::Tensor x = noise({1, 4, is_flat ? 1 : 6, 10, 12}, 1).requires_grad_();
+      const at::Tensor weight = noise(shape, 2).requires_grad_();
+      const Int3 stride{2, 1, 1};
+      const at::Tensor y =
+          is_direct ? convolve_with_direct_gradient(x, weight, stride) : convolve(x, weight, {}, stride);
+      y.backward(noise(y.sizes().vec(), 3));
+      return std::array{y.detach(), x.grad(), weight.grad()};
+    };
+    const auto ours = run(true);
+    const auto theirs = run(false);
+    for (std::size_t i = 0; i < ours.size(); ++i) EXPECT_LT(relative_error(ours[i], theirs[i]), 1e-5) << is_flat << i;
   }
 }
 
