@@ -1,7 +1,8 @@
 """Runs the real programs under random faults that keep the arithmetic, and compares the result with a calm run's.
 
 Each fault is aimed at a phase. The trainer is frozen first, so that its phase, and the step that it must resume from,
-are read from its files with nothing moving. The seed fixes the choices; the timing is the machine's.
+are read from its files with nothing moving. The seed fixes the choices; the timing is the machine's. Every other
+run has its home in a bucket, on a real S3 server.
 """
 
 import argparse
@@ -20,15 +21,18 @@ from pathlib import Path
 
 from tests.rig.processes import Job, children_of, freeze, is_alive, read_or_empty, send, wait_for
 from tests.rig.runs import Experiment, flip_bit
+from tests.rig.s3 import Remote, new_remote, s3_server
 from tests.rig.scans import write_dataset
 
 PHASES = ("starting", "preparing", "training", "staging", "syncing", "pruning", "validating")
-ENDING_FAULTS = ("kill", "kill all", "stop", "lose tmpfs", "damage")
-FAULTS = (*ENDING_FAULTS, "pause")
+ENDING_FAULTS = ("kill", "kill all", "stop", "lose tmpfs", "damage", "replace", "lose disk")
+FAULTS = (*ENDING_FAULTS, "pause", "S3 outage")
+REMOTE_FAULTS = ("lose disk", "S3 outage")
 CASES = 30
 SETTINGS = ["train.steps=150", "model.features=[8, 32]", "checkpoint.every_steps=4", "validation.every_steps=16"]
 DEADLINE = 5
 SETTINGS += [f"guards.{phase}_deadline={DEADLINE}s" for phase in ("step", "load", "decode", "write")]
+SETTINGS += ["guards.lease_deadline=600ms"]
 CPUS = sorted(os.sched_getaffinity(0))
 INIT_FLAGS = ["--restarts", "1000", "--watchdog", "1m"]
 
@@ -41,8 +45,12 @@ def require(condition: bool, message: str) -> None:
 class Round:
     """One run from nothing to its model."""
 
-    def __init__(self, experiment: Experiment, chance: random.Random) -> None:
+    def __init__(self, experiment: Experiment, chance: random.Random, remote: Remote | None) -> None:
         self.experiment = experiment
+        self.remote = remote
+        self.faults = [fault for fault in FAULTS if remote or fault not in REMOTE_FAULTS]
+        self.is_fetching = False  # whether the run has yet to arrive from the bucket, which may then have a later step
+        self.machines = 0
         self.chance = chance
         self.job: Job | None = None
         self.trainer = 0
@@ -55,7 +63,14 @@ class Round:
     def start(self) -> Job:
         # On the watcher's CPU, a thread could run through a short phase while the watcher waits for its turn.
         os.sched_setaffinity(0, CPUS[1:] or CPUS)
-        self.job = self.experiment.start(f"data.workers={self.chance.randrange(4)}", init=INIT_FLAGS)
+        experiment = self.experiment
+        settings = [
+            f"data.workers={self.chance.randrange(4)}",
+            f"output={experiment.out}",
+            f"checkpoint.staging={experiment.shm}",
+        ]
+        settings += [f"remote={self.remote.address}"] if self.remote else []
+        self.job = Job(experiment.command(*settings, init=INIT_FLAGS), experiment.folder / f"log-{self.machines}")
         os.sched_setaffinity(0, CPUS[:1])
         self.log_start = 0
         self.find_trainer(self.job)
@@ -129,12 +144,58 @@ class Round:
     def check_resume(self, job: Job) -> None:
         log = job.log[self.log_start :]
         for step in re.findall(r"resumed from step (\d+)", log):
-            require(int(step) == self.expected_step, f"resumed from step {step}, not {self.expected_step}:\n{log}")
+            is_right = int(step) >= self.expected_step if self.is_fetching else int(step) == self.expected_step
+            require(is_right, f"resumed from step {step}, not {self.expected_step}:\n{log}")
             self.resumes_checked += 1
         require(self.expected_step == 0 or "starts from step 0" not in log, f"started over:\n{log}")
+        self.is_fetching &= not self.has_resumed(job)
+
+    def move_to_new_machine(self) -> None:
+        """It has an empty tmpfs and, if the run is in a bucket, an empty disk."""
+        experiment = self.experiment
+        self.machines += 1
+        experiment.shm = experiment.shm.with_name(str(self.machines))
+        experiment.shm.mkdir()
+        if self.remote:
+            experiment.out = experiment.out.with_name(f"out-{self.machines}")
+            self.is_fetching = True
+
+    def replace_owner(self, job: Job) -> None:
+        """Starts another machine, and lets the frozen one come back once that has taken over."""
+        former = self.trainer
+        self.move_to_new_machine()
+        self.expected_step = self.step_to_resume_from()
+        with job:
+            successor = self.start()
+            successor.wait_for_log(" steps of ")
+            time.sleep(self.chance.uniform(0, 0.2))
+            send(former, signal.SIGCONT)
+            require(job.wait() == 73 and "lost its lease" in job.log, f"the former owner went on:\n{job.log}")
+
+    def step_to_resume_from(self) -> int:
+        if self.remote and self.is_fetching:
+            return self.remote.step()
+        return max((step for step, _ in self.whole_checkpoints()), default=0)
+
+    def cut_off_bucket(self, remote: Remote) -> None:
+        fault, end = (
+            self.chance.choice(["cut", "throttle", "expired", "lose reply", "slow"]),
+            time.monotonic() + self.chance.uniform(0, 1.5),
+        )
+        remote.proxy.faults = lambda method, path: fault if time.monotonic() < end else None
 
     def inject(self, job: Job, fault: str) -> str:
         """Acts on the frozen trainer and gets the next one going. Returns the fault that it came to."""
+        if fault == "S3 outage" and self.remote:
+            self.cut_off_bucket(self.remote)
+            send(self.trainer, signal.SIGCONT)
+            return fault
+        if fault == "replace":
+            if not self.has_resumed(job):  # it may not hold the lease yet
+                return self.inject(job, "kill all")
+            self.check_resume(job)
+            self.replace_owner(job)
+            return fault
         if fault == "pause":
             time.sleep(DEADLINE + 3 if self.chance.random() < 0.1 else self.chance.expovariate(5))
             send(self.trainer, signal.SIGCONT)
@@ -146,11 +207,12 @@ class Round:
             job.signal(signal.SIGTERM)
             require(job.wait() in codes, f"not 75:\n{job.log}")
             require(max(self.experiment.durable(), default=0) >= reached, f"step {reached} was not saved:\n{job.log}")
+            require(not self.remote or self.remote.step() >= reached, f"step {reached} was not uploaded:\n{job.log}")
         elif fault == "lose tmpfs":
             for run in self.experiment.shm.iterdir():
                 shutil.rmtree(run)
         elif fault == "damage":
-            if len(whole := self.whole_checkpoints()) < 2:
+            if self.is_fetching or len(whole := self.whole_checkpoints()) < 2:
                 return self.inject(job, "kill")
             path = whole[-1][1]
             flip_bit(path, self.chance.random()) if self.chance.random() < 0.5 else os.truncate(
@@ -159,7 +221,9 @@ class Round:
             self.damaged.add(identity(path))
 
         self.check_resume(job)
-        self.expected_step = max((step for step, _ in self.whole_checkpoints()), default=0)
+        if fault == "lose disk":
+            self.move_to_new_machine()
+        self.expected_step = self.step_to_resume_from()
         if fault in ("kill", "damage"):
             self.log_start = len(job.log)
             send(self.trainer, signal.SIGKILL)
@@ -184,7 +248,7 @@ class Round:
                 if not self.reach(job, aim):
                     break
                 phase = self.phase_now(job, aim)
-                counts[phase, self.inject(job, self.chance.choice(FAULTS))] += 1
+                counts[phase, self.inject(job, self.chance.choice(self.faults))] += 1
                 job = self.job or job
             require(job.wait() == 0, f"the run failed:\n{job.log}")
             self.check_resume(job)
@@ -232,17 +296,23 @@ def main() -> int:
     counts: collections.Counter[tuple[str, str]] = collections.Counter()
     with contextlib.ExitStack() as folders:
         experiment = Experiment(Path(folders.enter_context(tempfile.TemporaryDirectory())))
-        experiment.shm = Path(folders.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")))
-        experiment.settings = [*SETTINGS, f"checkpoint.staging={experiment.shm}"]
+        tmpfs = Path(folders.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")))
+        server = folders.enter_context(s3_server(Path(folders.enter_context(tempfile.TemporaryDirectory()))))
+        experiment.settings = SETTINGS
         write_dataset(experiment.data, CASES, size=24)
         experiment.run()
         calm = results(experiment)
 
         rounds = resumes = 0
         while counts.total() < arguments.faults:
-            shutil.rmtree(experiment.out)
-            game = Round(experiment, chance)
-            game.play(counts, arguments.faults)
+            for used in (*experiment.folder.glob("out*"), *tmpfs.iterdir()):
+                shutil.rmtree(used)
+            experiment.out, experiment.shm = experiment.folder / "out", tmpfs / "0"
+            experiment.shm.mkdir()
+            with new_remote(server) if rounds % 2 else contextlib.nullcontext() as remote:
+                game = Round(experiment, chance, remote)
+                game.play(counts, arguments.faults if rounds else arguments.faults // 2)
+                require(not remote or remote.read("model.safetensors") == calm[0], "the bucket has another model")
             require(results(experiment) == calm, "the models, metrics or scores differ from the calm run's")
             require(not experiment.events("hang"), f"a deadline fired: {experiment.events('hang')}")
             require(not experiment.litter(), f"left behind: {experiment.litter()}")

@@ -28,7 +28,8 @@ std::string describe(const Ending& ending, bool uses_exit_codes) {
   const std::string how = ending.signal != 0 ? "was killed by " + signal_name(ending.signal)
                                              : "exited with code " + std::to_string(ending.exit_code) +
                                                    (uses_exit_codes ? meaning_of(ending.exit_code) : "");
-  return how + (ending.oom_kill_seen ? ", and the kernel's OOM killer had ended another process" : "");
+  return how + (ending.oom_kill_seen ? ", and the kernel's OOM killer had ended another process" : "") +
+         (ending.task_limit.empty() ? "" : ", after it could not start a thread: " + ending.task_limit);
 }
 
 }  // namespace trainer::init

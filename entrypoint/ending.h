@@ -14,6 +14,7 @@ struct Ending {
   int signal = 0;
   bool oom_kill_seen = false;  // the cgroup's count rose while it ran
   bool killed_by_init = false;
+  std::string task_limit = {};      // its description, if a thread or a process was refused while it ran
   std::int64_t peak_memory = 0;     // of the largest process
   std::optional<int> rank = {};     // if there are several here
   std::optional<Peers> peers = {};  // if it exited 74, and blamed other nodes

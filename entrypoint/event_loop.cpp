@@ -160,13 +160,15 @@ class EventLoop {
   void on_main_ended(pid_t pid, int status, const rusage& usage) {
     read_notices();  // its final messages
     const pid_t group = gang_.group();
-    gang_.on_ended(pid,
-                   {.exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
-                    .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
-                    .oom_kill_seen = status != 0 && cgroup_.oom_kills() > oom_kills_,
-                    .killed_by_init = killing_ || killed_hung_,
-                    .peak_memory = std::max<std::int64_t>(usage.ru_maxrss * 1024, tree_.peak_memory())},
-                   !supervisor_.is_running());
+    gang_.on_ended(
+        pid,
+        {.exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+         .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
+         .oom_kill_seen = status != 0 && cgroup_.oom_kills() > oom_kills_,
+         .killed_by_init = killing_ || killed_hung_,
+         .task_limit = status != 0 && cgroup_.refused_tasks() > refused_tasks_ ? describe_task_limit(cgroup_) : "",
+         .peak_memory = std::max<std::int64_t>(usage.ru_maxrss * 1024, tree_.peak_memory())},
+        !supervisor_.is_running());
     if (gang_.group() != 0) {
       if (status != 0) supervisor_.on_rank_failed();
       return;
@@ -255,6 +257,7 @@ class EventLoop {
       for (const auto& warning : tuning.warnings) say(warning);
     }
     oom_kills_ = cgroup_.oom_kills();
+    refused_tasks_ = cgroup_.refused_tasks();
     announcers_ = beaters_ = {};
     killing_ = killed_hung_ = false;
     gang_ = {};
@@ -323,6 +326,7 @@ class EventLoop {
   std::deque<pid_t> announcers_;  // which are not the main processes if a script runs the trainer
   std::deque<pid_t> beaters_;
   pid_t probe_ = 0;
+  std::int64_t refused_tasks_ = 0;
   std::int64_t oom_kills_ = 0;
   bool paused_ = false;
   bool killing_ = false;

@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include "system/slurm.h"
 #include "system/text.h"
 
 namespace trainer::init {
@@ -22,8 +23,10 @@ int free_port() {
 int node_of(const Options& options, const Environment& environment) {
   if (options.nodes == 1) return 0;
   const std::string need = "--nodes " + std::to_string(options.nodes) + " needs ";
-  if (!environment("MASTER_ADDR")) throw UsageError(need + "MASTER_ADDR, the host of node 0.");
-  const auto text = environment("NODE_RANK") ? environment("NODE_RANK") : environment("JOB_COMPLETION_INDEX");
+  const auto step = slurm_step(environment);
+  if (!environment("MASTER_ADDR") && !step) throw UsageError(need + "MASTER_ADDR, the host of node 0.");
+  auto text = environment("NODE_RANK") ? environment("NODE_RANK") : environment("JOB_COMPLETION_INDEX");
+  if (!text && step) text = std::to_string(step->task);
   const int node = parse_number<int>(text.value_or("")).value_or(-1);
   if (node >= 0 && node < options.nodes) return node;
   throw UsageError(need + "NODE_RANK, or a Job's JOB_COMPLETION_INDEX, from 0 to " + std::to_string(options.nodes - 1) +
@@ -37,8 +40,10 @@ std::vector<RankSetup> plan_ranks(const Options& options, const std::vector<Gpu>
   if (!options.procs.is_set() && options.nodes == 1) return {RankSetup()};
   const int procs = options.ranks_here(gpus.size());
   const int node = node_of(options, environment);
-  const std::string port =
-      environment("MASTER_PORT").value_or(std::to_string(options.nodes == 1 ? free_port() : usual_port));
+  const auto step = options.nodes > 1 ? slurm_step(environment) : std::nullopt;
+  const int default_port = options.nodes == 1 ? free_port() : usual_port;
+  const std::string port = environment("MASTER_PORT").value_or(std::to_string(step ? step->port : default_port));
+  const std::string host = environment("MASTER_ADDR").value_or(step ? step->first_host : "127.0.0.1");
   const std::vector<Placement> placements = share_out(options, procs, allowed_cpus(), gpus);
 
   std::vector<RankSetup> ranks;
@@ -50,7 +55,7 @@ std::vector<RankSetup> plan_ranks(const Options& options, const std::vector<Gpu>
                                    {"GROUP_RANK", std::to_string(node)},
                                    {"WORLD_SIZE", std::to_string(options.nodes * procs)},
                                    {"LOCAL_WORLD_SIZE", std::to_string(procs)},
-                                   {"MASTER_ADDR", environment("MASTER_ADDR").value_or("127.0.0.1")},
+                                   {"MASTER_ADDR", host},
                                    {"MASTER_PORT", port}},
                      .placement = placements[local]});
     auto& variables = ranks.back().variables;

@@ -19,9 +19,9 @@ endfunction()
 add_compile_options(-O0)
 target_compile_options(test_pch PRIVATE -O0 -fopenmp)
 
-set(core system base config telemetry image cache sampling checkpoint formats dataset plan entrypoint)
+set(core system base config telemetry image cache sampling checkpoint storage formats dataset plan entrypoint)
 list(TRANSFORM core APPEND /*.cpp)
-test_program(core_tests SOURCES ${core} LIBRARIES trainer_plan trainer_sampling entrypoint imaging)
+test_program(core_tests SOURCES ${core} LIBRARIES trainer_plan trainer_storage trainer_sampling entrypoint imaging)
 
 set(with_torch device model inference task train run)
 list(TRANSFORM with_torch APPEND /*.cpp)

@@ -37,7 +37,7 @@ class TempFolder {
 
   fs::path write(const fs::path& name, std::string_view contents) const {
     fs::create_directories((path_ / name).parent_path());
-    real_file_system().write_file(path_ / name, std::array{bytes_of(contents)});
+    real_file_system().write_file(path_ / name, std::array{bytes_of(contents)}, Sync::no);
     return path_ / name;
   }
 

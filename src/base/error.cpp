@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include "system/cgroup.h"
 #include "system/posix.h"
 
 namespace trainer {
@@ -7,6 +8,12 @@ namespace trainer {
 IoError::IoError(const fs::path& path, std::string_view action, int error_number)
     : Error(ExitCode::io_error, "{}: cannot {}: {}.", path, action, error_text(error_number)),
       error_number_(error_number) {}
+
+Error out_of_threads() {
+  return {ExitCode::cannot_continue,
+          "cannot start another thread or process: {}, or lower train.threads and data.workers.",
+          describe_task_limit(Cgroup())};
+}
 
 std::string first_line(const std::exception& error) {
   const std::string_view message = error.what();

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cerrno>
 #include <filesystem>
 #include <stdexcept>
 #include <string>
@@ -38,6 +39,9 @@ class IoError : public Error {
       : Error(ExitCode::io_error, "{}", message), error_number_(error_number) {}
 
   int error_number() const { return error_number_; }
+  bool is_full_disk() const { return error_number_ == ENOSPC || error_number_ == EDQUOT; }
+  bool is_bad_name() const { return error_number_ == ENAMETOOLONG || error_number_ == EILSEQ; }
+  const char* remedy() const { return is_full_disk() ? "free some space" : "fix the storage"; }
 
  private:
   int error_number_;
@@ -50,6 +54,9 @@ class BadFile : public Error {
   BadFile(const fs::path& path, fmt::format_string<Args...> format, Args&&... args)
       : Error(ExitCode::bad_data, "{}: {}", path.string(), fmt::format(format, std::forward<Args>(args)...)) {}
 };
+
+// For a thread or a process that the kernel refused to start. It names the limit.
+Error out_of_threads();
 
 // A library's message without the stack trace that may follow it.
 std::string first_line(const std::exception& error);

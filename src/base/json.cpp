@@ -8,14 +8,131 @@
 
 #include "base/checksum.h"
 #include "base/read_file.h"
+#include "system/text.h"
 
 namespace trainer {
 namespace {
 
-constexpr int deepest_nesting = 64;
+constexpr std::size_t deepest_nesting = 64;
 constexpr std::int64_t largest_file = std::int64_t{1} << 30;
 
+// A byte that is not UTF-8 is written as the private-use character U+10FE00 plus the byte.
+constexpr std::string_view escape_start = "\xf4\x8f";
+
+std::string escape_bytes(std::string_view text) {
+  std::string escaped;
+  for (std::size_t length = 0; !text.empty(); text.remove_prefix(std::max<std::size_t>(length, 1))) {
+    length = utf8_length(text);
+    const auto byte = static_cast<unsigned char>(text[0]);
+    escaped += length > 0 ? text.substr(0, length) : escape_start;
+    if (length == 0) escaped += {static_cast<char>(0xb8U | (byte >> 6U)), static_cast<char>(0x80U | (byte & 0x3fU))};
+  }
+  return escaped;
+}
+
+std::string unescape_bytes(std::string text) {
+  for (auto at = text.find(escape_start); at != std::string::npos; at = text.find(escape_start, at + 1)) {
+    const auto high = static_cast<unsigned char>(text[at + 2]);
+    const auto low = static_cast<unsigned char>(text[at + 3]);
+    if (high == 0xba || high == 0xbb) text.replace(at, 4, 1, static_cast<char>(((high & 3U) << 6U) | (low & 0x3fU)));
+  }
+  return text;
+}
+
+Json with_bytes_escaped(const Json& value) {  // NOLINT(misc-no-recursion)
+  if (value.is_string()) return escape_bytes(value.get_ref<const std::string&>());
+  if (!value.is_structured()) return value;
+  Json escaped(value.type());
+  for (const auto& [key, item] : value.items()) {
+    value.is_array() ? escaped.push_back(with_bytes_escaped(item))
+                     : append_member(escaped, escape_bytes(key), with_bytes_escaped(item));
+  }
+  return escaped;
+}
+
+std::string dump(const Json& value, int indent) {
+  try {
+    return value.dump(indent);
+  } catch (const Json::type_error&) {
+    return with_bytes_escaped(value).dump(indent);
+  }
+}
+
+// nlohmann's SAX interface. Its own builders take quadratic time for a large object, or for a long list if they are to
+// check the keys.
+class JsonBuilder {
+ public:
+  explicit JsonBuilder(const fs::path& source, std::optional<std::string> last_key = {})
+      : source_(source), last_key_(std::move(last_key)) {}
+
+  Json take() { return std::move(root_); }
+
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool binary(Json::binary_t& value) { return add(value); }
+  bool number_integer(std::int64_t value) { return add(value); }
+  bool number_unsigned(std::uint64_t value) { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) { return add(value); }
+  bool string(std::string& value) { return add(unescape_bytes(value)); }
+
+  bool key(std::string& name) {
+    if (open_.size() == 1 && name == last_key_) return !close();
+    Open& object = open_.back();
+    object.key = unescape_bytes(name);
+    if (object.keys.insert(object.key).second) return true;
+    throw BadFile(source_, "has the key {} twice in one object. Remove one of them.", to_line(name));
+  }
+
+  bool start_array(std::size_t /*size*/) { return open(Json::array()); }
+  bool start_object(std::size_t /*size*/) { return open(Json::object()); }
+  bool end_array() { return close(); }
+  bool end_object() { return close(); }
+
+  bool parse_error(std::size_t /*place*/, const std::string& /*token*/, const Json::exception& error) {
+    throw invalid_json(source_, error);
+  }
+
+ private:
+  struct Open {
+    Json value;
+    std::string key = {};  // of the member that is being read
+    std::set<std::string> keys = {};
+  };
+
+  bool add(Json value) {
+    if (open_.empty()) {
+      root_ = std::move(value);
+    } else if (Open& parent = open_.back(); parent.value.is_array()) {
+      parent.value.push_back(std::move(value));
+    } else {
+      append_member(parent.value, std::move(parent.key), std::move(value));
+    }
+    return true;
+  }
+
+  bool open(Json empty) {
+    if (open_.size() > deepest_nesting) throw BadFile(source_, "is nested over {} levels deep.", deepest_nesting);
+    open_.push_back({.value = std::move(empty)});
+    return true;
+  }
+
+  bool close() {
+    Json value = std::move(open_.back().value);
+    open_.pop_back();
+    return add(std::move(value));
+  }
+
+  const fs::path& source_;
+  std::optional<std::string> last_key_;
+  std::vector<Open> open_;
+  Json root_;
+};
+
 }  // namespace
+
+void append_member(Json& object, std::string key, Json value) {
+  object.get_ref<Json::object_t&>().emplace_back(std::move(key), std::move(value));
+}
 
 void require_utf8(std::string_view text, const fs::path& source) {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
@@ -42,28 +159,27 @@ std::size_t index_of_name(const Json& name, const std::vector<std::string>& know
 
 Json parse_json(std::string_view text, const fs::path& source) {
   require_utf8(text, source);
-  std::vector<std::set<std::string>> open_objects;
-  const auto check = [&](int depth, Json::parse_event_t event, const Json& parsed) {
-    if (depth > deepest_nesting) throw BadFile(source, "is nested over {} levels deep.", deepest_nesting);
-    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
-    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
-    if (event == Json::parse_event_t::key && !open_objects.back().insert(parsed.get<std::string>()).second) {
-      throw BadFile(source, "has the key {} twice in one object. Remove one of them.", to_line(parsed));
-    }
-    return true;
-  };
-  try {
-    return Json::parse(text, check);
-  } catch (const Json::exception& error) {
-    throw invalid_json(source, error);
-  }
+  JsonBuilder builder(source);
+  Json::sax_parse(text, &builder);
+  return builder.take();
 }
 
 Json read_json(const fs::path& path) { return parse_json(read_file(path, largest_file), path); }
 
-std::string to_line(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+Json read_json_before(const fs::path& path, const std::string& key) {
+  const MappedFile file(path);
+  JsonBuilder builder(path, key);
+  Json::sax_parse(text_of(file.bytes()), &builder);
+  return builder.take();
+}
 
-std::string to_pretty(const Json& value) { return value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
+Json from_line(std::string_view line) { return parse_json(line, "a message"); }
+
+std::string to_line(const Json& value) { return dump(value, -1); }
+
+std::string to_pretty(const Json& value) { return dump(value, 2) + "\n"; }
+
+std::string to_lossy_line(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 std::string to_sealed(Json object) {
   const std::string sum = checksum(to_line(object));

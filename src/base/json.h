@@ -12,6 +12,9 @@ namespace trainer {
 // Keys keep their order: it carries meaning in nnU-Net's files, and people read ours.
 using Json = nlohmann::ordered_json;
 
+// For a key that the object does not have yet. Unlike `object[key]`, it does not search the others.
+void append_member(Json& object, std::string key, Json value);
+
 // Throws BadFile for the byte order mark of UTF-16.
 void require_utf8(std::string_view text, const fs::path& source);
 
@@ -19,9 +22,16 @@ void require_utf8(std::string_view text, const fs::path& source);
 Json parse_json(std::string_view text, const fs::path& source);
 Json read_json(const fs::path& path);
 
-// Never throws: bytes that are not UTF-8, as file names can have, become U+FFFD.
+// The members of a file's object that come before `key`. The rest of the file is not read.
+Json read_json_before(const fs::path& path, const std::string& key);
+
+// Bytes that are not UTF-8, as file names can have, become private-use characters, which our parsers turn back.
 std::string to_line(const Json& value);
 std::string to_pretty(const Json& value);
+Json from_line(std::string_view line);
+
+// With U+FFFD for those bytes, as release 0.2.0 stored them.
+std::string to_lossy_line(const Json& value);
 
 // A JSON object with a last key, "checksum", over the rest. Reading checks it, removes it, and throws BadFile.
 std::string to_sealed(Json object);

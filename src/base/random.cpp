@@ -1,9 +1,12 @@
 #include "base/random.h"
 
+#include <fmt/format.h>
+
 #include <xxhash.h>
 
 #include <bit>
 #include <cmath>
+#include <random>
 
 #include "base/simd.h"
 #include "base/simd_math.h"
@@ -76,6 +79,11 @@ void Random::fill_normal(std::span<float> values, double deviation) {
   });
   if (values.size() % 2 == 1) values.back() = draw(pairs).cosine;
   state_ += (values.size() + 1) / 2 * golden_gamma;
+}
+
+std::string unique_name() {
+  std::random_device source;
+  return fmt::format("{:08x}{:08x}", source(), source());
 }
 
 }  // namespace trainer

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -54,5 +55,8 @@ class Random {
 
 // Where `index` goes when `key` shuffles `count` things. It takes no memory, however many they are.
 std::int64_t shuffled_place(Key key, std::int64_t index, std::int64_t count);
+
+// 16 hex digits from the system's entropy, to tell runs and processes apart. No weight depends on one.
+std::string unique_name();
 
 }  // namespace trainer

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "system/posix.h"
+#include "system/slurm.h"
 #include "system/text.h"
 
 namespace trainer {
@@ -15,9 +16,21 @@ std::optional<int> number_in(const char* name, int low, int high) {
   throw Error(ExitCode::usage, "{} is \"{}\"; expected a whole number from {} to {}.", name, *text, low, high);
 }
 
+Ranks ranks_of(const SlurmStep& step) {
+  return {.rank = step.task,
+          .size = step.tasks,
+          .local_rank = step.local_task,
+          .local_size = step.local_tasks,
+          .host = environment_variable("MASTER_ADDR").value_or(step.first_host),
+          .port = static_cast<std::uint16_t>(number_in("MASTER_PORT", 1, 65535).value_or(step.port)),
+          .has_own_cpus = true};
+}
+
 }  // namespace
 
 Ranks ranks_from_environment() {
+  if (const auto step = slurm_step(environment_variable); step && !environment_variable("WORLD_SIZE"))
+    return ranks_of(*step);
   Ranks ranks;
   ranks.size = number_in("WORLD_SIZE", 1, 65536).value_or(1);
   if (ranks.size == 1) return ranks;

@@ -14,6 +14,7 @@ struct Ranks {
   std::string host;  // the rendezvous address
   std::uint16_t port = 29500;
   bool launcher_has_store = false;  // torchrun listens there; otherwise rank 0 does
+  bool has_own_cpus = false;        // Slurm has divided the node's CPUs among the ranks
 
   bool is_leader() const { return rank == 0; }
   bool on_one_node() const { return local_size == size; }
@@ -23,7 +24,7 @@ struct Ranks {
   int end_slot(int batch_size) const { return static_cast<int>(std::int64_t{batch_size} * (rank + 1) / size); }
 };
 
-// From torchrun's variables, or an Indexed Job's. Throws Error with ExitCode::usage.
+// From torchrun's variables, an Indexed Job's or srun's. Throws Error with ExitCode::usage.
 Ranks ranks_from_environment();
 
 }  // namespace trainer

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/obstacle.h"
 #include "base/requests.h"
 
 namespace trainer {
@@ -25,16 +26,19 @@ auto retry_read(const Read& read) {
   }
 }
 
-// Calls `write` until it throws no IoError, for as long as the current phase's deadline allows.
+// Calls `write` until it throws no IoError, for as long as the current phase's deadline allows. A name that the
+// file system does not take is no use waiting for.
 template <class Write>
 void retry_write(const Write& write) {
+  Obstacle obstacle;
   for (int attempt = 0;; ++attempt) {
     try {
       return write();
     } catch (const IoError& error) {
+      if (error.is_bad_name()) throw Error(ExitCode::bad_output, "{} Use a shorter or plainer name.", error.what());
       if (stop_requested()) throw;
-      if (attempt % 120 == 0)
-        log::warn("{} The run waits for this write; free some space, or fix the disk.", error.what());
+      obstacle.set(error.what());
+      if (attempt % 120 == 0) log::warn("{} The run waits for this write; {}.", error.what(), error.remedy());
     }
     sleep_unless_stopped(std::chrono::milliseconds(250));
   }

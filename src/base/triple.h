@@ -19,6 +19,8 @@ constexpr std::int64_t offset_of(const Int3& shape, std::int64_t x, std::int64_t
 }
 
 // How many voxels lie between neighbours along `axis`.
+constexpr char axis_name(int axis) { return static_cast<char>('x' + axis); }
+
 constexpr std::int64_t stride_of(const Int3& shape, int axis) { return Int3{1, shape[0], shape[0] * shape[1]}[axis]; }
 
 constexpr Int3 place_of(const Int3& shape, std::int64_t offset) {

@@ -27,9 +27,8 @@ UniqueFd lock_file(const fs::path& path) {
 }  // namespace
 
 Error cache_error(const IoError& error) {
-  const bool full = error.error_number() == ENOSPC || error.error_number() == EDQUOT;
   return {ExitCode::io_error, "{} {}, or put the cache elsewhere with data.cache.", error.what(),
-          full ? "Free some space there" : "Fix that folder"};
+          error.is_full_disk() ? "Free some space there" : "Fix that folder"};
 }
 
 void write_shared(const fs::path& path, std::span<const Bytes> pieces) {
@@ -38,10 +37,12 @@ void write_shared(const fs::path& path, std::span<const Bytes> pieces) {
   const fs::path temporary = temporary_name(path);
   const UniqueFd lock = lock_file(temporary);
   try {
-    files.write_file(temporary, pieces);
+    // Through the descriptor that holds the lock, since SMB lets no other write.
+    if (::ftruncate(lock.get(), 0) != 0) throw IoError(temporary, "write", errno);
+    write_and_close(UniqueFd(::fcntl(lock.get(), F_DUPFD_CLOEXEC, 0)), temporary, pieces, Sync::no);
     files.rename(temporary, path);
   } catch (const IoError&) {
-    ::unlink(temporary.c_str());
+    files.clean_up(temporary);
     throw;
   }
 }

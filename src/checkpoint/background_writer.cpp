@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/obstacle.h"
+
 namespace trainer {
 
 BackgroundWriter::BackgroundWriter(const char* thread_name)
@@ -33,6 +35,7 @@ std::optional<std::string> BackgroundWriter::failure() const {
 }
 
 void BackgroundWriter::run(const std::stop_token& stop) {
+  Obstacle obstacle;
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, [&] { return !jobs_.empty(); }) && !stop.stop_requested()) {
     Job job = std::move(jobs_.front());
@@ -49,6 +52,7 @@ void BackgroundWriter::run(const std::stop_token& stop) {
     busy_ = false;
     if (error && std::ranges::count(jobs_, job.key, &Job::key) == 0) jobs_.push_back(std::move(job));
     if (error || jobs_.empty()) failure_ = error;
+    failure_ ? obstacle.set(*failure_) : obstacle.clear();
     changed_.notify_all();
     if (error) changed_.wait_for(lock, stop, std::chrono::milliseconds(250), [] { return false; });
   }

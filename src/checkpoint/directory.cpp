@@ -36,24 +36,22 @@ void CheckpointDirectory::put(std::int64_t step, std::span<const Bytes> pieces) 
     const fs::path temporary = folder_ / incoming;
     try {
       files_->create_directory(temporary);
-      files_->write_file(temporary / file_name, pieces);
-      files_->sync(temporary / file_name);
-      files_->sync(temporary);
+      files_->write_file(temporary / file_name, pieces, Sync::yes);
+      files_->sync_folder(temporary);
       files_->rename(temporary, place(step));
     } catch (const IoError&) {
-      std::error_code ignored;
-      fs::remove_all(temporary, ignored);  // half a checkpoint would only keep a full disk full
+      files_->clean_up(temporary);
       throw;
     }
   }
-  files_->sync(folder_);
-  files_->sync(folder_.parent_path());
+  files_->sync_folder(folder_);
+  files_->sync_folder(folder_.parent_path());
 }
 
 void CheckpointDirectory::remove(std::int64_t step) {
   files_->remove_all(folder_ / outgoing);
   files_->rename(place(step), folder_ / outgoing);
-  files_->sync(folder_);
+  files_->sync_folder(folder_);
   files_->remove_all(folder_ / outgoing);
 }
 

@@ -5,7 +5,7 @@
 namespace trainer {
 
 const TensorSet& InitialWeights::tensors() {
-  if (!file_) file_ = read_weights(path());
+  if (!file_) file_ = read_(path());
   return file_->weights;
 }
 

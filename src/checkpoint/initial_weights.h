@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -11,7 +12,10 @@ namespace trainer {
 // and planning, checking and step 0 share that one copy. Calls throw Error.
 class InitialWeights {
  public:
-  explicit InitialWeights(std::optional<fs::path> path) : path_(std::move(path)) {}
+  using Reader = std::function<ModelFile(const fs::path&)>;
+
+  explicit InitialWeights(std::optional<fs::path> path, Reader read = read_weights)
+      : path_(std::move(path)), read_(std::move(read)) {}
 
   bool are_given() const { return path_.has_value(); }
   const fs::path& path() const { return path_.value(); }
@@ -32,6 +36,7 @@ class InitialWeights {
 
  private:
   std::optional<fs::path> path_;
+  Reader read_;
   std::optional<ModelFile> file_;
 };
 

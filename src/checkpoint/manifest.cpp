@@ -1,7 +1,5 @@
 #include "checkpoint/manifest.h"
 
-#include <random>
-
 #include "base/retry.h"
 
 namespace trainer {
@@ -26,6 +24,14 @@ std::optional<Manifest> read_manifest(const fs::path& path) {
                 error.what());
   }
   return manifest_from_json(json, path);
+}
+
+std::optional<Json> read_manifest_head(const fs::path& path) {
+  if (!is_present(path)) return std::nullopt;
+  Json head = read_json_before(path, "plan");
+  if (!head.contains("run_id") || !head.contains("/config/train/steps"_json_pointer))
+    throw BadFile(path, "is not a run's manifest.");
+  return head;
 }
 
 Manifest manifest_from_json(const Json& json, const fs::path& path) {
@@ -62,11 +68,6 @@ Json manifest_to_json(const Manifest& manifest) {
 
 void write_manifest(FileSystem& files, const fs::path& path, const Manifest& manifest) {
   write_if_changed(files, path, to_sealed(manifest_to_json(manifest)));
-}
-
-std::string new_run_id() {
-  std::random_device source;
-  return fmt::format("{:08x}{:08x}", source(), source());
 }
 
 }  // namespace trainer

@@ -58,8 +58,11 @@ Json manifest_to_json(const Manifest& manifest);
 Manifest manifest_from_json(const Json& json, const fs::path& path);
 
 std::optional<Manifest> read_manifest(const fs::path& path);
-void write_manifest(FileSystem& files, const fs::path& path, const Manifest& manifest);
 
-std::string new_run_id();
+// The members before the plan, among them "run_id" and "config", however many cases follow. The checksum is not
+// checked.
+std::optional<Json> read_manifest_head(const fs::path& path);
+
+void write_manifest(FileSystem& files, const fs::path& path, const Manifest& manifest);
 
 }  // namespace trainer

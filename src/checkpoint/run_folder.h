@@ -1,10 +1,6 @@
 #pragma once
 
-#include <string>
-
 #include "base/error.h"
-#include "system/unique_fd.h"
-#include "system/units.h"
 
 namespace trainer {
 
@@ -33,22 +29,8 @@ struct RunFolder {
   fs::path validation() const { return root / "validation"; }
   fs::path summary() const { return validation() / "summary.json"; }
   fs::path default_cache() const { return root / "cache"; }
-};
-
-// Throws Error with ExitCode::bad_output unless a run could write in `folder`, which is the value of `key`.
-void check_folder(const fs::path& folder, std::string_view key);
-
-// Who holds the folder now, if any process does, on this machine or another.
-std::optional<std::string> holder_of(const fs::path& folder);
-
-// Creates a folder and holds it for this process alone. The kernel lets go when the process ends, however it ends.
-class FolderLock {
- public:
-  // Waits that long for a holder to go. Throws Error with ExitCode::bad_output, naming the holder if there is one.
-  FolderLock(const fs::path& folder, Duration patience);
-
- private:
-  UniqueFd fd_;
+  fs::path lease() const { return root / ".lease"; }
+  fs::path remote_tokens() const { return root / ".remote"; }
 };
 
 }  // namespace trainer

@@ -148,4 +148,14 @@ std::vector<std::int64_t> Staging::steps_on_tmpfs() const {
 
 std::string Staging::memfd_name(std::int64_t step) const { return fmt::format("{}-{}", name_, step); }
 
+std::optional<fs::path> staging_parent(const CheckpointConfig& config) {
+  if (config.staging == "off") return std::nullopt;
+  return config.staging == "auto" ? "/dev/shm" : config.staging;
+}
+
+void discard_staged(const RunSettings& settings, const std::string& run_id) {
+  if (const auto parent = staging_parent(settings.checkpoint))
+    Staging(*parent, settings.output, run_id).discard(0, INT64_MAX);
+}
+
 }  // namespace trainer

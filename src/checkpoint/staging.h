@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "checkpoint/directory.h"
+#include "config/settings.h"
 #include "system/notify.h"
 
 namespace trainer {
@@ -48,5 +49,11 @@ class Staging {
   UniqueFd folder_lock_;
   std::map<std::int64_t, UniqueFd> memfds_;
 };
+
+// None if checkpoint.staging is off.
+std::optional<fs::path> staging_parent(const CheckpointConfig& config);
+
+// Drops whatever this machine has staged for the run.
+void discard_staged(const RunSettings& settings, const std::string& run_id);
 
 }  // namespace trainer

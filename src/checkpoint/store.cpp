@@ -5,6 +5,7 @@
 
 #include "base/retry.h"
 #include "system/text.h"
+#include "telemetry/json_lines.h"
 
 namespace trainer {
 namespace {
@@ -22,14 +23,13 @@ struct Candidate {
 CheckpointStore::CheckpointStore(FileSystem& files, const RunFolder& folder, std::string run_id,
                                  CheckpointConfig config, Events& events, std::function<void(std::int64_t)> on_stored)
     : files_(files),
+      metrics_(folder.metrics()),
       run_id_(std::move(run_id)),
       config_(std::move(config)),
       events_(events),
       on_stored_(std::move(on_stored)),
       directory_(files, folder.checkpoints()) {
-  if (config_.staging != "off") {
-    staging_.emplace(config_.staging == "auto" ? "/dev/shm" : config_.staging, folder.root, run_id_);
-  }
+  if (const auto parent = staging_parent(config_)) staging_.emplace(*parent, folder.root, run_id_);
 }
 
 std::optional<Checkpoint> CheckpointStore::recover(const Journal& journal) {
@@ -58,6 +58,7 @@ std::optional<Checkpoint> CheckpointStore::recover(const Journal& journal) {
       if (checkpoint.label.run_id != run_id_ || checkpoint.label.step != step) {
         throw BadFile(path, "belongs to another run or step.");
       }
+      if (!durable && !continues_metrics(checkpoint)) continue;
       if (!journal.outdates(checkpoint.label.journal_length, step)) {
         found = std::move(checkpoint);
         found_durable = durable;
@@ -80,7 +81,8 @@ std::optional<Checkpoint> CheckpointStore::recover(const Journal& journal) {
   for (const auto& fault : faults)
     log::warn("{} Falling back to the checkpoint of step {}.", fault, found.value().label.step);
 
-  saved_step_ = found ? found->label.step : 0;
+  due_step_ = saved_step_ = found ? found->label.step : 0;
+  staged_step_ = saved_step_;
   rollback_target_ = journal.rollback_target(saved_step_, config_);
   directory_.sweep();
   for (const auto& [step, damaged] : passed_over) damaged ? directory_.set_aside(step) : directory_.remove(step);
@@ -91,26 +93,48 @@ std::optional<Checkpoint> CheckpointStore::recover(const Journal& journal) {
   return found;
 }
 
-void CheckpointStore::save(std::int64_t step, const Journal& journal, TensorSet state,
+void CheckpointStore::save(std::int64_t step, const Journal& journal, TensorSet state, Durable durable,
                            const ParallelFor& parallel_for) {
-  if (step <= saved_step_) return;
+  if (step <= (durable == Durable::now ? due_step_ : saved_step_)) return;
   report_lag(step);
   rollback_target_ = journal.rollback_target(step, config_);
   const EncodedTensors encoded =
       encode_checkpoint({.run_id = run_id_, .step = step, .journal_length = journal.length()}, std::move(state));
+  const bool is_due = durable == Durable::now || is_sync_due(encoded.size());
   if (memory_is_short() || !has_memory_for(encoded.size())) {
     note_route("direct");
     buffer_.release();
-    retry_write([&] { make_durable(step, encoded.pieces()); });
-  } else {
+    if (is_due) retry_write([&] { make_durable(step, encoded.pieces()); });
+  } else if (is_due || staging_) {
     const auto file = buffer_.lend(encoded.size());
     encoded.copy_unsealed(*file, parallel_for);
-    stager_.submit("checkpoint", [this, step, file] {
+    // One that is only to be staged must not replace one that waits to become durable.
+    stager_.submit(is_due ? "due checkpoint" : "checkpoint", [this, step, file, is_due] {
       EncodedTensors::seal(*file);
       stage(step, file);
+      if (is_due) sync_later(step, file);
     });
   }
   saved_step_ = step;
+  if (is_due) std::tie(due_step_, due_time_) = std::pair(step, std::chrono::steady_clock::now());
+}
+
+void CheckpointStore::reserve_memory(std::int64_t size) {
+  if (has_memory_for(size)) stager_.submit("memory", [this, size] { buffer_.lend(size); });
+}
+
+// By default a run writes a megabyte a second on average, unless that would put over ten minutes of work at risk.
+bool CheckpointStore::is_sync_due(std::int64_t size) const {
+  const Duration by_size = std::min<Duration>(std::chrono::microseconds(size), std::chrono::minutes(10));
+  return std::chrono::steady_clock::now() - due_time_ >= config_.sync_every.value_or(by_size);
+}
+
+// While this machine was away, another may have resumed the run from an earlier step, and cut metrics.jsonl back to it.
+bool CheckpointStore::continues_metrics(const Checkpoint& checkpoint) const {
+  const auto unsynced = checkpoint.state.metadata.find("metrics");
+  if (unsynced == checkpoint.state.metadata.end()) return true;
+  const auto synced_step = checkpoint.label.step - std::ranges::count(unsynced->second, '\n');
+  return number_in(last_line(metrics_), "step").value_or(0) >= static_cast<double>(synced_step);
 }
 
 std::weak_ptr<const std::string> CheckpointStore::publish(const fs::path& path, std::string contents) {
@@ -132,12 +156,12 @@ bool CheckpointStore::has_memory_for(std::int64_t size) const {
 }
 
 void CheckpointStore::stage(std::int64_t step, const File& file) {
-  if (staging_) {
-    const auto route = staging_->put(step, bytes_of(*file));
-    note_route(route);
-    if (route != "nowhere") on_stored_(step);
-  }
-  sync_later(step, file);
+  if (!staging_ || step <= staged_step_) return;
+  const auto route = staging_->put(step, bytes_of(*file));
+  note_route(route);
+  if (route == "nowhere") return;
+  staged_step_ = step;
+  on_stored_(step);
 }
 
 void CheckpointStore::sync_later(std::int64_t step, const File& file) {
@@ -195,7 +219,7 @@ void CheckpointStore::note_route(std::string_view route) {
 
 void CheckpointStore::report_lag(std::int64_t step) {
   const auto now = std::chrono::steady_clock::now();
-  if (durable_step_ >= saved_step_ || now < next_lag_report_) return;
+  if (durable_step_ >= due_step_ || now < next_lag_report_) return;
   next_lag_report_ = now + std::chrono::seconds(30);
   log::warn("the durable checkpoint is at step {}, {} steps behind. {}", durable_step(), step - durable_step(),
             failure().value_or("The output disk cannot keep up with the checkpoints."));

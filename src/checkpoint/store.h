@@ -16,6 +16,12 @@
 
 namespace trainer {
 
+// When a checkpoint is to become durable.
+enum class Durable {
+  now,
+  when_due,  // only if checkpoint.sync_every has passed since the last one that did; until then it is only staged
+};
+
 // A run's checkpoints. Saving costs the caller one copy in memory; one background thread then checksums and stages
 // the copy, and another makes it durable and prunes the old ones. If the disk falls behind, only the newest waits for
 // it. For one calling thread.
@@ -31,8 +37,11 @@ class CheckpointStore {
   std::optional<Checkpoint> recover(const Journal& journal);
 
   // Does nothing for a step that is saved already. With no memory to spare, it writes directly and waits.
-  void save(std::int64_t step, const Journal& journal, TensorSet state,
+  void save(std::int64_t step, const Journal& journal, TensorSet state, Durable durable = Durable::now,
             const ParallelFor& parallel_for = on_this_thread);
+
+  // Gets the memory for a checkpoint of that size ready in the background, so that the next save need not wait for it.
+  void reserve_memory(std::int64_t size);
 
   // Gives up the memory that is kept for the next save.
   void release_memory() { buffer_.release(); }
@@ -52,6 +61,8 @@ class CheckpointStore {
   using File = std::shared_ptr<const std::string>;
 
   bool has_memory_for(std::int64_t size) const;
+  bool is_sync_due(std::int64_t size) const;
+  bool continues_metrics(const Checkpoint& checkpoint) const;
   void stage(std::int64_t step, const File& file);
   void sync_later(std::int64_t step, const File& file);
   void make_durable(std::int64_t step, std::span<const Bytes> pieces);
@@ -60,6 +71,7 @@ class CheckpointStore {
   void report_lag(std::int64_t step);
 
   FileSystem& files_;
+  const fs::path metrics_;
   const std::string run_id_;
   const CheckpointConfig config_;
   Events& events_;
@@ -70,6 +82,9 @@ class CheckpointStore {
   CheckpointDirectory directory_;
   std::optional<Staging> staging_;
   std::int64_t saved_step_ = 0;
+  std::int64_t due_step_ = 0;  // the last that is to become durable
+  std::chrono::steady_clock::time_point due_time_ = std::chrono::steady_clock::now();
+  std::atomic<std::int64_t> staged_step_ = 0;
   std::atomic<std::int64_t> durable_step_ = 0;
   std::atomic<std::int64_t> rollback_target_ = 0;
   std::atomic<bool> lagging_ = false;

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "cache/prune.h"
 #include "run/evaluation.h"
 #include "run/process.h"
 
@@ -43,6 +44,7 @@ void evaluate_command(Process& process, const EvaluateOptions& options, bool jso
 void inspect_command(Process& process, const InspectOptions& options);
 void doctor_command(Process& process, const DoctorOptions& options);
 void status_command(Process& process, const StatusOptions& options);
-void report_command(const ReportOptions& options);
+void report_command(Process& process, const ReportOptions& options);
+void prune_command(const fs::path& folder, const PruneLimits& limits);
 
 }  // namespace trainer

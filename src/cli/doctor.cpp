@@ -2,6 +2,7 @@
 #include "cli/print.h"
 #include "device/choice.h"
 #include "device/device.h"
+#include "storage/folder_checks.h"
 #include "system/posix.h"
 #include "system/text.h"
 #include "system/topology.h"
@@ -97,13 +98,13 @@ Finding examine_shm(const GpuFacts& facts) {
 
 Finding examine_output(const fs::path& folder) {
   Finding finding{"output", folder.string()};
+  const fs::path nearest = nearest_present(folder);
   try {
     check_folder(folder, "output");
+    probe_folder(nearest);
   } catch (const Error& error) {
     return {finding.subject, finding.state, error.what(), error.code()};
   }
-  fs::path nearest = folder;
-  while (!is_present(nearest)) nearest = nearest.parent_path();
   const auto free = static_cast<std::int64_t>(fs::space(nearest).available);
   finding.state += fmt::format(", {} free", format_size(free));
   if (is_lost_with_container(nearest)) {

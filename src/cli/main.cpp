@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "base/log.h"
 #include "base/requests.h"
 #include "cli/commands.h"
 #include "dataset/decoders.h"
@@ -40,7 +41,9 @@ void add_config_options(CLI::App& command, ConfigOptions& options) {
 }
 
 void add_predict_options(CLI::App& command, PredictOptions& options) {
-  command.add_option("--run", options.runs, "A run's output folder, or a model file; several make an ensemble")
+  command
+      .add_option("--run", options.runs,
+                  "A run's output folder or s3:// address, or a model file; several make an ensemble")
       ->required()
       ->type_name("DIR");
   command.add_option("--input", options.input, "A scan or 2D image, or a folder of them")
@@ -83,7 +86,9 @@ void add_evaluate_options(CLI::App& command, EvaluateOptions& options) {
 }
 
 void add_export_options(CLI::App& command, ExportOptions& options) {
-  command.add_option("--run", options.run, "A run's output folder, or a model file")->required()->type_name("DIR");
+  command.add_option("--run", options.run, "A run's output folder or s3:// address, or a model file")
+      ->required()
+      ->type_name("DIR");
   command.add_option("--output", options.output, "The folder for the weights and their config")
       ->required()
       ->type_name("DIR");
@@ -91,15 +96,39 @@ void add_export_options(CLI::App& command, ExportOptions& options) {
 }
 
 void add_status_options(CLI::App& command, StatusOptions& options) {
-  command.add_option("DIR", options.folder, "The run's output folder; optional inside the run's own container")
+  command
+      .add_option("DIR", options.folder,
+                  "The run's output folder or s3:// address; optional inside the run's own container")
       ->type_name("");
   command.add_flag("--json", options.json, "Print JSON");
   command.add_flag("--health", options.health, "Exit 1 unless the run is preparing, training or finished");
 }
 
 void add_report_options(CLI::App& command, ReportOptions& options) {
-  command.add_option("DIR", options.folder, "The output folder")->required()->type_name("");
+  command.add_option("DIR", options.folder, "The run's output folder or s3:// address")->required()->type_name("");
   command.add_option("--output", options.output, "The file to write; DIR/report.html by default")->type_name("FILE");
+}
+
+// For a flag whose value has a unit.
+template <class T>
+CLI::Option* add_quantity(CLI::App& command, const char* flag, std::optional<T>& value,
+                          std::optional<T> (*parse)(std::string_view), const char* example, const char* help) {
+  const auto read = [=, &value](const std::string& text) {
+    value = parse(text);
+    if (!value) throw CLI::ValidationError(flag, fmt::format("\"{}\" is not a value such as {}", text, example));
+  };
+  return command.add_option_function<std::string>(flag, read, fmt::format("{}, such as {}", help, example));
+}
+
+void add_prune_options(CLI::App& command, fs::path& cache, PruneLimits& limits) {
+  command.add_option("DIR", cache, "The cache folder, or the output folder that holds it")->required()->type_name("");
+  add_quantity(command, "--unused-for", limits.unused_for, parse_duration, "30d",
+               "Remove what no run has used for this long")
+      ->type_name("DURATION");
+  add_quantity(command, "--max-size", limits.max_size, parse_size, "100G",
+               "Then remove more until the cache has this size")
+      ->type_name("SIZE");
+  command.add_flag("--dry-run", limits.dry_run, "Only say how much would be removed");
 }
 
 // `train` may be left out.
@@ -193,7 +222,13 @@ void run(Process& process, std::vector<std::string> arguments) {
   ReportOptions reporting;
   auto* report = app.add_subcommand("report", "Show a run's curves, faults and cases in one HTML file");
   add_report_options(*report, reporting);
-  report->callback([&] { report_command(reporting); });
+  report->callback([&] { report_command(process, reporting); });
+
+  fs::path cache;
+  PruneLimits limits;
+  auto* prune = app.add_subcommand("prune", "Remove the least recently used preprocessed cases from a cache");
+  add_prune_options(*prune, cache, limits);
+  prune->callback([&] { prune_command(cache, limits); });
 
   fs::path demo_folder;
   auto* demo = app.add_subcommand("demo", "Generate synthetic scans in a folder, and train on them for about a minute");
@@ -202,6 +237,16 @@ void run(Process& process, std::vector<std::string> arguments) {
   demo->callback([&] { demo_command(process, demo_folder, config.assignments); });
 
   parse_and_run(app, std::move(arguments));
+}
+
+Process& start_process() {
+  try {
+    return *new Process();
+  } catch (const std::system_error&) {
+    const Error cause = out_of_threads();
+    log::write(log::Level::error, cause.what());
+    ::_exit(to_int(cause.code()));
+  }
 }
 
 }  // namespace
@@ -219,13 +264,18 @@ int main(int argc, char** argv) {
   ::setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "3", 1);
   ::setenv("TORCH_NCCL_ENABLE_MONITORING", "0", 0);  // it would take a paused container for a hang
 
-  Process process;
+  Process& process = start_process();
   try {
     run(process, arguments);
     process.exit(ExitCode::ok, "");
   } catch (const Error& error) {
     process.exit(error.code(), error.what());
   } catch (const std::exception& error) {
+    const auto* failed_call = dynamic_cast<const std::system_error*>(&error);
+    if (failed_call != nullptr && failed_call->code() == std::errc::resource_unavailable_try_again) {
+      const Error cause = out_of_threads();
+      process.exit(cause.code(), cause.what());
+    }
     if (is_out_of_memory(error)) {
       process.exit(ExitCode::cannot_continue,
                    fmt::format("{} does not fit in memory: {}. Allow more memory, or use a smaller model.",

@@ -14,7 +14,11 @@ void status_command(Process& process, const StatusOptions& options) {
   // Docker reserves all codes but 0 and 1.
   constexpr auto unhealthy = static_cast<ExitCode>(1);
   try {
-    const Json status = read_status(*folder);
+    const std::string& place = folder->root.native();
+    const Json status =
+        S3Address::is_one(place)
+            ? read_status(RemoteCopy(S3Address(place, "DIR"), RemoteCopy::only(status_files()), process.heartbeat()))
+            : read_status(*folder);
     print(options.json ? to_pretty(status) : format_status(status));
     const bool well = status["state"] == "preparing" || status["state"] == "training" || status["state"] == "finished";
     if (options.health && !well) process.exit(unhealthy, "");

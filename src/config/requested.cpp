@@ -1,5 +1,6 @@
 #include "config/requested.h"
 
+#include "base/s3_address.h"
 #include "config/dataset_keys.h"
 
 namespace trainer {
@@ -39,6 +40,30 @@ codec::Codec<std::string> staging_folder() {
           }};
 }
 
+codec::Codec<std::string> s3_address(const char* key) {
+  return {"an address such as s3://bucket/prefix",
+          [key](const Node& node) { return std::optional(S3Address(node.text, key, ExitCode::bad_config).text()); }};
+}
+
+codec::Codec<fs::path> weights_source() {
+  auto source = codec::path("a model file, a run folder or a run's s3:// address");
+  source.parse = [parse = source.parse](const Node& node) {
+    return S3Address::is_one(node.text) ? std::optional<fs::path>(s3_address("init_from").parse(node)) : parse(node);
+  };
+  return source;
+}
+
+// A folder that is named "s3:" is never what was meant.
+codec::Codec<fs::path> output_folder() {
+  auto folder = codec::path("a folder");
+  folder.parse = [parse = folder.parse](const Node& node) {
+    if (!S3Address::is_one(node.text)) return parse(node);
+    throw Error(ExitCode::bad_config,
+                "output must be a local folder. To keep the run in a bucket, set remote to its address.");
+  };
+  return folder;
+}
+
 void bind_training(KeyBinder& key, RequestedTraining& train) {
   using namespace codec;
   key("train.steps", train.steps, or_auto(step_count()), accept);
@@ -67,6 +92,7 @@ void bind_guards(KeyBinder& key, GuardConfig& guards) {
   key("guards.write_deadline", guards.write_deadline, duration(), accept);
   key("guards.peer_deadline", guards.peer_deadline, duration(), accept);
   key("guards.join_deadline", guards.join_deadline, duration(), accept);
+  key("guards.lease_deadline", guards.lease_deadline, duration(), accept);
   key("guards.quarantine_share", guards.quarantine_fraction, fraction(), accept, "guards.quarantine_fraction");
   key("guards.skips_in_a_row", guards.skips_in_a_row, integer(1, 1000), accept);
 }
@@ -75,12 +101,13 @@ void bind_guards(KeyBinder& key, GuardConfig& guards) {
 
 void RequestedConfig::bind(KeyBinder& key) {
   using namespace codec;
-  key("output", output, path("a folder"), accept);
+  key("output", output, output_folder(), accept);
+  key("remote", remote, or_none(s3_address("remote")), accept);
   key("seed", seed, integer<std::int64_t>(0, INT64_MAX));
   key("device", device, text<std::string>("auto, cpu, cuda or cuda:N", is_device), accept);
   key("device_memory_limit", device_memory_limit, or_none(size()), accept);
   key("device_clock", device_clock, or_none(integer(100, 10000)), accept);
-  key("init_from", init_from, or_none(path("a model file or a run folder")), accept);
+  key("init_from", init_from, or_none(weights_source()), accept);
   key("debug", debug, boolean(), accept);
   key("data.datasets", data.datasets, dataset_list(), accept);
   key("data.fold", data.fold, or_word("all", integer(0, 99)));
@@ -92,6 +119,7 @@ void RequestedConfig::bind(KeyBinder& key) {
   key("classification.field", data.class_field, or_none(text<std::string>("the name of a field")));
   bind_training(key, train);
   key("checkpoint.every_steps", checkpoint.every_steps, step_count(), accept);
+  key("checkpoint.sync_every", checkpoint.sync_every, or_auto(duration()), accept);
   key("checkpoint.keep", checkpoint.keep, integer(1, 1'000'000), accept);
   key("checkpoint.staging", checkpoint.staging, staging_folder(), accept);
   key("validation.every_steps", validation.every_steps, or_none(step_count()), accept);
@@ -137,6 +165,9 @@ Config resolve_config(const RequestedConfig& requested, const MachineConfig& mac
   Config config;
   static_cast<RunSettings&>(config) = full;
   static_cast<MachineConfig&>(config) = machine;
+  // Whoever sets the interval in steps expects those steps on the disk.
+  if (!config.checkpoint.sync_every && requested.values.is_set("checkpoint.every_steps"))
+    config.checkpoint.sync_every = Duration::zero();
   config.train = {.steps = train.steps.value(), .batch_size = train.batch_size.value(), .accumulate = train.accumulate};
   config.optimizer = {.kind = train.optimizer.value(),
                       .weight_decay = train.weight_decay.value(),

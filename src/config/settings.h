@@ -48,7 +48,8 @@ struct DataConfig {
 struct CheckpointConfig {
   std::int64_t every_steps = 50;
   int keep = 3;
-  std::string staging = "auto";  // auto, off, or a folder
+  std::optional<Duration> sync_every;  // empty goes by the checkpoint's size
+  std::string staging = "auto";        // auto, off, or a folder
 };
 
 struct ValidationConfig {
@@ -74,6 +75,7 @@ struct GuardConfig {
   Duration write_deadline = std::chrono::minutes(30);
   Duration peer_deadline = std::chrono::minutes(1);
   Duration join_deadline = std::chrono::hours(1);
+  Duration lease_deadline = std::chrono::seconds(30);
   double quarantine_fraction = 0.05;
   int skips_in_a_row = 3;
 };
@@ -81,6 +83,7 @@ struct GuardConfig {
 // What RequestedConfig and Config have in common.
 struct RunSettings {
   fs::path output;
+  std::optional<std::string> remote;  // "s3://BUCKET/PREFIX"
   std::int64_t seed = 0;
   std::optional<fs::path> init_from;
   std::optional<fs::path> network_file;  // model.path

@@ -144,6 +144,18 @@ void check_against_dataset(std::span<CheckedCase> cases, const Dataset& dataset)
   check_segments(cases, dataset);
 }
 
+// Validation names each mask after its case.
+void check_name_lengths(std::vector<CheckedCase>& cases, const fs::path& output) {
+  const std::size_t limit = longest_file_name(output);
+  for (CheckedCase& checked : cases) {
+    const std::size_t most = limit - std::string_view(checked.fingerprint.is_picture ? ".png" : ".nii.gz").size();
+    if (checked.fault || fs::path(checked.files.id).filename().native().size() <= most) continue;
+    note_fault(checked,
+               fmt::format("{}: its name leaves no room for the ending of its mask in {}. Shorten it to {} bytes.",
+                           checked.files.images[0], output, most));
+  }
+}
+
 }  // namespace
 
 std::vector<CheckedCase> check_cases(const Collection& collection, const RunSettings& settings,
@@ -184,6 +196,7 @@ std::vector<CheckedCase> check_cases(const Collection& collection, const RunSett
     }
   });
   check_dimensions(cases);
+  if (collection.has_masks()) check_name_lengths(cases, settings.output);
   for (int index = 0; const Dataset& dataset : collection.datasets) {
     check_against_dataset(
         std::ranges::equal_range(cases, index++, {}, [](const CheckedCase& each) { return each.files.dataset; }),

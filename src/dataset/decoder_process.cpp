@@ -44,6 +44,7 @@ DecoderProcess::DecoderProcess() {
   const int error = ::posix_spawn(&pid_, "/proc/self/exe", &actions, &attributes, arguments.data(), environ);
   ::posix_spawn_file_actions_destroy(&actions);
   ::posix_spawnattr_destroy(&attributes);
+  if (error == EAGAIN) throw out_of_threads();
   if (error != 0) throw Error(ExitCode::io_error, "cannot start a decoder: {}.", error_text(error));
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/retry.h"
 #include "cache/case_store.h"
+#include "system/cgroup.h"
 #include "system/text.h"
 #include "telemetry/activity.h"
 
@@ -78,6 +79,7 @@ Json Decoders::run(const std::string& name, const std::string& stage, const std:
 }
 
 Json Decoders::run_once(const std::string& files, const std::string& request) {
+  std::int64_t refused_tasks = 0;
   // A decoder may die of something else than its file, so the file gets a second, fresh one.
   for (bool fresh = false;; fresh = true) {
     throw_if_stop_requested();
@@ -86,6 +88,7 @@ Json Decoders::run_once(const std::string& files, const std::string& request) {
       process = std::move(idle_.back());
       idle_.pop_back();
     }
+    if (fresh) refused_tasks = Cgroup().refused_tasks();
     if (!process) process = std::make_unique<DecoderProcess>();
     const auto reply = process->ask(request, deadline_, [&] {
       heartbeat_.beat();  // this wait has its own deadline
@@ -97,6 +100,7 @@ Json Decoders::run_once(const std::string& files, const std::string& request) {
                     format_duration(deadline_));
     }
     if (!reply.line && !fresh) continue;
+    if (!reply.line && Cgroup().refused_tasks() > refused_tasks) throw out_of_threads();
     if (!reply.line) {
       throw BadFile(files, "crashed its decoder process twice, with {}. {}", reply.death,
                     reply.death == "SIGKILL" ? "It may need more memory than is allowed." : "Replace it.");
@@ -116,7 +120,7 @@ void serve_as_decoder() {
   ::prctl(PR_SET_NAME, "trainer-decoder");
   // If memory runs out, the kernel should take this process rather than the run.
   try {
-    real_file_system().write_file("/proc/self/oom_score_adj", std::array{bytes_of(std::string_view("1000"))});
+    real_file_system().write_file("/proc/self/oom_score_adj", std::array{bytes_of(std::string_view("1000"))}, Sync::no);
   } catch (const IoError& error) {
     log::warn("{}", error.what());
   }

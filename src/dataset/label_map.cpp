@@ -199,7 +199,7 @@ std::string checksum_of_declarations(const Collection& collection) {
     for (const auto& [value, name] : dataset.labels) all.push_back({value, classes.add(name)});
     for (const Region& region : dataset.regions) all.push_back({region.painted, region.values});
   }
-  return checksum(to_line(all));
+  return checksum(to_lossy_line(all));
 }
 
 RunLabels merge_labels(const Collection& collection, const std::vector<CheckedCase>& cases, const DataConfig& data,

@@ -40,7 +40,12 @@ void for_each_case(const std::string& label, std::size_t count, std::int64_t byt
     }
   };
   std::vector<std::jthread> threads(thread_count);
-  for (auto& thread : threads) thread = std::jthread(run);
+  try {
+    for (auto& thread : threads) thread = std::jthread(run);
+  } catch (const std::system_error&) {
+    const std::scoped_lock lock(mutex);
+    failure = std::current_exception();  // so that the threads that did start take no more work
+  }
   threads.clear();
   if (failure) std::rethrow_exception(failure);
 }

@@ -4,6 +4,7 @@
 
 #include "base/checksum.h"
 #include "base/log.h"
+#include "cache/prune.h"
 #include "dataset/decoders.h"
 #include "dataset/parallel.h"
 
@@ -49,7 +50,10 @@ void prepare_cases(const Config& config, const Manifest& manifest, std::vector<C
   for (std::size_t i = 0; i < cases.size(); ++i) {
     heartbeat.beat();
     if (cases[i].fault || manifest.cases[i].role == Role::left_out) continue;
-    if (is_present(job_for(config.cache, manifest, cases[i], manifest.cases[i]).destination)) continue;
+    if (const fs::path entry = prepared_path(config.cache, manifest, manifest.cases[i]); is_present(entry)) {
+      note_use(entry);
+      continue;
+    }
     missing.push_back(i);
     const Fingerprint& fingerprint = cases[i].fingerprint;
     const std::int64_t before = product(fingerprint.shape);

@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <malloc.h>
 #include <torch/csrc/api/include/torch/version.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
@@ -11,6 +12,7 @@
 #include "device/choice.h"
 #include "device/cpu_memory.h"
 #include "device/gpu.h"
+#include "device/threads.h"
 #include "system/posix.h"
 #include "system/text.h"
 
@@ -27,12 +29,23 @@ std::string cpu_name() {
   return "unknown";
 }
 
+// The CPU's fast bf16 kernels are oneDNN's, which cuda121's LibTorch lacks, and which ONEDNN_MAX_CPU_ISA can hide.
+bool has_fast_bf16() {
+  if (!at::hasMKLDNN()) return false;
+  c10::Stack answer;
+  c10::Dispatcher::singleton().findSchemaOrThrow("mkldnn::_is_mkldnn_bf16_supported", "").callBoxed(answer);
+  // oneDNN also says yes at the two levels at which it only emulates bf16, and LibTorch exports no finer question.
+  const std::string level = lower_case(
+      environment_variable("ONEDNN_MAX_CPU_ISA").value_or(environment_variable("DNNL_MAX_CPU_ISA").value_or("")));
+  return answer.at(0).toBool() && __builtin_cpu_supports("avx512bf16") && level != "avx512_core" &&
+         level != "avx512_core_vnni";
+}
+
 }  // namespace
 
 Precision best_precision(const std::string& device) {
   if (device != "cpu") return gpu::has_bf16(gpu_index(device).value()) ? Precision::bf16 : Precision::fp16;
-  // The CPU's fast bf16 kernels are oneDNN's, which cuda121's LibTorch lacks.
-  return at::hasMKLDNN() && __builtin_cpu_supports("avx512bf16") ? Precision::bf16 : Precision::fp32;
+  return has_fast_bf16() ? Precision::bf16 : Precision::fp32;
 }
 
 void set_up_compute(const ComputeConfig& compute) {
@@ -41,7 +54,7 @@ void set_up_compute(const ComputeConfig& compute) {
   ::mallopt(M_TRIM_THRESHOLD, 512 << 20);
 
   fusing = compute.fuse;
-  at::set_num_threads(compute.threads);
+  start_compute_threads(compute.threads);
   at::globalContext().setDeterministicAlgorithms(compute.deterministic, false);
   at::globalContext().setDeterministicCuDNN(compute.deterministic);
   at::globalContext().setDeterministicFillUninitializedMemory(false);

@@ -30,11 +30,11 @@ ProcessGroup& ProcessGroup::alone() {
   return group;
 }
 
-void ProcessGroup::join(const GuardConfig& guards, Heartbeat& heartbeat, const std::function<void()>& tick,
-                        PeerMonitor::OnEnd on_end) {
+void ProcessGroup::join(const GuardConfig& guards, const IdentifyRun& identify, Heartbeat& heartbeat,
+                        const std::function<void()>& tick, PeerMonitor::OnEnd on_end) {
   if (size() == 1) return;
   heartbeat.enter("joining", guards.step_deadline);
-  const Session session = rendezvous(ranks_, guards.join_deadline, [&] {
+  const Session session = rendezvous(ranks_, guards.join_deadline, identify, [&] {
     heartbeat.beat();
     tick();
   });

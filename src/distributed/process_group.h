@@ -25,8 +25,8 @@ class ProcessGroup {
 
   // Waits for the others, calling `tick`. From then on the process group must live until the process ends, which it
   // does in `on_end`. Throws Stopped and Error.
-  void join(const GuardConfig& guards, Heartbeat& heartbeat, const std::function<void()>& tick,
-            PeerMonitor::OnEnd on_end);
+  void join(const GuardConfig& guards, const IdentifyRun& identify, Heartbeat& heartbeat,
+            const std::function<void()>& tick, PeerMonitor::OnEnd on_end);
 
   // Returns only if there is nobody to tell.
   void leave(ExitCode code, std::string_view message);

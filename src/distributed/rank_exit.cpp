@@ -9,7 +9,7 @@ std::string encode(const RankExit& rank_exit) {
 }
 
 RankExit decode_rank_exit(const std::string& text) {
-  const Json fields = Json::parse(text);
+  const Json fields = from_line(text);
   return {.rank = fields.at(0), .code = fields.at(1), .message = fields.at(2)};
 }
 

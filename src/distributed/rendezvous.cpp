@@ -3,10 +3,10 @@
 #include <fmt/ranges.h>
 
 #include <future>
-#include <random>
 
 #include "base/json.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "base/requests.h"
 #include "distributed/addresses.h"
 #include "distributed/rank_exit.h"
@@ -15,7 +15,7 @@
 
 // Rank 0 names the session under `session_key`. Every other rank puts a ticket, which is new at each start, under that
 // name. Once all have, rank 0 posts the tickets as the member list. A rank that finds another's ticket in its place has
-// been restarted, so it ends that session and waits for the next.
+// been restarted if that other has gone silent, and then it ends that session and waits for the next.
 namespace trainer {
 namespace {
 
@@ -25,11 +25,8 @@ constexpr const char* session_key = "trainer/session";
 constexpr Duration pace = 20ms;
 constexpr Duration call_patience = 15s;
 constexpr Duration remark_interval = 30s;
-
-std::string random_name() {
-  std::random_device source;
-  return fmt::format("{:08x}{:08x}", source(), source());
-}
+constexpr Duration conflict_patience = 10s;  // for the port's former user to exit
+constexpr int polls_of_silence = 25;         // about a second and a half, in which a living rank sends many pulses
 
 // One poll of the store. It owns all that it uses, since it is left behind if it blocks.
 struct Attempt {
@@ -37,13 +34,15 @@ struct Attempt {
     if (prefix.empty()) {
       prefix = "trainer/" + name + "/";
       store->set(prefix + "size", std::to_string(ranks.size));
+      const auto [place, token] = identify();
+      store->set(prefix + "run", to_line(Json::array({place, token})));
       store->set(session_key, prefix);
     }
     Json members = Json::array({Json()});  // rank 0 needs no ticket
     std::vector<int> missing;
     for (int rank = 1; rank < ranks.size; ++rank) {
       const auto ticket = store->get(fmt::format("{}ticket/{}", prefix, rank));
-      ticket ? members.push_back(Json::parse(*ticket)) : missing.push_back(rank);
+      ticket ? members.push_back(from_line(*ticket)) : missing.push_back(rank);
     }
     obstacle = fmt::format("rank {} has not joined", fmt::join(missing, ", "));
     if (!missing.empty()) return;
@@ -55,6 +54,12 @@ struct Attempt {
     obstacle = "rank 0 has not joined";
     const auto latest = store->get(session_key);
     if (!latest) return;
+    const Json run = from_line(store->get(*latest + "run").value_or(R"(["a run of another release", ""])"));
+    if (!identify().is_same_run({.place = run[0], .token = run[1]})) {
+      obstacle = "rank 0 there trains " + run[0].get<std::string>();
+      has_conflict = !ranks.launcher_has_store;  // in which that may be an earlier session
+      return;
+    }
     if (const auto size = store->get(*latest + "size").value(); size != std::to_string(ranks.size)) {
       if (ranks.launcher_has_store) return;  // an elastic launcher's earlier session
       throw Error(ExitCode::usage,
@@ -70,9 +75,14 @@ struct Attempt {
     obstacle = "rank 0 is waiting for others";
     const auto posted = store->get(prefix + "roster");
     if (!posted) return;
-    const Json members = Json::parse(*posted);
+    const Json members = from_line(*posted);
     if (members[ranks.rank]["name"] == name) return take_place(members);
-    obstacle = "the others have not restarted yet";
+    const std::int64_t pulse = store->add(fmt::format("{}pulse/{}", prefix, ranks.rank), 0);
+    silent_polls = std::exchange(last_pulse, pulse) == pulse ? silent_polls + 1 : 0;
+    has_conflict = silent_polls < polls_of_silence;
+    obstacle = has_conflict ? fmt::format("another process there is already rank {}", ranks.rank)
+                            : "the others have not restarted yet";
+    if (has_conflict) return;
     store->set_if_absent(prefix + exit_request_key, encode({.rank = ranks.rank, .message = "it was restarted"}));
   }
 
@@ -83,15 +93,20 @@ struct Attempt {
   }
 
   Ranks ranks;
-  std::string name = random_name();
+  IdentifyRun identify;
+  std::string name = unique_name();
   std::optional<Store> store = {};
   std::string prefix = {};
   std::string address = {};                                // once all have joined
   std::string obstacle = "that address does not respond";  // until then
+  bool has_conflict = false;                               // whether the obstacle is another job
+  std::int64_t last_pulse = -1;                            // of the process that has this rank's place
+  int silent_polls = 0;
 };
 
 Attempt try_again(Attempt attempt) {
   try {
+    attempt.has_conflict = false;
     if (!attempt.store) attempt.store.emplace(attempt.ranks);
     attempt.ranks.is_leader() ? attempt.as_leader() : attempt.as_follower();
   } catch (const std::exception& error) {
@@ -99,16 +114,22 @@ Attempt try_again(Attempt attempt) {
     if (ours != nullptr && ours->code() == ExitCode::usage) throw;
     const std::string_view cause = error.what();
     const bool says_much = ours != nullptr || attempt.ranks.is_leader();
-    return {.ranks = attempt.ranks,
-            .obstacle = std::string(says_much ? cause.substr(0, cause.find('\n')) : "that address does not respond")};
+    const auto* failed_call = dynamic_cast<const IoError*>(&error);
+    const bool is_taken = failed_call != nullptr && failed_call->error_number() == EADDRINUSE;
+    std::string obstacle(says_much ? cause.substr(0, cause.find('\n')) : "that address does not respond");
+    if (is_taken) obstacle = "another process listens there";
+    return {.ranks = attempt.ranks, .identify = attempt.identify, .obstacle = obstacle, .has_conflict = is_taken};
   }
   return attempt;
 }
 
 }  // namespace
 
-Session rendezvous(const Ranks& ranks, Duration deadline, const std::function<void()>& tick) {
-  Attempt attempt{.ranks = ranks};
+Session rendezvous(const Ranks& ranks, Duration deadline, const IdentifyRun& identify,
+                   const std::function<void()>& tick) {
+  const auto first_attempt = [&] { return Attempt{.ranks = ranks, .identify = identify}; };
+  Attempt attempt = first_attempt();
+  Duration last_without_conflict{};
   AwakeClock clock;
   Duration now{};
   Duration next_remark = 3s;
@@ -137,8 +158,16 @@ Session rendezvous(const Ranks& ranks, Duration deadline, const std::function<vo
     wait([&](Duration waited) {
       return (ready = next.wait_for(pace) == std::future_status::ready) || waited > call_patience;
     });
-    attempt = ready ? next.get() : Attempt{.ranks = ranks};
+    attempt = ready ? next.get() : first_attempt();
     if (!attempt.address.empty()) break;
+    if (!attempt.has_conflict) last_without_conflict = now;
+    if (now - last_without_conflict > conflict_patience) {
+      throw Error(
+          ExitCode::usage,
+          "MASTER_PORT {} on {} belongs to another job: {}. Give each job a port of its own. Processes that are "
+          "to train separate runs each need WORLD_SIZE=1.",
+          ranks.port, ranks.host, attempt.obstacle);
+    }
     wait([&](Duration waited) {
       std::this_thread::sleep_for(pace);
       return waited >= (attempt.store ? 2 * pace : 10 * pace);

@@ -106,7 +106,7 @@ void set_spacing(Preprocessing& plan, const Real3& spacing) {
 Choices choices_of(const Preprocessing& plan) {
   const ChannelPlan& first = plan.channels.at(0);
   Choices choices{{"data.spacing", plan.spacing}, {"data.crop", plan.crop}};
-  if (plan.slice_axis) choices["data.slice_axis"] = std::string("xyz").substr(*plan.slice_axis, 1);
+  if (plan.slice_axis) choices["data.slice_axis"] = std::string(1, axis_name(*plan.slice_axis));
   if (std::ranges::count(plan.channels, first.normalization, &ChannelPlan::normalization) ==
       std::ssize(plan.channels)) {
     choices["data.normalization"] = first.normalization;

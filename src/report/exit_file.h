@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "checkpoint/run_folder.h"
+#include "system/unique_fd.h"
 
 namespace trainer {
 

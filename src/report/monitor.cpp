@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "base/log.h"
+#include "base/obstacle.h"
 #include "report/history.h"
 #include "report/status.h"
 #include "system/records.h"
@@ -63,6 +64,7 @@ Monitor::Monitor(const RunSettings& config, const Heartbeat& heartbeat, const Ga
 Json Monitor::status() const {
   const Heartbeat::Pulse pulse = heartbeat_.pulse();
   const Gauges::Reading now = gauges_.read();
+  const std::vector<std::string> obstacles = list_obstacles();
   const auto left =
       now.step_seconds ? Json(*now.step_seconds * static_cast<double>(now.last_step - *now.step)) : Json();
   return {{"version", status_format},
@@ -70,6 +72,7 @@ Json Monitor::status() const {
           {"started", started_},
           {"phase", pulse.phase},
           {"in_flight", list_activities().substr(0, 500)},
+          {"obstacle", obstacles.empty() ? Json() : Json(obstacles[0].substr(0, 1000))},
           {"silent_seconds", to_seconds(pulse.silence)},
           {"deadline_seconds", to_seconds(pulse.deadline)},
           {"step", or_null(now.step)},

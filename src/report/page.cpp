@@ -150,11 +150,11 @@ std::string gallery_html(const Gallery& gallery) {
 
 }  // namespace
 
-std::string render_report(const RunFolder& folder, const std::function<TaskReport(const Manifest&)>& ask_task) {
-  const Json status = read_status(folder);
+std::string render_report(const RunFolder& folder, const Json& status,
+                          const std::function<TaskReport(const Manifest&)>& ask_task) {
   const std::vector<Json> events = read_lines(folder.events());
   const auto manifest = read_manifest(folder.manifest());
-  const Timeline timeline = read_timeline(folder, events, holder_of(folder.root).has_value());
+  const Timeline timeline = read_timeline(folder, events, is_running(status));
   const TaskReport task = manifest ? ask_task(*manifest) : TaskReport();
   const Series metrics = validation_curve(events, task);
   const std::string title = escape_html(fs::canonical(folder.root).filename().string());

@@ -31,7 +31,8 @@ struct TaskReport {
 };
 
 // The run as one HTML file, which has no script and fetches nothing. `ask_task` is called if the run has a manifest.
-// Throws Error if no run has been there.
-std::string render_report(const RunFolder& folder, const std::function<TaskReport(const Manifest&)>& ask_task);
+// `status` is from read_status().
+std::string render_report(const RunFolder& folder, const Json& status,
+                          const std::function<TaskReport(const Manifest&)>& ask_task);
 
 }  // namespace trainer

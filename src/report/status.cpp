@@ -6,6 +6,7 @@
 #include "checkpoint/manifest.h"
 #include "report/exit_file.h"
 #include "report/history.h"
+#include "storage/folder_lock.h"
 #include "system/records.h"
 
 namespace trainer {
@@ -35,9 +36,16 @@ bool still_changes(const RunFolder& folder, Json& live) {
   return false;
 }
 
-std::pair<std::string, std::string> state_while_held(const RunFolder& folder, const std::string& holder, Json& live) {
-  const bool is_fresh = std::abs(seconds_now() - time_of(live)) < 2 * to_seconds(status_interval);
-  if (!is_fresh && !still_changes(folder, live)) {
+// What a run's history does not tell.
+struct Present {
+  std::optional<std::string> holder;
+  Json live = Json::object();  // the holder's status.json
+  bool is_fresh = false;       // whether that still changes
+  std::optional<DurableCheckpoint> checkpoint;
+};
+
+std::pair<std::string, std::string> state_while_held(const std::string& holder, const Json& live, bool is_fresh) {
+  if (!is_fresh) {
     if (live.empty()) return {"preparing", holder + " holds the folder, but has written no status."};
     return {"paused", fmt::format("{} holds the folder, but has not updated its status for {}: it is under SIGSTOP or "
                                   "`docker pause`, or its disk is blocked.",
@@ -46,6 +54,10 @@ std::pair<std::string, std::string> state_while_held(const RunFolder& folder, co
   const double silence = number_in(live, "silent_seconds").value_or(0);
   const double deadline = number_in(live, "deadline_seconds").value_or(0);
   const std::string phase = text_in(live, "phase");
+  if (const std::string obstacle = text_in(live, "obstacle");
+      !obstacle.empty() && silence > 2 * to_seconds(status_interval) && phase != "training") {
+    return {"stalled", fmt::format("{} This has held up {} for {}.", obstacle, phase, format_seconds(silence))};
+  }
   if (silence > std::min(deadline / 2, std::max(60.0, 10 * number_in(live, "step_seconds").value_or(0)))) {
     return {"stalled", fmt::format("{} has made no progress for {}, and counts as a hang at {}. In flight: {}.", phase,
                                    format_seconds(silence), format_seconds(deadline), text_in(live, "in_flight"))};
@@ -75,21 +87,15 @@ std::vector<std::string> quarantined_cases(const RunFolder& folder) {
   return names;
 }
 
-}  // namespace
-
-Json read_status(const RunFolder& folder) {
-  auto holder = holder_of(folder.root);
+Json status_of(const RunFolder& folder, const Present& present) {
+  const auto& [holder, live, is_fresh, checkpoint] = present;
   const std::vector<Json> events = read_lines(folder.events());
   std::vector<Start> starts = list_starts(events, read_last_exit(folder));
   if (starts.empty() && !holder) {
     throw Error(ExitCode::usage, "{}: holds no run. Name the folder that is the config's `output`.", folder.root);
   }
-  Json live = holder || !starts.back().exit_code ? read_live(folder) : Json::object();
-  // Some network and virtual-machine file systems do not show a lock to other machines.
-  if (!holder && !live.empty() && still_changes(folder, live)) holder = "a process on another machine";
-  if (!holder) live = Json::object();
   const auto [state, detail] =
-      holder ? state_while_held(folder, *holder, live) : std::pair(state_after(starts.back()), starts.back().reason);
+      holder ? state_while_held(*holder, live, is_fresh) : std::pair(state_after(starts.back()), starts.back().reason);
 
   Json restarts = Json::array();
   for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
@@ -100,6 +106,7 @@ Json read_status(const RunFolder& folder) {
     if (text_in(event, "event") == "launched") warnings.clear();
     if (text_in(event, "event") == "warning") warnings[text_in(event, "kind")] = text_in(event, "cause");
   }
+  if (const std::string obstacle = text_in(live, "obstacle"); !obstacle.empty()) warnings["storage"] = obstacle;
   // When one file is damaged, the rest of the status matters most.
   const auto or_warn = [&](const char* kind, Json fallback, const auto& read) -> Json {
     try {
@@ -110,13 +117,12 @@ Json read_status(const RunFolder& folder) {
     }
   };
   const Json steps = or_warn("bad_manifest", Json(), [&] {
-    const auto manifest = number_in(live, "steps") ? std::nullopt : read_manifest(folder.manifest());
-    return manifest ? Json(manifest->steps()) : live.value("steps", Json());
+    const auto manifest = number_in(live, "steps") ? std::nullopt : read_manifest_head(folder.manifest());
+    return manifest ? manifest->at("config").at("train").at("steps") : live.value("steps", Json());
   });
   const Json quarantined = or_warn("bad_journal", Json::array(), [&] { return Json(quarantined_cases(folder)); });
   // metrics.jsonl falls behind on a full disk.
   const Json latest = number_in(live, "loss") ? live : last_line(folder.metrics());
-  const auto checkpoint = newest_checkpoint(folder);
   return {{"state", state},
           {"detail", detail},
           {"step", static_cast<std::int64_t>(number_in(latest, "step").value_or(0))},
@@ -129,6 +135,46 @@ Json read_status(const RunFolder& folder) {
           {"restarts", restarts},
           {"quarantined", quarantined},
           {"warnings", warnings}};
+}
+
+}  // namespace
+
+Json read_status(const RunFolder& folder) {
+  Present present{.holder = holder_of(folder.root)};
+  if (present.holder || !number_in(read_last_exit(folder), "exit_code")) {
+    Json live = read_live(folder);
+    const bool is_recent = std::abs(seconds_now() - time_of(live)) < 2 * to_seconds(status_interval);
+    present.is_fresh =
+        present.holder ? is_recent || still_changes(folder, live) : !live.empty() && still_changes(folder, live);
+    // Some network and virtual-machine file systems do not show a lock to other machines.
+    if (!present.holder && present.is_fresh) present.holder = read_signature(folder.root).holder;
+    if (present.holder == "") present.holder = "another process";
+    if (present.holder) present.live = live;
+  }
+  present.checkpoint = newest_checkpoint(folder);
+  return status_of(folder, present);
+}
+
+Json read_status(const RemoteCopy& copy) {
+  const RunFolder folder{copy.path()};
+  Present present;
+  if (const Lease& lease = copy.head().lease; !lease.released && !lease.looks_expired()) {
+    present = {.holder = lease.holder, .live = copy.head().status, .is_fresh = !copy.head().status.empty()};
+  }
+  for (const auto& [name, file] : copy.index()) {
+    if (const auto step = checkpoint_step_of(name))
+      present.checkpoint = {*step, static_cast<double>(file.modified_ns) / 1e9};
+  }
+  return status_of(folder, present);
+}
+
+std::vector<std::string> status_files() {
+  const RunFolder run;
+  return {run.events(), run.last_exit(), run.journal(), run.manifest(), run.metrics()};
+}
+
+bool is_running(const Json& status) {
+  return std::ranges::count(std::array{"preparing", "training", "stalled", "paused"}, text_in(status, "state")) > 0;
 }
 
 }  // namespace trainer

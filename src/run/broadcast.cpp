@@ -32,12 +32,12 @@ Config own_config(const RequestedConfig& requested, const StoredRun& leaders, co
 
 // Where this node finds each case, should it have to read one.
 std::vector<CheckedCase> line_up(const Config& config, const Manifest& manifest) {
-  std::map<std::pair<int, std::string>, CaseFiles> listed;
+  ByCase<CaseFiles> listed;
   const Collection collection = list_cases(config.data, config.cache);
-  for (const CaseFiles& files : collection.cases) listed[{files.dataset, files.id}] = files;
+  for (const CaseFiles& files : collection.cases) listed.emplace(case_key(files.dataset, files.id), files);
   std::vector<CheckedCase> cases;
   for (const CaseRecord& record : manifest.cases) {
-    const auto found = listed.extract({record.dataset, record.id});
+    const auto found = listed.extract(case_key(record.dataset, record.id));
     cases.emplace_back().files = found ? found.mapped() : CaseFiles{.fault = "is not listed on this node."};
   }
   return cases;
@@ -47,7 +47,7 @@ Json gather_hardware(ProcessGroup& group, const Config& config) {
   Json hardware = describe_hardware(config.compute.device, group.size());
   const auto all = group.gather("the hardware", to_line({{"hardware", hardware}, {"versions", program_versions()}}));
   for (std::size_t rank = 1; rank < all.size(); ++rank) {
-    if (all[rank] != all[0]) hardware["other_ranks"][std::to_string(rank)] = Json::parse(all[rank]);
+    if (all[rank] != all[0]) hardware["other_ranks"][std::to_string(rank)] = from_line(all[rank]);
   }
   return hardware;
 }
@@ -64,7 +64,7 @@ Json broadcast_run(ProcessGroup& group, const CheckedRun& run, const Journal& jo
 
 RunBroadcast receive_run(ProcessGroup& group, const RequestedConfig& requested) {
   const fs::path source = "the manifest from rank 0";
-  const Json message = Json::parse(group.broadcast(run_subject, ""));
+  const Json message = from_line(group.broadcast(run_subject, ""));
   const StoredRun leaders(manifest_from_json(message[0], source), source);
   RunBroadcast received;
   received.run.manifest = leaders.manifest;

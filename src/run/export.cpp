@@ -8,8 +8,8 @@ namespace trainer {
 
 void run_export(const ExportOptions& options, Process& process) {
   process.heartbeat().enter("exporting", GuardConfig().write_deadline);
-  const fs::path source = find_model(options.run, options.best);
-  ModelFile model = read_model(source);
+  const FoundModel source = find_model(options.run, options.best, process.heartbeat());
+  ModelFile model = read_model(source.path);
   const Plan& plan = model.plan;
   const Task& task = task_of(plan);
   Json config = architecture_of(plan).export_model(model, task.network_io(plan));
@@ -24,7 +24,7 @@ void run_export(const ExportOptions& options, Process& process) {
   const RunFolder folder{options.output};
   std::vector<std::pair<fs::path, std::string>> files{{folder.root / "config.json", to_pretty(config)}};
   if (!plan.script.empty()) {
-    files.emplace_back(folder.script(), read_script(RunFolder{source.parent_path()}.script(), plan.script));
+    files.emplace_back(folder.script(), read_script(RunFolder{source.path.parent_path()}.script(), plan.script));
   }
   files.emplace_back(folder.model(), encode_model(model).copy());
 

@@ -1,12 +1,21 @@
 #include "run/find_model.h"
 
+#include <ranges>
+
 #include "base/file_system.h"
 #include "checkpoint/run_folder.h"
 #include "config/load.h"
 
 namespace trainer {
 
-fs::path find_model(const fs::path& run, bool best) {
+namespace {
+
+BadFile no_model(const fs::path& run, const fs::path& name, bool has_best) {
+  return {run, "has no {}. Name the output folder of a finished run{}.", name,
+          has_best ? ", or pass --best for the best model so far" : ""};
+}
+
+fs::path model_in(const fs::path& run, bool best) {
   if (!is_present(run)) throw BadFile(run, "does not exist. Check the path after --run.{}", mount_advice(run));
   if (!fs::is_directory(run)) {
     if (best) throw Error(ExitCode::usage, "--best chooses within a run's folder, but --run names a file.");
@@ -14,11 +23,33 @@ fs::path find_model(const fs::path& run, bool best) {
   }
   const RunFolder folder{run};
   const fs::path path = best ? folder.best_model() : folder.model();
-  if (!is_present(path)) {
-    throw BadFile(run, "has no {}. Name the output folder of a finished run{}.", path.filename(),
-                  is_present(folder.best_model()) ? ", or pass --best for the best model so far" : "");
-  }
+  if (!is_present(path)) throw no_model(run, path.filename(), is_present(folder.best_model()));
   return path;
+}
+
+}  // namespace
+
+FoundModel find_model(const fs::path& run, bool best, Heartbeat& heartbeat) {
+  if (!S3Address::is_one(run.native())) return {.path = model_in(run, best)};
+  const S3Address address(run.native(), "--run");
+  const RunFolder names;
+  const fs::path name = best ? names.best_model() : names.model();
+  const auto copy = std::make_shared<const RemoteCopy>(address, RemoteCopy::only({name, names.script()}), heartbeat);
+  if (copy->is_run() && !copy->index().contains(name))
+    throw no_model(address.text(), name, copy->index().contains(names.best_model()));
+  return {.path = model_in(copy->path(), best), .download = copy};
+}
+
+ModelFile find_weights(const fs::path& source, Heartbeat& heartbeat) {
+  if (!S3Address::is_one(source.native())) return read_weights(source);
+  const auto model_or_checkpoint = [&](const RemoteIndex& index) -> std::vector<std::string> {
+    if (index.contains(RunFolder().model())) return {RunFolder().model()};
+    for (const auto& [name, file] : std::views::reverse(index)) {
+      if (checkpoint_step_of(name)) return {name};
+    }
+    throw BadFile(source, "holds no model and no checkpoint yet.");
+  };
+  return read_weights(RemoteCopy(S3Address(source.native(), "init_from"), model_or_checkpoint, heartbeat).path());
 }
 
 }  // namespace trainer

@@ -7,6 +7,7 @@
 #include "checkpoint/run_folder.h"
 #include "device/choice.h"
 #include "device/device.h"
+#include "device/threads.h"
 #include "formats/libraries.h"
 #include "system/posix.h"
 #include "system/text.h"
@@ -19,17 +20,18 @@ MachineConfig resolve_machine(const RequestedConfig& requested, const std::strin
   const std::string device =
       requested.device == "cpu" ? "cpu" : choose_device(wanted_device, requested.device, ranks, find_gpus());
   const bool on_cpu = device == "cpu";
-  const int cpus = usable_cpu_count(Cgroup(), ranks.local_size);
+  const int cpus = usable_cpu_count(Cgroup(), ranks.has_own_cpus ? 1 : ranks.local_size);
   const int threads = parse_number<int>(environment_variable("OMP_NUM_THREADS").value_or("")).value_or(cpus);
   const RequestedTraining& train = requested.train;
-  const ComputeConfig compute{.device = device,
-                              .memory_limit = requested.device_memory_limit,
-                              .clock = requested.device_clock,
-                              .debug = requested.debug,
-                              .precision = train.precision.value_or(best_precision(device)),
-                              .threads = train.threads.value_or(std::clamp(threads, 1, on_cpu ? 1024 : 4)),
-                              .deterministic = train.deterministic,
-                              .fuse = train.fuse};
+  const ComputeConfig compute{
+      .device = device,
+      .memory_limit = requested.device_memory_limit,
+      .clock = requested.device_clock,
+      .debug = requested.debug,
+      .precision = train.precision.value_or(best_precision(device)),
+      .threads = train.threads.value_or(std::clamp(threads, 1, std::min(on_cpu ? 1024 : 4, compute_thread_limit()))),
+      .deterministic = train.deterministic,
+      .fuse = train.fuse};
   return {.compute = compute,
           .workers = requested.workers.value_or(std::clamp(on_cpu ? cpus / 4 : cpus - 1, 1, 12)),
           .cache = requested.cache.value_or(RunFolder{requested.output}.default_cache())};

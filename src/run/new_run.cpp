@@ -4,6 +4,7 @@
 
 #include "base/checksum.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "dataset/label_map.h"
 #include "dataset/split.h"
 #include "model/fine_tuning.h"
@@ -26,7 +27,7 @@ void plan_run(CheckedRun& run, const Task& task, const Planning& planning, const
   choices["model.name"] = planning.architecture.name;
   run.config = resolve_config(requested, machine, choices);
 
-  manifest.run_id = new_run_id();
+  manifest.run_id = unique_name();
   manifest.versions = program_versions();
   manifest.requested = requested.values.to_sections();
   manifest.config = run.config.values.to_sections();

@@ -62,9 +62,12 @@ Predictor load_predictor(const ModelFile& model, const ComputeConfig& compute) {
 void run_prediction(const PredictOptions& options, Process& process) {
   const ComputeConfig compute = compute_for(options);
   std::vector<ModelFile> models;
+  std::vector<FoundModel> sources;
   Plan plan;
   for (const fs::path& run : options.runs) {
-    const Plan& own = models.emplace_back(read_model(find_model(run, options.best))).plan;
+    const Plan& own =
+        models.emplace_back(read_model(sources.emplace_back(find_model(run, options.best, process.heartbeat())).path))
+            .plan;
     architecture_of(own);  // to refuse an unknown one before anything is written
     plan = models.size() == 1 ? own : common_plan(plan, own);
   }

@@ -15,21 +15,24 @@ constexpr Duration start_deadline = std::chrono::minutes(10);
 constexpr Duration flush_patience = std::chrono::seconds(1);
 
 // The final log message can block, on a full pipe or a dead disk.
-void exit_soon_anyway(ExitCode code) {
-  std::thread([code] {
-    std::this_thread::sleep_for(3 * flush_patience);
-    ::_exit(to_int(code));
-  }).detach();
+void exit_soon_anyway(ExitCode code, const RunStorage* storage) {
+  try {
+    std::thread([code, patience = (3 * flush_patience) + (storage != nullptr ? storage->closing_time() : Duration())] {
+      std::this_thread::sleep_for(patience);
+      ::_exit(to_int(code));
+    }).detach();
+  } catch (const std::system_error&) {
+    return;  // at the limit on threads, which the message then names
+  }
 }
 
 }  // namespace
 
 struct Process::Reporting {
-  Reporting(const RunSettings& settings, const RunFolder& folder, const Heartbeat& heartbeat, const Gauges& gauges)
-      : events(real_file_system(), folder.events()), exit_file(folder), log_file(folder.log(), settings.log.max_size) {
+  Reporting(const RunSettings& settings, const RunFolder& folder, FileSystem& files)
+      : events(files, folder.events()), exit_file(folder), log_file(folder.log(), settings.log.max_size) {
     events.record("launched", {{"after", exit_file.previous()}});
     log::copy_to([this](std::string_view line) { log_file.append(line); });
-    monitor.emplace(settings, heartbeat, gauges, events);
     note_current_run(folder);
   }
 
@@ -51,12 +54,27 @@ Process::Process()
                  [this](const std::string& phase, const std::string& report) { exit_hung(phase, report); }) {}
 
 Events& Process::report_to_folder(const RunSettings& settings) {
-  reporting_ = new Reporting(settings, {settings.output}, heartbeat_, gauges_);
-  return reporting_.load()->events;
+  RunStorage& storage = *storage_.load();
+  Reporting* reporting = reporting_ = new Reporting(settings, {settings.output}, storage.files());
+  reporting->monitor.emplace(settings, heartbeat_, gauges_, reporting->events);
+  storage.report_to(reporting->events);
+  return reporting->events;
 }
 
-ProcessGroup& Process::join(const Ranks& ranks, const GuardConfig& guards, const std::function<void()>& tick) {
-  group_.emplace(ranks).join(guards, heartbeat_, tick,
+RunStorage& Process::own(const RunSettings& settings, Duration patience) {
+  storage_ = new RunStorage(settings, {.duration = settings.guards.lease_deadline,
+                                       .patience = patience,
+                                       .heartbeat = heartbeat_,
+                                       .on_lost = [this](const Error& cause) { exit_deposed(cause); }});
+  return *storage_.load();
+}
+
+ProcessGroup& Process::join(const Ranks& ranks, const RunSettings& settings, const std::function<void()>& tick) {
+  const auto identify = [output = settings.output, remote = settings.remote]() -> RunIdentity {
+    if (remote) return {.place = *remote};
+    return {.place = output, .token = read_signature(output).token};
+  };
+  group_.emplace(ranks).join(settings.guards, identify, heartbeat_, tick,
                              [this](const RankExit& ending) { end(ending.code, ending.message); });
   return *group_;
 }
@@ -79,8 +97,18 @@ void Process::end(ExitCode code, std::string_view message) {
   leave(code, message);
 }
 
+// The folder is another's now, so nothing is recorded there. The other ranks see this one vanish.
+void Process::exit_deposed(const Error& cause) {
+  static std::mutex first_only;
+  first_only.lock();
+  reporting_ = nullptr;
+  storage_ = nullptr;
+  heartbeat_.report_ending(cause.what());
+  leave(cause.code(), cause.what());
+}
+
 void Process::exit_hung(const std::string& phase, const std::string& report) {
-  exit_soon_anyway(ExitCode::io_error);
+  exit_soon_anyway(ExitCode::io_error, storage_);
   heartbeat_.report_ending(report);
   if (Reporting* reporting = reporting_) reporting->events.record("hang", {{"phase", phase}, {"cause", report}});
   leave(ExitCode::io_error, report);
@@ -88,9 +116,10 @@ void Process::exit_hung(const std::string& phase, const std::string& report) {
 
 void Process::leave(ExitCode code, std::string_view message) {
   if (!message.empty()) log::write(code == ExitCode::stopped ? log::Level::info : log::Level::error, message);
-  exit_soon_anyway(code);
+  exit_soon_anyway(code, storage_);
   if (Reporting* reporting = reporting_) reporting->close(code, message);
   if (const auto* undo = undo_.exchange(nullptr)) (*undo)();
+  if (RunStorage* storage = storage_) storage->close();
   ::_exit(to_int(code));
 }
 

@@ -5,6 +5,7 @@
 
 #include "checkpoint/run_folder.h"
 #include "distributed/process_group.h"
+#include "storage/run_storage.h"
 #include "telemetry/events.h"
 #include "telemetry/gauges.h"
 #include "telemetry/heartbeat.h"
@@ -19,13 +20,15 @@ class Process {
 
   Heartbeat& heartbeat() { return heartbeat_; }
 
-  // Locks a folder until the process ends. A holder that was just killed takes a moment to go.
-  void hold(const fs::path& folder, Duration patience = std::chrono::seconds(1)) {
-    locks_.emplace_back(folder, patience);
-  }
+  // Locks a folder until the process ends.
+  void hold(const fs::path& folder) { locks_.push_back(lock_folder(folder)); }
+
+  // Owns a run's folder until the process ends, which it does at once if another takes over. It waits for `patience` if
+  // the owner is alive. At most one.
+  RunStorage& own(const RunSettings& settings, Duration patience);
 
   // Waits for the other ranks, if there are any, calling `tick`. From here on they end together.
-  ProcessGroup& join(const Ranks& ranks, const GuardConfig& guards, const std::function<void()>& tick);
+  ProcessGroup& join(const Ranks& ranks, const RunSettings& settings, const std::function<void()>& tick);
 
   // For what must be undone however the process ends, short of SIGKILL. At most one.
   void undo_at_exit(std::function<void()> undo) { undo_ = new std::function<void()>(std::move(undo)); }
@@ -42,9 +45,11 @@ class Process {
 
   [[noreturn]] void end(ExitCode code, std::string_view message);
   [[noreturn]] void leave(ExitCode code, std::string_view message);
+  [[noreturn]] void exit_deposed(const Error& cause);
   [[noreturn]] void exit_hung(const std::string& phase, const std::string& report);
 
   std::vector<FolderLock> locks_;
+  std::atomic<RunStorage*> storage_ = nullptr;
   Gauges gauges_;
   std::atomic<Reporting*> reporting_ = nullptr;
   std::atomic<std::function<void()>*> undo_ = nullptr;

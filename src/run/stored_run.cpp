@@ -88,22 +88,23 @@ CheckedRun check_stored_run(const StoredRun& stored, const Config& config, Initi
   if (checksum_of_declarations(collection) != stored.manifest.declarations) {
     refuse_data(config.output, {"the datasets, or their labels or modalities, have changed"});
   }
-  std::map<std::pair<int, std::string>, CheckedCase> present;
+  ByCase<CheckedCase> present;
   // As at the first start, so that its fingerprints serve.
   const auto normalization = read_keys<PreprocessingKeys>(stored.first).normalization;
   for (CheckedCase& checked : check_cases(collection, config, normalization, cache, heartbeat)) {
-    present.emplace(std::pair(checked.files.dataset, checked.files.id), checked);
+    present.emplace(case_key(checked.files.dataset, checked.files.id), checked);
   }
 
   CheckedRun run{.config = config, .manifest = stored.manifest, .cases = {}};
   std::vector<std::string> changes;
   for (CaseRecord& record : run.manifest.cases) {
     const bool unused = record.role == Role::left_out || journal.is_quarantined(record.name, most_steps);
-    const auto found = present.extract({record.dataset, record.id});
+    const auto found = present.extract(case_key(record.dataset, record.id));
     CheckedCase& checked = run.cases.emplace_back(found ? found.mapped() : CheckedCase());
     if (!found) checked.fault = record.name + " is no longer listed.";
     if (!found && !unused) changes.push_back(record.name + " is no longer listed");
-    if (found && !unused && checked.files.fault.empty() && listing_of(checked.files) != record.listing) {
+    if (found && !unused && checked.files.fault.empty() &&
+        to_lossy_line(listing_of(checked.files)) != to_lossy_line(record.listing)) {
       changes.push_back(record.name + " has a different fold, group or class");
     }
     if (checked.fault || checked.fingerprint.checksum == record.checksum) continue;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "checkpoint/journal.h"
 #include "checkpoint/run_folder.h"
 #include "task/task.h"
@@ -19,6 +21,12 @@ struct StoredRun {
 
 // None if the folder holds no run. Throws Error if it holds something else under our file names.
 std::optional<StoredRun> find_run(const RunFolder& folder);
+
+// For matching a manifest's cases with those that a dataset lists now. Release 0.2.0 stored U+FFFD for each byte of an
+// id that is not UTF-8, so ids are compared in that form, and those that are then equal are matched in their order.
+template <class T>
+using ByCase = std::multimap<std::pair<int, std::string>, T>;
+inline std::pair<int, std::string> case_key(int dataset, const std::string& id) { return {dataset, to_lossy_line(id)}; }
 
 // Until a run has left a trace of a step, its config and data are free to change.
 bool has_trained(const RunFolder& folder);

@@ -6,9 +6,11 @@
 #include "report/exit_file.h"
 #include "run/broadcast.h"
 #include "run/describe.h"
+#include "run/find_model.h"
 #include "run/machine.h"
 #include "run/new_run.h"
 #include "run/stored_run.h"
+#include "storage/folder_checks.h"
 #include "system/posix.h"
 #include "system/topology.h"
 #include "train/checkpointer.h"
@@ -24,14 +26,14 @@ bool is_same_run(const StoredRun& stored, const CheckedRun& run) {
          before.first_weights == run.manifest.first_weights && before.plan.script == run.manifest.plan.script;
 }
 
-void store_run(const RunFolder& folder, const CheckedRun& run, Heartbeat& heartbeat) {
+void store_run(FileSystem& files, const RunFolder& folder, const CheckedRun& run, Heartbeat& heartbeat) {
   heartbeat.enter("writing the manifest", run.config.guards.write_deadline);
   const auto& path = run.config.network_file;
   const auto script = path ? std::optional(read_script(*path, run.manifest.plan.script)) : std::nullopt;
   retry_write([&] {
-    write_manifest(real_file_system(), folder.manifest(), run.manifest);
-    write_if_changed(real_file_system(), folder.config(), to_yaml(run.manifest.config));
-    if (script) write_if_changed(real_file_system(), folder.script(), *script);
+    write_manifest(files, folder.manifest(), run.manifest);
+    write_if_changed(files, folder.config(), to_yaml(run.manifest.config));
+    if (script) write_if_changed(files, folder.script(), *script);
   });
 }
 
@@ -61,6 +63,11 @@ Duration lock_patience(const Ranks& ranks) {
   return grace.value_or(std::chrono::seconds(25)) + std::chrono::seconds(10);
 }
 
+InitialWeights initial_weights_of(const RunSettings& settings, Heartbeat& heartbeat) {
+  return InitialWeights(settings.init_from,
+                        [&heartbeat](const fs::path& source) { return find_weights(source, heartbeat); });
+}
+
 void require_sample_for_each_rank(const Config& config, const Ranks& ranks) {
   if (config.train.batch_size >= ranks.size) return;
   throw Error(ExitCode::bad_config,
@@ -69,8 +76,8 @@ void require_sample_for_each_rank(const Config& config, const Ranks& ranks) {
               config.train.batch_size, ranks.size);
 }
 
-Json train_rank(Process& process, const RunBroadcast& prepared, InitialWeights& initial_weights, ProcessGroup& group,
-                Journal& journal, Events& events) {
+Json train_rank(Process& process, const RunBroadcast& prepared, InitialWeights& initial_weights, FileSystem& files,
+                ProcessGroup& group, Journal& journal, Events& events) {
   const auto& [config, manifest, cases] = prepared.run;
   const Plan& plan = manifest.plan;
   const Task& task = task_of(plan);
@@ -90,6 +97,7 @@ Json train_rank(Process& process, const RunBroadcast& prepared, InitialWeights& 
                 .network = network,
                 .initial_weights = initial_weights,
                 .repaired = prepared.repaired,
+                .files = files,
                 .group = group,
                 .journal = journal,
                 .events = events,
@@ -100,9 +108,9 @@ Json train_rank(Process& process, const RunBroadcast& prepared, InitialWeights& 
 // Rank 0 owns the output folder. It checks, plans and prepares the run, and tells the other ranks of it.
 class Leader {
  public:
-  // The folder must be held.
-  Leader(Process& process, const RequestedConfig& requested, const Ranks& ranks)
+  Leader(Process& process, FileSystem& files, const RequestedConfig& requested, const Ranks& ranks)
       : process_(process),
+        files_(files),
         heartbeat_(process.heartbeat()),
         ranks_(ranks),
         folder_{requested.output},
@@ -110,14 +118,14 @@ class Leader {
         stored_(find_run(folder_)),
         resumes_(stored_ && has_trained(folder_)),
         requested_(resumes_ ? resume_or_refuse(requested) : requested),
-        journal_(real_file_system(), folder_.journal()),
-        initial_weights_(requested.init_from) {}
+        journal_(files, folder_.journal()),
+        initial_weights_(initial_weights_of(requested, heartbeat_)) {}
 
   TrainingResult run() {
     if (auto result = result_if_finished()) return std::move(*result);
 
     Events& events = process_.report_to_folder(requested_);
-    if (is_lost_with_container(folder_.root)) {
+    if (!requested_.remote && is_lost_with_container(folder_.root)) {
       log::warn(
           "{}: is not on a volume, so the run is lost with this container. Mount one, as with -v \"$PWD:/workspace\".",
           folder_.root);
@@ -128,7 +136,7 @@ class Leader {
     RunBroadcast prepared;
     CheckedRun& run = prepared.run;
     try {
-      group = &process_.join(ranks_, requested_.guards, [] {});
+      group = &process_.join(ranks_, requested_, [] {});
       protect_model(folder_, journal_);
       check_folder(machine.cache, "data.cache");
       run = resumes_ ? prepare_to_resume(machine) : prepare_to_start(machine, events);
@@ -139,16 +147,16 @@ class Leader {
       if (stored_) {
         RunSettings settings = stored_->last;
         settings.output = folder_.root;  // it may have been moved
-        sync_staged_checkpoint(settings, stored_->manifest.run_id, journal_, events, heartbeat_);
+        sync_staged_checkpoint(files_, settings, stored_->manifest.run_id, journal_, events, heartbeat_);
       }
       throw;
     }
     if (resumes_) report_changes(*stored_, run, events);
-    store_run(folder_, run, heartbeat_);
+    store_run(files_, folder_, run, heartbeat_);
     log::info("{}", describe_run(run));
 
     const Task& task = task_of(run.manifest.plan);
-    const Json summary = train_rank(process_, prepared, initial_weights_, *group, journal_, events);
+    const Json summary = train_rank(process_, prepared, initial_weights_, files_, *group, journal_, events);
     task.diagnose(run, summary);
     const std::string metric = task.metric(run.manifest.plan).name;
     events.record("finished", {{"step", summary["step"]}, {metric, summary[metric]}});
@@ -200,6 +208,7 @@ class Leader {
   }
 
   Process& process_;
+  FileSystem& files_;
   Heartbeat& heartbeat_;
   const Ranks ranks_;
   const RunFolder folder_;
@@ -211,12 +220,27 @@ class Leader {
   InitialWeights initial_weights_;
 };
 
-bool has_finished(const RequestedConfig& requested) {
-  const RunFolder folder{requested.output};
+bool has_finished(const RequestedConfig& requested, const RunFolder& folder) {
   auto manifest = read_manifest(folder.manifest());
   if (!manifest || !has_trained(folder)) return false;
   const StoredRun stored(std::move(*manifest), folder.manifest());
   return finished_summary(folder, config_to_resume(requested, stored).train.steps.value()).has_value();
+}
+
+// With `remote`, the ranks need not share a folder.
+bool has_finished(const RequestedConfig& requested, Heartbeat& heartbeat) {
+  if (!requested.remote) return has_finished(requested, RunFolder{requested.output});
+  const RunFolder names;
+  const auto results = [&](const RemoteIndex& index) -> std::vector<std::string> {
+    if (!index.contains(names.model())) return {};
+    return {names.manifest(), names.summary(), names.model()};
+  };
+  try {
+    const RemoteCopy copy(S3Address(*requested.remote, "remote"), results, heartbeat);
+    return copy.is_run() && has_finished(requested, RunFolder{copy.path()});
+  } catch (const IoError&) {
+    return false;  // rank 0 reports an outage
+  }
 }
 
 void follow(Process& process, const RequestedConfig& requested, const Ranks& ranks) {
@@ -224,16 +248,25 @@ void follow(Process& process, const RequestedConfig& requested, const Ranks& ran
   if (requested.device.starts_with("cuda")) choose_device(requested.device, requested.device, ranks, find_gpus());
   // Rank 0 skips the rendezvous for a run that has finished.
   std::chrono::steady_clock::time_point next_look;
-  ProcessGroup& group = process.join(ranks, requested.guards, [&] {
+  ProcessGroup& group = process.join(ranks, requested, [&] {
     if (std::chrono::steady_clock::now() < next_look) return;
-    if (has_finished(requested)) process.exit(ExitCode::ok, "");
+    if (has_finished(requested, process.heartbeat())) process.exit(ExitCode::ok, "");
     next_look = std::chrono::steady_clock::now() + std::chrono::seconds(10);
   });
   const RunBroadcast received = receive_run(group, requested);
   Journal journal(received.decisions);
   InitialWeights none(std::nullopt);               // rank 0 broadcasts the state
   static Events unrecorded(no_file_system(), "");  // a loader that is left behind may still use it
-  train_rank(process, received, none, group, journal, unrecorded);
+  train_rank(process, received, none, no_file_system(), group, journal, unrecorded);
+}
+
+void upload_before_exit(RunStorage& storage, const Error& cause) {
+  try {
+    storage.wait_until_uploaded(/*leaving=*/true);
+  } catch (const Error& error) {
+    if (cause.code() == ExitCode::stopped) throw;  // 75 would claim that the work is saved
+    log::warn("{}", error.what());
+  }
 }
 
 }  // namespace
@@ -244,19 +277,36 @@ std::optional<TrainingResult> run_training(const RequestedConfig& requested, Pro
     follow(process, requested, ranks);
     return std::nullopt;
   }
-  process.hold(requested.output, lock_patience(ranks));
-  return Leader(process, requested, ranks).run();
+  RunStorage& storage = process.own(requested, lock_patience(ranks));
+  if (requested.remote) find_run({requested.output});  // a download must not replace what belongs to something else
+  storage.open_remote();
+  std::optional<TrainingResult> result;
+  try {
+    result = Leader(process, storage.files(), requested, ranks).run();
+  } catch (const Error& cause) {
+    upload_before_exit(storage, cause);
+    throw;
+  }
+  storage.wait_until_uploaded(/*leaving=*/false);
+  return result;
 }
 
 CheckResult check_training(const RequestedConfig& requested, Heartbeat& heartbeat) {
-  const RunFolder folder{requested.output};
+  RunFolder folder{requested.output};
+  std::optional<RemoteCopy> copy;
+  if (requested.remote) {
+    const RunFolder names;
+    copy.emplace(S3Address(*requested.remote, "remote"),
+                 RemoteCopy::only({names.manifest(), names.journal(), names.metrics()}), heartbeat);
+    if (copy->is_run() && !has_trained(folder)) folder.root = copy->path();
+  }
   const std::optional<StoredRun> stored = find_run(folder);
   const bool resumes = stored && has_trained(folder);
   const RequestedConfig wanted = resumes ? config_to_resume(requested, *stored) : requested;
   const MachineConfig machine = resolve_machine(wanted, requested.device);
-  check_folder(folder.root, "output");
+  check_folder(requested.output, "output");
   check_folder(machine.cache, "data.cache");
-  InitialWeights initial_weights(requested.init_from);
+  InitialWeights initial_weights = initial_weights_of(requested, heartbeat);
   if (!resumes) return {false, check_new_run(requested, machine, initial_weights, heartbeat)};
 
   const Journal journal(real_file_system(), folder.journal());

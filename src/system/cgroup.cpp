@@ -1,6 +1,9 @@
 #include "system/cgroup.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "system/posix.h"
 #include "system/text.h"
@@ -30,7 +33,8 @@ bool lists(std::string_view comma_separated, std::string_view name) {
 
 }  // namespace
 
-Cgroup::Cgroup(const std::string& root) : memory_(locate(root, "memory")), cpu_(locate(root, "cpu")) {}
+Cgroup::Cgroup(const std::string& root)
+    : memory_(locate(root, "memory")), cpu_(locate(root, "cpu")), pids_(locate(root, "pids")) {}
 
 Cgroup::Controller Cgroup::locate(const std::string& root, const std::string& name) {
   // Lines are "id:controllers:path". A hybrid host has a version 2 line too, but version 1 holds the controller.
@@ -109,6 +113,31 @@ std::optional<double> Cgroup::cpu_quota() const {
     tightest = std::min(cpus, tightest.value_or(cpus));
   }
   return tightest;
+}
+
+std::optional<std::int64_t> Cgroup::task_limit() const {
+  std::optional<std::int64_t> tightest;
+  for (const auto& folder : pids_.folders) {
+    if (const auto limit = read_number(folder + "/pids.max")) tightest = std::min(*limit, tightest.value_or(*limit));
+  }
+  return tightest;
+}
+
+std::int64_t Cgroup::refused_tasks() const {
+  if (pids_.folders.empty()) return 0;
+  return field(read_small_file(pids_.folders[0] + "/pids.events").value_or(""), "max").value_or(0);
+}
+
+std::string describe_task_limit(const Cgroup& cgroup) {
+  rlimit user{};
+  ::getrlimit(RLIMIT_NPROC, &user);
+  const auto limit = cgroup.task_limit();
+  if (limit && (cgroup.refused_tasks() > 0 || std::cmp_less(*limit, user.rlim_cur))) {
+    return "the cgroup's pids.max allows " + std::to_string(*limit) +
+           " processes and threads. Raise docker run --pids-limit, or the kubelet's podPidsLimit";
+  }
+  if (user.rlim_cur == RLIM_INFINITY) return "the machine has no memory or process id left for one. End other programs";
+  return "this user may have " + std::to_string(user.rlim_cur) + " processes and threads. Raise ulimit -u";
 }
 
 std::int64_t spare_memory(const Cgroup& cgroup) {

@@ -27,6 +27,10 @@ class Cgroup {
   // The tightest CPU quota, in CPUs.
   std::optional<double> cpu_quota() const;
 
+  // The tightest limit on processes and threads together, and how many the kernel has refused because of one.
+  std::optional<std::int64_t> task_limit() const;
+  std::int64_t refused_tasks() const;
+
  private:
   struct Controller {
     bool v2 = false;
@@ -37,9 +41,13 @@ class Cgroup {
 
   Controller memory_;
   Controller cpu_;
+  Controller pids_;
 };
 
 // What could be allocated now without reaching the cgroup's limit or the machine's.
 std::int64_t spare_memory(const Cgroup& cgroup);
+
+// Which limit on processes and threads applies, and how to raise it, as a sentence without its full stop.
+std::string describe_task_limit(const Cgroup& cgroup);
 
 }  // namespace trainer

@@ -11,6 +11,9 @@ namespace trainer {
 std::string_view trim(std::string_view text);
 std::string lower_case(std::string_view text);
 
+// In bytes, of the character that `text` starts with; 0 if that is not UTF-8.
+std::size_t utf8_length(std::string_view text);
+
 // The non-empty pieces between separators. They point into `text`.
 std::vector<std::string_view> split(std::string_view text, char separator);
 

@@ -11,6 +11,7 @@
 #include <cmath>
 
 #include "system/posix.h"
+#include "system/slurm.h"
 #include "system/text.h"
 
 namespace trainer {
@@ -64,7 +65,10 @@ bool pin_to(const CpuSet& cpus) {
 int usable_cpu_count(const Cgroup& cgroup, int siblings) {
   const auto allowed = static_cast<double>(allowed_cpus().size());
   const double shared = siblings > 1 ? static_cast<double>(allowed_cpus(::getppid()).size()) : allowed;
-  const double share = std::min(shared, cgroup.cpu_quota().value_or(shared)) / siblings;
+  double share = std::min(shared, cgroup.cpu_quota().value_or(shared));
+  if (const auto step = slurm_step(environment_variable); step && step->cpus)
+    share = std::min<double>(share, *step->cpus);
+  share /= siblings;
   // Rounded down: threads that outrun the quota are throttled together, at every barrier.
   return std::max(1, static_cast<int>(std::floor(std::min(allowed, share))));
 }

@@ -21,8 +21,8 @@ CpuSet allowed_cpus(int pid = 0);
 // Restricts this thread, and what it starts from now on. On false, errno has the cause.
 bool pin_to(const CpuSet& cpus);
 
-// How many threads can compute at once: the allowed CPUs, or fewer under a quota. One of several `siblings` gets its
-// part of what their parent has.
+// How many threads can compute at once: the allowed CPUs, or fewer under a quota or a Slurm allocation. One of several
+// `siblings` gets its part of what their parent has.
 int usable_cpu_count(const Cgroup& cgroup, int siblings = 1);
 
 // In these, `root` is the folder that stands for "/".

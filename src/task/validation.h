@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/file_system.h"
 #include "config/config.h"
 #include "distributed/process_group.h"
 #include "inference/predictor.h"
@@ -30,6 +31,7 @@ struct Validation {
   std::function<bool(std::size_t index)> is_quarantined;
   std::function<void(std::size_t index, const std::string& cause)> quarantine;
   std::function<void(const fs::path&, std::string contents)> publish;  // in the background, and on rank 0 only
+  FileSystem& files;
   ProcessGroup& group;
   Heartbeat& heartbeat;
   Events& events;

@@ -47,6 +47,7 @@ void AppendLog::write_until_stopped(const std::stop_token& stop) {
   // Lines reach the file at once, for readers and against a kill. They are synced at most once a second.
   std::size_t written = 0;  // of waiting_
   bool failing = false;
+  Obstacle obstacle;
   auto sync_due = std::chrono::steady_clock::now();
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, [&] { return dirty_; })) {
@@ -56,12 +57,13 @@ void AppendLog::write_until_stopped(const std::stop_token& stop) {
         std::exchange(hurry_, false) || stop.stop_requested() || std::chrono::steady_clock::now() >= sync_due;
     lock.unlock();
     try {
-      files_.write_tail(path_, offset, bytes_of(lines));
-      if (sync) files_.sync(path_);
+      files_.write_tail(path_, offset, bytes_of(lines), sync ? Sync::yes : Sync::no);
       written += lines.size();
       failing = false;
+      obstacle.clear();
     } catch (const IoError& error) {
-      if (!std::exchange(failing, true)) log::warn("{} Its lines are buffered in memory.", error.what());
+      failing = true;
+      if (!obstacle.set(error.what())) log::warn("{} Its lines are buffered in memory.", error.what());
       written = 0;  // after a failed sync, nothing unsynced can be trusted
     }
     lock.lock();

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/obstacle.h"
 #include "system/awake_clock.h"
 #include "telemetry/activity.h"
 
@@ -12,6 +13,17 @@ constexpr Duration pace = std::chrono::milliseconds(100);
 
 // The init waits this much longer, so that our own report, which knows more, comes first.
 constexpr Duration init_margin = std::chrono::seconds(2);
+
+std::string describe_hang(const std::string& phase, Duration deadline) {
+  if (const auto causes = list_obstacles(); !causes.empty()) {
+    return fmt::format("{} This has held up {} for {}. Fix that, and start again. In flight: {}.", causes[0], phase,
+                       format_duration(deadline), list_activities());
+  }
+  return fmt::format(
+      "hang: {} made no progress for {}. In flight: {}. If such work can take this long, raise its deadline under "
+      "guards.",
+      phase, format_duration(deadline), list_activities());
+}
 
 }  // namespace
 
@@ -80,9 +92,7 @@ void Heartbeat::watch(const std::stop_token& stop) {
       if (!ending) notice.status = activities == "nothing" ? phase : fmt::format("{}: {}", phase, activities);
       notifier_.send(notice);
     } else if (now - last_beat > deadline) {
-      on_hang_(phase, fmt::format("hang: {} made no progress for {}. In flight: {}. If such work can take this long, "
-                                  "raise its deadline under guards.",
-                                  phase, format_duration(deadline), list_activities()));
+      on_hang_(phase, describe_hang(phase, deadline));
       return;
     }
   }

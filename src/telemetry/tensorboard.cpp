@@ -44,8 +44,8 @@ std::string bytes_field(unsigned number, const std::string& bytes) {
 }
 
 // Readers take the files in the order of their names, which a clock that was set back must not upset.
-fs::path next_file(const fs::path& folder) {
-  make_directories(real_file_system(), folder);
+fs::path next_file(FileSystem& files, const fs::path& folder) {
+  make_directories(files, folder);
   std::string last = "events.out.tfevents.0000000000";
   const std::size_t stem = last.size() - 10;
   for (const std::string& name : list_names(folder)) {
@@ -56,8 +56,8 @@ fs::path next_file(const fs::path& folder) {
 
 }  // namespace
 
-TensorBoard::TensorBoard(const fs::path& folder, std::int64_t first_step)
-    : log_(real_file_system(), next_file(folder), 0) {
+TensorBoard::TensorBoard(FileSystem& files, const fs::path& folder, std::int64_t first_step)
+    : log_(files, next_file(files, folder), 0) {
   append(first_step, bytes_field(3, "brain.Event:2"));
   append(first_step, bytes_field(7, integer_field(1, 1)));  // a SessionLog of START
 }

@@ -9,7 +9,7 @@ namespace trainer {
 class TensorBoard {
  public:
   // Readers drop what earlier files have from `first_step` on. Throws IoError.
-  TensorBoard(const fs::path& folder, std::int64_t first_step);
+  TensorBoard(FileSystem& files, const fs::path& folder, std::int64_t first_step);
 
   // Each number in `fields` but "step", as the scalar GROUP/KEY.
   void record(std::int64_t step, std::string_view group, const Json& fields);

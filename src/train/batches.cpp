@@ -60,7 +60,7 @@ Batch Batches::load(std::int64_t step) {
       waited_ += stopwatch.seconds();
       return batch;
     }
-    const Json bad = Json::parse(fault);
+    const Json bad = from_line(fault);
     quarantine(run_, bad[0], step, bad[1]);
   }
 }

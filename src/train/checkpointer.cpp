@@ -14,7 +14,11 @@ void wait_for_disk(CheckpointStore& store, StepLog* step_log, bool leaving) {
   constexpr Duration pace = std::chrono::milliseconds(50);
   constexpr Duration last_chance = std::chrono::seconds(2);
   bool warned = false;
+  bool has_named_failure = false;
   for (AwakeClock clock; !store.flush(pace) || (step_log != nullptr && !step_log->flush(pace));) {
+    if (const auto failure = store.failure(); failure && !std::exchange(has_named_failure, true)) {
+      log::warn("{} The run waits for this write.", *failure);
+    }
     if (!(leaving || stop_requested()) || clock.advance(3 * pace) <= last_chance) continue;
     if (store.flush(pace)) return;  // the checkpoint carries the metrics that are still missing
     if (const auto failure = store.failure()) {
@@ -34,7 +38,7 @@ Checkpointer::Checkpointer(const Run& run, Learner& learner)
     : run_(run),
       learner_(learner),
       step_log_(run),
-      store_(real_file_system(), run.folder(), run.manifest.run_id, run.config.checkpoint, run.events,
+      store_(run.files, run.folder(), run.manifest.run_id, run.config.checkpoint, run.events,
              [&run](std::int64_t step) { run.heartbeat.report_progress(fmt::format("checkpoint {}", step)); }) {}
 
 std::int64_t Checkpointer::resume(Validator& validator) {
@@ -67,7 +71,7 @@ void Checkpointer::start_from_step_zero() {
   }
 }
 
-bool Checkpointer::save(std::int64_t step, const Validator& validator) {
+bool Checkpointer::save(std::int64_t step, const Validator& validator, Durable durable) {
   run_.heartbeat.enter("saving", run_.config.guards.write_deadline);
   const Stopwatch stopwatch;
   if (step == 0 || !learner_.is_sound()) return false;
@@ -75,11 +79,13 @@ bool Checkpointer::save(std::int64_t step, const Validator& validator) {
   TensorSet state = learner_.state();
   state.metadata["metrics"] = step_log_.unsynced();
   const auto best_model = validator.add_to(state);
-  store_.save(step, run_.journal, std::move(state), on_compute_threads);
+  store_.save(step, run_.journal, std::move(state), durable, on_compute_threads);
   step_log_.add_saving(stopwatch.seconds());
   run_.gauges.add_saving(stopwatch.seconds());
   return true;
 }
+
+void Checkpointer::reserve_memory() { store_.reserve_memory(EncodedTensors(learner_.state()).size()); }
 
 void Checkpointer::wait_until_durable(bool leaving) {
   run_.heartbeat.enter("syncing", run_.config.guards.write_deadline);
@@ -91,13 +97,13 @@ void Checkpointer::write_results(const Json& summary) {
   wait_until_durable();
   // The model comes last: it is what marks the run as finished.
   const EncodedTensors model = encode_model(run_.model(summary, learner_.weights()));
-  retry_write([&] { write_durably(real_file_system(), run_.folder().model(), model.pieces()); });
+  retry_write([&] { write_durably(run_.files, run_.folder().model(), model.pieces()); });
 }
 
-void sync_staged_checkpoint(const RunSettings& settings, const std::string& run_id, const Journal& journal,
-                            Events& events, Heartbeat& heartbeat) {
+void sync_staged_checkpoint(FileSystem& files, const RunSettings& settings, const std::string& run_id,
+                            const Journal& journal, Events& events, Heartbeat& heartbeat) {
   heartbeat.enter("syncing", settings.guards.write_deadline);
-  CheckpointStore store(real_file_system(), {settings.output}, run_id, settings.checkpoint, events, [](auto) {});
+  CheckpointStore store(files, {settings.output}, run_id, settings.checkpoint, events, [](auto) {});
   store.recover(journal);
   wait_for_disk(store, nullptr, true);
 }

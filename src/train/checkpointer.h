@@ -20,7 +20,10 @@ class Checkpointer {
   std::int64_t resume(Validator& validator);
 
   // False if there is nothing worth saving.
-  bool save(std::int64_t step, const Validator& validator);
+  bool save(std::int64_t step, const Validator& validator, Durable durable);
+
+  // Gets the memory for the next checkpoint ready, so that it stalls training no longer than the later ones.
+  void reserve_memory();
 
   // A slow disk is waited for. So is a failing one, unless the process is `leaving` or is asked to.
   void wait_until_durable(bool leaving = false);
@@ -38,7 +41,7 @@ class Checkpointer {
 };
 
 // For a stop that comes before training: a checkpoint that an earlier start only staged must become durable too.
-void sync_staged_checkpoint(const RunSettings& settings, const std::string& run_id, const Journal& journal,
-                            Events& events, Heartbeat& heartbeat);
+void sync_staged_checkpoint(FileSystem& files, const RunSettings& settings, const std::string& run_id,
+                            const Journal& journal, Events& events, Heartbeat& heartbeat);
 
 }  // namespace trainer

@@ -54,6 +54,7 @@ struct Run {
   std::shared_ptr<Network> network;
   InitialWeights& initial_weights;
   std::vector<std::string> repaired;  // quarantined cases that can be read again
+  FileSystem& files;                  // for all writes to the output folder
   ProcessGroup& group;
   Journal& journal;  // on a follower, these two write nothing
   Events& events;

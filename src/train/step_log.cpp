@@ -34,16 +34,16 @@ void open_or_do_without(std::optional<Record>& record, std::string_view name, Op
 
 }  // namespace
 
-StepLog::StepLog(const Run& run) : run_(run), metrics_(real_file_system(), run.folder().metrics()) {}
+StepLog::StepLog(const Run& run) : run_(run), metrics_(run.files, run.folder().metrics()) {}
 
 std::int64_t StepLog::rewind(std::int64_t step, std::string_view unsynced) {
   timing_ = Json();
   open_or_do_without(timings_, "timings",
-                     [&] { timings_.emplace(real_file_system(), run_.folder().timings()).rewind(step, ""); });
+                     [&] { timings_.emplace(run_.files, run_.folder().timings()).rewind(step, ""); });
   open_or_do_without(tensorboard_, "TensorBoard files", [&] {
     if (!run_.config.log.tensorboard) return;
     validated_step_ = was_validated(run_.folder(), step) ? step : -1;
-    tensorboard_.emplace(run_.folder().tensorboard(), step + 1);
+    tensorboard_.emplace(run_.files, run_.folder().tensorboard(), step + 1);
   });
   return metrics_.rewind(step, unsynced);
 }

@@ -92,11 +92,12 @@ class Training {
       const Stopwatch stopwatch;
       const Json line = take_step(run_, learner_, batches_, step_ + 1);
       record(++step_, line, stopwatch.seconds());
-      save_is_due_ |= (checkpointer_ && take_save_request()) || is_due(config_.checkpoint.every_steps);
+      if (checkpointer_ && take_save_request()) due_save_ = Durable::now;
+      if (!due_save_ && is_due(config_.checkpoint.every_steps)) due_save_ = Durable::when_due;
       if (steps_not_finite() >= config_.guards.skips_in_a_row) {
         roll_back_and_reload();
-      } else if (save_is_due_) {
-        save_if_sound();
+      } else if (due_save_) {
+        save_if_sound(*due_save_);
       }
     }
   }
@@ -109,6 +110,7 @@ class Training {
     run_.heartbeat.enter("resuming", config_.guards.write_deadline);
     if (checkpointer_) step_ = checkpointer_->resume(validator_);
     is_loaded_ = true;
+    reserve_checkpoint_memory();
     if (run_.group.size() > 1) broadcast_state();
     run_.gauges.start_at(step_, last_step_);
     progress_.emplace("training", "step", step_, last_step_, config_.log.every);
@@ -134,25 +136,30 @@ class Training {
   }
 
   // Weights whose last loss was not finite are under suspicion until a finite step or a validation clears them.
-  void save_if_sound() {
-    if (steps_not_finite() == 0) save();
+  void save_if_sound(Durable durable = Durable::now) {
+    if (steps_not_finite() == 0) save(durable);
   }
 
-  void save() {
+  void save(Durable durable = Durable::now) {
     // A follower's init must hear of progress too, or it would run out of restarts.
     if (!checkpointer_) run_.heartbeat.report_progress(fmt::format("checkpoint {}", step_));
-    if (!checkpointer_ || checkpointer_->save(step_, validator_)) save_is_due_ = false;
+    if (!checkpointer_ || checkpointer_->save(step_, validator_, durable)) due_save_.reset();
   }
 
   void validate_if_sound() {
     if (steps_not_finite() > 0) return;
-    save();
+    save(due_save_.value_or(Durable::when_due));
     try {
       run_validation();
     } catch (const NotFinite&) {
       log::warn("step {} is not validated: its logits are not finite", step_);
       run_.events.record("validation_skipped", {{"step", step_}, {"reason", not_finite}});
     }
+    reserve_checkpoint_memory();
+  }
+
+  void reserve_checkpoint_memory() {
+    if (checkpointer_) checkpointer_->reserve_memory();
   }
 
   Json run_validation() {
@@ -201,7 +208,7 @@ class Training {
   std::optional<Progress> progress_;
   std::optional<double> recent_loss_;
   bool is_loaded_ = false;
-  bool save_is_due_ = false;
+  std::optional<Durable> due_save_;
   std::int64_t step_ = 0;  // how many steps the learner has taken
 };
 

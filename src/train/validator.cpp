@@ -37,6 +37,7 @@ Json Validator::validate(std::int64_t step) {
           [&](const fs::path& path, std::string contents) {
             if (store_ != nullptr) store_->publish(path, std::move(contents));
           },
+      .files = run_.files,
       .group = run_.group,
       .heartbeat = run_.heartbeat,
       .events = run_.events};
@@ -44,7 +45,7 @@ Json Validator::validate(std::int64_t step) {
   summary.update(run_.task->validate(validation));
   const Json& value = summary[run_.metric.name];
   run_.events.record("validated", {{"step", step}, {run_.metric.name, value}});
-  if (store_ != nullptr && !value.is_null()) keep_if_best(step, summary);
+  if (store_ != nullptr && !value.is_null()) keep_if_best(summary);
   return summary;
 }
 
@@ -65,7 +66,8 @@ void Validator::restore(const TensorSet& state) {
   unsynced_best_ = store_->publish(run_.folder().best_model(), std::string(text_of(state.tensors.at("best").bytes)));
 }
 
-void Validator::keep_if_best(std::int64_t step, const Json& summary) {
+void Validator::keep_if_best(const Json& summary) {
+  const std::int64_t step = summary.at("step");
   const Metric& metric = run_.metric;
   const double value = summary.at(metric.name);
   const bool best = !best_value_ || metric.beats(value, *best_value_);

@@ -21,7 +21,7 @@ class Validator {
   void restore(const TensorSet& state);
 
  private:
-  void keep_if_best(std::int64_t step, const Json& summary);
+  void keep_if_best(const Json& summary);
 
   const Run& run_;
   Learner& learner_;

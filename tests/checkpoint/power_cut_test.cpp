@@ -21,16 +21,17 @@ class PowerCuts : public FileSystem {
     change([&] { make(path); });
   }
 
-  void write_file(const fs::path& path, std::span<const Bytes> pieces) override {
-    FileSystem::write_file(path, pieces);
+  void write_file(const fs::path& path, std::span<const Bytes> pieces, Sync sync) override {
+    FileSystem::write_file(path, pieces, Sync::no);
     change([&] {
       Node& file = make(path);
       file.synced_contents = file.contents = "";
       for (const Bytes piece : pieces) file.contents.value() += text_of(piece);
     });
+    if (sync == Sync::yes) sync_folder(path);  // the model treats both alike
   }
 
-  void sync(const fs::path& path) override {
+  void sync_folder(const fs::path& path) override {
     change([&] {
       Node& node = find(path);
       node.synced_contents = node.contents;

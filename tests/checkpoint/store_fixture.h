@@ -13,9 +13,9 @@ struct Start {
         store(files, RunFolder{output}, run_id, std::move(config), events,
               [this](std::int64_t step) { stored = step; }) {}
 
-  void save(std::int64_t step) {
+  void save(std::int64_t step, Durable durable = Durable::now) {
     const std::vector<std::int64_t> values(1000, step);
-    store.save(step, journal, {.tensors = {{"x", {"I64", {1000}, bytes_of(values)}}}});
+    store.save(step, journal, {.tensors = {{"x", {"I64", {1000}, bytes_of(values)}}}}, durable);
   }
 
   void save_durably(std::int64_t step) {

@@ -9,10 +9,10 @@ using Kind = Decision::Kind;
 // Fails the call with this number, or every call.
 class FailingDisk : public FileSystem {
  public:
-  void write_file(const fs::path& path, std::span<const Bytes> pieces) override {
-    FileSystem::write_file(pass(path), pieces);
+  void write_file(const fs::path& path, std::span<const Bytes> pieces, Sync sync) override {
+    FileSystem::write_file(pass(path), pieces, sync);
   }
-  void sync(const fs::path& path) override { FileSystem::sync(pass(path)); }
+  void sync_folder(const fs::path& path) override { FileSystem::sync_folder(pass(path)); }
   void rename(const fs::path& from, const fs::path& to) override { FileSystem::rename(pass(from), to); }
 
   std::atomic<bool> full = false;
@@ -74,6 +74,17 @@ TEST_F(Store, AStagedCheckpointIsResumedFromAndMadeDurable) {
   }
   EXPECT_THAT(durable_steps(), ElementsAre(10, 30));
   EXPECT_TRUE(fs::is_empty(tmpfs.path()));
+}
+
+TEST_F(Store, ACheckpointThatIsNotDueIsOnlyStagedUntilItIsAskedFor) {
+  config.sync_every = 1h;
+  Start start(real_file_system(), output.path(), config);
+  for (const std::int64_t step : {10, 20}) start.save(step, Durable::when_due);
+  ASSERT_TRUE(start.store.flush(60s));
+  EXPECT_EQ(start.stored, 20);
+  EXPECT_THAT(durable_steps(), IsEmpty());
+  start.save_durably(20);
+  EXPECT_THAT(durable_steps(), ElementsAre(20));
 }
 
 TEST_F(Store, ACopyOfTheOutputFolderNeitherLoadsNorClearsTheOriginalsStaging) {

@@ -165,3 +165,12 @@ def test_the_health_check_and_a_status_from_outside(container, experiment):
         container.docker("kill")
         assert job.wait() == 137
     assert state() == "dead"
+
+
+@pytest.mark.parametrize("limit", [2, 5, 9, 14])
+def test_a_limit_on_threads_that_is_too_low_is_named(container, experiment, limit):
+    command = container.command("--config", "cfg.yaml", "--set", "train.threads=4", options=[f"--pids-limit={limit}"])
+    output = run(command, 70)
+    assert (
+        f"allows {limit} processes and threads. Raise docker run --pids-limit" in output and "Replace it" not in output
+    )

@@ -116,3 +116,13 @@ def test_the_soak_is_admitted(cluster):
     ((container,),) = (pod["spec"]["containers"] for pod in cluster.pending_pods(1, "trainer-soak"))
     assert "violates PodSecurity" in cluster.kubectl("run", "plain", "-n", "trainer-soak", "--image=trainer", code=1)
     assert container["image"] == "trainer-soak:cuda121" and "72h" in container["args"]
+
+
+def test_the_spot_job_is_admitted_and_needs_no_claim(cluster):
+    cluster.kubectl("apply", "--warnings-as-errors", "--validate=strict", "-k", ROOT / "k8s/spot")
+    (pod,) = cluster.pending_pods(1)
+    assert not cluster.get("pvc")["items"] and not any(
+        "persistentVolumeClaim" in each for each in pod["spec"]["volumes"]
+    )
+    (config,) = (each["configMap"]["name"] for each in pod["spec"]["volumes"] if "configMap" in each)
+    assert "remote: s3://" in cluster.get("configmap", config)["data"]["config.yaml"]

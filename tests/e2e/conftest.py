@@ -42,13 +42,21 @@ def mount_tmpfs():
         subprocess.run(["umount", "--lazy", path], check=True)
 
 
+def compile_library(name, library, *flags):
+    toolchain = Path(subprocess.check_output([ROOT / "toolchain/prefix", "cpu"], text=True).strip())
+    compiler = toolchain / "bin/x86_64-conda-linux-gnu-g++"
+    run([compiler, "-shared", "-fPIC", *flags, Path(__file__).with_name(name), "-o", library])
+    return library
+
+
+@pytest.fixture(scope="session")
+def stand_in_mount(tmp_path_factory):
+    return compile_library("mount_stand_in.cpp", tmp_path_factory.mktemp("mount") / "mount.so")
+
+
 @pytest.fixture(scope="session")
 def stand_in_driver(tmp_path_factory):
     """The environment in which NVML is nvml_stand_in.cpp."""
     folder = tmp_path_factory.mktemp("driver")
-    toolchain = Path(subprocess.check_output([ROOT / "toolchain/prefix", "cpu"], text=True).strip())
-    headers = f"-I{sys.prefix}/targets/x86_64-linux/include"
-    source = Path(__file__).with_name("nvml_stand_in.cpp")
-    compiler = toolchain / "bin/x86_64-conda-linux-gnu-g++"
-    run([compiler, "-shared", "-fPIC", headers, source, "-o", folder / "libnvidia-ml.so.1"])
+    compile_library("nvml_stand_in.cpp", folder / "libnvidia-ml.so.1", f"-I{sys.prefix}/targets/x86_64-linux/include")
     return {**os.environ, "LD_LIBRARY_PATH": str(folder)}

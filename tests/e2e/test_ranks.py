@@ -1,5 +1,6 @@
 """Several ranks over Gloo, on loopback."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -232,3 +233,28 @@ def test_a_batch_too_small_to_share_is_refused(experiment):
 )
 def test_bad_variables_are_named(experiment, variables, cause):
     assert cause in run(experiment.command(), 64, env={**os.environ, **variables})
+
+
+def test_jobs_that_are_given_a_taken_port_are_refused_and_do_no_harm(experiment):
+    experiment.settings = ["train.steps=100000"]
+    nodes = Nodes(experiment)
+    with nodes.start(0) as leader, nodes.start(1) as follower, contextlib.ExitStack() as jobs:
+        reach(experiment, leader, 1)
+        newcomers = []
+        for rank, output in [(0, "second"), (1, "second"), (1, "third"), (1, "out")]:
+            variables = {**os.environ, **nodes.variables, "RANK": str(rank)}
+            log = experiment.folder / f"{output}-{rank}.log"
+            newcomers.append(jobs.enter_context(Job(experiment.command(f"output={output}"), log, env=variables)))
+        for job in newcomers:
+            assert job.wait() == 64 and f"MASTER_PORT {nodes.variables['MASTER_PORT']} " in job.log
+        reach(experiment, leader, experiment.step() + 5)
+        assert follower.process.poll() is None and len(experiment.events("launched")) == 1
+
+
+def test_ranks_of_different_runs_never_pair(experiment):
+    nodes = Nodes(experiment)
+    with nodes.start(0, "train.steps=2") as leader:
+        with nodes.start(1, "train.steps=2", "output=other") as stranger:
+            assert stranger.wait() == 64 and f"rank 0 there trains {experiment.out}" in stranger.log
+        with nodes.start(1, "train.steps=2") as follower:
+            assert (leader.wait(), follower.wait()) == (0, 0)

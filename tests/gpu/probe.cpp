@@ -156,7 +156,9 @@ Json probe(const fs::path& output, const Settings& settings, ProcessGroup& group
   const RunFolder folder{output};
   FileSystem& files = group.is_leader() ? real_file_system() : no_file_system();
   fs::create_directories(output / "cases");
-  group.join(config.guards, heartbeat, [] {}, [](const RankExit& ending) { end(ending.code, ending.message); });
+  group.join(
+      config.guards, [output] { return RunIdentity{.place = output}; }, heartbeat, [] {},
+      [](const RankExit& ending) { end(ending.code, ending.message); });
   set_up_compute(config.compute);
   Journal journal(files, folder.journal());
   Events events(files, folder.events());
@@ -182,6 +184,7 @@ Json probe(const fs::path& output, const Settings& settings, ProcessGroup& group
                 .metric = {.name = segments ? "mean_dice" : "top1", .title = "validation"},
                 .network = network,
                 .initial_weights = initial_weights,
+                .files = files,
                 .group = group,
                 .journal = journal,
                 .events = events,

@@ -12,9 +12,9 @@ namespace {
 // Writes half, as a disk that fills up does.
 class FullDisk : public FileSystem {
  public:
-  void write_tail(const fs::path& path, std::size_t offset, Bytes bytes) override {
+  void write_tail(const fs::path& path, std::size_t offset, Bytes bytes, Sync sync) override {
     const bool fails = full;
-    FileSystem::write_tail(path, offset, fails ? bytes.first(bytes.size() / 2) : bytes);
+    FileSystem::write_tail(path, offset, fails ? bytes.first(bytes.size() / 2) : bytes, sync);
     if (fails) throw IoError(path, "write", ENOSPC);
   }
 

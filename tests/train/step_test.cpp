@@ -116,6 +116,7 @@ struct SmallRun {
                                  .device = "cpu",
                                  .values = ConfigValues({{"model.dropout", 0.2}})}),
           .initial_weights = initial_weights,
+          .files = real_file_system(),
           .group = ProcessGroup::alone(),
           .journal = journal,
           .events = events,

@@ -55,7 +55,7 @@ Json ClassificationTraining::validate(const Validation& validation) const {
     }
     std::vector<Json> outcomes;
     for (const auto& text : group.gather(fmt::format("the logits from image {}", first), to_line(own))) {
-      outcomes.push_back(Json::parse(text));
+      outcomes.push_back(from_line(text));
     }
     for (auto i = first; i < end; ++i) {
       const std::size_t index = draws[i].case_index;

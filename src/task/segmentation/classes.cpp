@@ -59,7 +59,7 @@ void review_mirroring(const CheckedRun& run) {
           fmt::join(classes, " and "), fmt::join(reversed_cases, ", "));
     }
     if (!explained.insert(axis).second) continue;
-    const char name = std::string_view("xyz")[axis];
+    const char name = axis_name(axis);
     const std::string reason = classes.size() == 1
                                    ? fmt::format("the class {} has a side", classes[0])
                                    : fmt::format("{} and {} lie on opposite sides along it", classes[0], classes[1]);

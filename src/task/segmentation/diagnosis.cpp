@@ -38,7 +38,7 @@ std::string why_confused(const std::string& first, const std::string& second, co
   const auto pair = std::ranges::find(laterality, std::vector{first, second}, &Laterality::classes);
   if (pair != laterality.end() && mirrors_scan_axis(plan, pair->axis)) {
     return fmt::format("training mirrored {0}, which swaps their sides. Take {0} out of augment.mirror_axes",
-                       std::string_view("xyz")[pair->axis]);
+                       axis_name(pair->axis));
   }
   if (pair != laterality.end() && !pair->reversed_cases.empty()) {
     return fmt::format("their labels are swapped in some cases, such as {}. Check those masks",

@@ -91,8 +91,9 @@ Json summarize_masks(const CaseMetrics& results, const Labeling& labeling) {
   Json cases = Json::object();
   for (const auto& [name, result] : results) {
     by_dataset[result.value("dataset", "")][name] = result;
-    cases[name] = {{"mean_dice", mean_dice_of(result.at("classes"))}};
-    cases[name].update(result);
+    Json entry{{"mean_dice", mean_dice_of(result.at("classes"))}};
+    entry.update(result);
+    append_member(cases, name, std::move(entry));
   }
   if (by_dataset.size() > 1) {
     for (const auto& [dataset, part] : by_dataset) {
@@ -101,7 +102,7 @@ Json summarize_masks(const CaseMetrics& results, const Labeling& labeling) {
     }
   }
   if (const Json outputs = classification_of(results); !outputs.empty()) summary["classification"] = outputs;
-  summary["cases"] = cases;
+  summary["cases"] = std::move(cases);
   return summary;
 }
 

@@ -111,10 +111,11 @@ Gallery overlay_gallery(const RunFolder& folder, const Manifest& manifest) {
   Gallery gallery{.title = "The best and worst validation cases", .note = "They appear after the final validation."};
   if (!is_present(folder.summary())) return gallery;
   gallery.note = "The prediction is filled in, and the ground truth is outlined.";
-  const Json cases = read_json(folder.summary()).value("cases", Json::object());
+  const std::map<std::string, Json> cases = read_json(folder.summary()).value("cases", Json::object());
   std::vector<std::pair<double, const CaseRecord*>> ranked;
   for (const CaseRecord& record : manifest.cases) {
-    if (const auto dice = number_in(cases.value(record.name, Json()), "mean_dice")) ranked.emplace_back(*dice, &record);
+    if (!cases.contains(record.name)) continue;
+    if (const auto dice = number_in(cases.at(record.name), "mean_dice")) ranked.emplace_back(*dice, &record);
   }
   std::ranges::stable_sort(ranked, std::greater(), [](const auto& entry) { return entry.first; });
   for (std::size_t i = 0; i < ranked.size(); ++i) {

@@ -74,6 +74,10 @@ void predict_masks(const Prediction& prediction) {
     } catch (const BadCase& fault) {
       log::warn("{}", fault.what());
       failed.push_back(id);
+    } catch (const IoError& error) {
+      if (!error.is_bad_name()) throw;
+      log::warn("{} Give {} a shorter or plainer name.", error.what(), scans.at(id)[0]);
+      failed.push_back(id);
     }
     progress.update(++done);
   }

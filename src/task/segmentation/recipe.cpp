@@ -72,7 +72,7 @@ Choices plan_augmentation(const RequestedConfig& requested, const SegmentationPl
     requested.values.refuse(
         "augment.rotate_axes",
         fmt::format("cannot be changed for a 2D network, whose patches rotate about {} alone. Remove it.",
-                    std::string_view("xyz")[usual_axes[0]]));
+                    axis_name(usual_axes[0])));
   }
   if (requested.values.is_auto("augment.overhang")) augment.overhang = !is_short_run(steps);
   if (is_short_run(steps)) lighten(augment, requested);

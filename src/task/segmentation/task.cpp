@@ -119,8 +119,7 @@ class SegmentationTask final : public Task {
   RunDescription describe(const Manifest& manifest) const override {
     const Preprocessing input = network_input(manifest.plan.preprocessing);
     std::vector<std::string> steps;
-    if (input.slice_axis)
-      steps.push_back(fmt::format("in slices along {}", std::string_view("xyz")[*input.slice_axis]));
+    if (input.slice_axis) steps.push_back(fmt::format("in slices along {}", axis_name(*input.slice_axis)));
     if (input.crop != Crop::none)
       steps.emplace_back(input.crop == Crop::body ? "cropped to the body" : "cropped to the non-zero region");
     for (const ChannelPlan& channel : input.channels) steps.push_back(describe_channel(channel));

@@ -21,6 +21,26 @@ CaseMetrics read_progress(const fs::path& path, const std::string& subject) {
   }
 }
 
+// The progress file holds all results so far, so writing it after each case would take quadratic time. It is written
+// once it would grow by a twentieth, or once twenty times as long as the last write took has passed.
+class SavingPace {
+ public:
+  bool is_due(std::size_t results) const { return results >= next_count_ || Clock::now() >= next_time_; }
+
+  void save(std::size_t results, const std::function<void()>& write) {
+    const auto start = Clock::now();
+    write();
+    next_count_ = results + (results / 20);
+    next_time_ = start + (20 * (Clock::now() - start));
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::size_t next_count_ = 0;
+  Clock::time_point next_time_;
+};
+
 Json named_targets(const std::vector<float>& targets, const Head& head) {
   Json named = Json::object();
   for (std::size_t i = 0; const float target : targets) {
@@ -87,7 +107,7 @@ void SegmentationTraining::validate_round(const Validation& validation, std::spa
   const auto masks = group.gather("the masks", std::move(mask.contents));
   const auto drafts = group.gather("the masks' drafts", std::move(draft));
   for (std::size_t i = 0; i < cases.size(); ++i) {
-    const Json outcome = Json::parse(outcomes[i]);
+    const Json outcome = from_line(outcomes[i]);
     const auto result = validation.accept(outcome[0], cases[i]);
     if (!result) continue;
     const std::string& name = records_[cases[i]].name;
@@ -96,7 +116,6 @@ void SegmentationTraining::validate_round(const Validation& validation, std::spa
           .write(name, {.ending = outcome[1], .contents = masks[i]}, drafts[i]);
     }
     results[name] = *result;
-    validation.heartbeat.report_progress(fmt::format("validated {} at step {}", name, validation.step));
   }
 }
 
@@ -108,7 +127,7 @@ Json SegmentationTraining::validate(const Validation& validation) const {
       "{} of {}: {} {} {} {}", validation.step, config.train.steps, validation.weights_checksum(),
       config.validation.tta, chooses_postprocessing_ ? "auto" : to_line(keys_.largest_component), keys_.tolerance);
   CaseMetrics results = group.is_leader() ? read_progress(progress_path, subject) : CaseMetrics();
-  results = Json::parse(group.broadcast("the metrics so far", to_line(results))).get<CaseMetrics>();
+  results = from_line(group.broadcast("the metrics so far", to_line(results))).get<CaseMetrics>();
   if (!results.empty()) {
     validation.events.record("validation_resumed", {{"step", validation.step}, {"cases", results.size()}});
   }
@@ -117,10 +136,16 @@ Json SegmentationTraining::validate(const Validation& validation) const {
   std::vector<std::size_t> due = cases;
   std::erase_if(due, [&](std::size_t i) { return results.contains(records_[i].name) || validation.is_quarantined(i); });
   Progress progress("validating", "case", std::ssize(cases) - std::ssize(due), std::ssize(cases), config.log.every);
+  SavingPace pace;
   for (std::span<const std::size_t> rest = due; !rest.empty();) {
     const std::size_t count = std::min<std::size_t>(rest.size(), group.size());
     validate_round(validation, rest.first(count), results);
-    validation.publish(progress_path, to_sealed({{"subject", subject}, {"scores", results}}));
+    if (count == rest.size() || pace.is_due(results.size())) {
+      pace.save(results.size(),
+                [&] { validation.publish(progress_path, to_sealed({{"subject", subject}, {"scores", results}})); });
+      validation.heartbeat.report_progress(
+          fmt::format("validated {} cases at step {}", results.size(), validation.step));
+    }
     rest = rest.subspan(count);
     progress.update(std::ssize(cases) - std::ssize(rest));
   }

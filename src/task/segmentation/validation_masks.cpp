@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/checksum.h"
 #include "base/retry.h"
 #include "checkpoint/run_folder.h"
 #include "task/segmentation/postprocessing.h"
@@ -39,22 +40,22 @@ ValidationMasks::ValidationMasks(const Validation& validation, const Labeling& l
       encode_(encode),
       folder_(RunFolder{validation.config.output}.validation()) {}
 
-fs::path ValidationMasks::draft_path(const std::string& name) const { return drafts_ / (name + ".json"); }
+fs::path ValidationMasks::draft_path(const std::string& name) const { return drafts_ / (checksum(name) + ".json"); }
 
-void ValidationMasks::remove_drafts() const { real_file_system().remove_all(drafts_); }
+void ValidationMasks::remove_drafts() const { validation_.files.remove_all(drafts_); }
 
 void ValidationMasks::store(const fs::path& path, std::string_view contents) const {
   validation_.heartbeat.enter("writing a mask", validation_.config.guards.write_deadline);
   retry_write([&] {
-    make_directories(real_file_system(), path.parent_path());
-    write_durably(real_file_system(), path, contents);
+    make_directories(validation_.files, path.parent_path());
+    write_durably(validation_.files, path, contents);
   });
 }
 
 void ValidationMasks::write(const std::string& name, const MaskFile& file, const std::string& draft) const {
   store(folder_ / (name + file.ending), file.contents);
   if (!draft.empty()) return store(draft_path(name), draft);
-  real_file_system().remove_all(draft_path(name));  // that of an earlier step
+  validation_.files.remove_all(draft_path(name));  // that of an earlier step
 }
 
 void ValidationMasks::finish(const std::string& name, const std::vector<int>& targets,
@@ -75,7 +76,7 @@ void ValidationMasks::finish(const std::string& name, const std::vector<int>& ta
       log::warn("{} The mask of {} stays without postprocessing.", error.what(), name);
     }
   }
-  real_file_system().remove_all(draft_path(name));
+  validation_.files.remove_all(draft_path(name));
 }
 
 }  // namespace trainer

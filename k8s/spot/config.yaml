@@ -1,0 +1,6 @@
+remote: s3://my-bucket/runs/first
+output: /workspace/runs/first # a working copy, which is lost with the pod
+device: cuda # without a working GPU, exit 69 instead of falling back to the CPU
+data:
+  datasets:
+    - path: /workspace/data/Task04_Hippocampus

@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Usage: sbatch [SBATCH_FLAG...] slurm/train.sbatch CONFIG [--set KEY=VALUE]...
+#
+# Trains until the run has finished, across any number of time limits and pre-emptions. docs/slurm.md explains it.
+#   IMAGE=trainer.sif   the Apptainer image; without it, trainer-init and trainer must be on the PATH
+#   MAX_FAILURES=10     how many failures in a row are requeued
+#
+# Flags on the command line override these lines. Ask for GPUs there, as with --gpus-per-node=4.
+#SBATCH --job-name=trainer
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=8
+#SBATCH --mem=32G
+#SBATCH --time=24:00:00
+#SBATCH --signal=TERM@180
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -uo pipefail
+config=${1:?usage: sbatch slurm/train.sbatch CONFIG [--set KEY=VALUE]...}
+shift
+
+# One init on each node starts a rank for each GPU. Keep its grace period below the lead time of --signal.
+command=(trainer-init --nodes "$SLURM_JOB_NUM_NODES" --procs "${SLURM_GPUS_ON_NODE:-1}" --grace 150s --restarts 3
+  --watchdog 10m --memory-guard 90 -- trainer --config "$config" "$@")
+if [[ -n ${IMAGE:-} ]]; then
+  command=(apptainer exec ${SLURM_GPUS_ON_NODE:+--nv} "$IMAGE" "${command[@]}")
+fi
+
+# Some versions of srun do not inherit --cpus-per-task. --wait ends the other nodes if one has given up.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --wait=170 "${command[@]}"
+code=$?
+
+failures=.trainer-$SLURM_JOB_ID.failures
+case $code in
+  0 | 1 | 64 | 65 | 70 | 73 | 78 | 126 | 127 | 255) # it has finished, or a restart would end in the same way
+    rm -f "$failures"
+    exit $code
+    ;;
+  75) rm -f "$failures" ;; # it saved a checkpoint, as before the time limit
+  *) echo $code >>"$failures" ;;
+esac
+if [[ -e $failures && $(wc -l <"$failures") -gt ${MAX_FAILURES:-10} ]]; then
+  echo "train.sbatch: giving up after $(wc -l <"$failures") failures in a row." >&2
+  rm -f "$failures"
+  exit $code
+fi
+echo "train.sbatch: requeueing after exit code $code." >&2
+scontrol requeue "$SLURM_JOB_ID"
+exit $code

@@ -1,0 +1,64 @@
+#include "storage/lease.h"
+
+#include "base/log.h"
+#include "base/random.h"
+#include "base/requests.h"
+#include "storage/folder_lock.h"
+#include "system/records.h"
+
+namespace trainer {
+
+Lease Lease::first(Duration duration, Duration interval) {
+  return {.holder = describe_this_process(),
+          .token = unique_name(),
+          .seconds = to_seconds(duration),
+          .interval_seconds = to_seconds(interval)};
+}
+
+void Lease::renew() {
+  ++renewals;
+  renewed = format_time();
+}
+
+bool Lease::looks_expired() const {
+  const auto time = parse_time(renewed);
+  return time && std::chrono::duration<double>(std::chrono::system_clock::now() - *time).count() > seconds;
+}
+
+void wait_for_lease(const std::string& place, const LeaseTerms& terms, Duration pace,
+                    const std::function<std::pair<Lease, Holder>()>& look) {
+  std::optional<Lease> seen;
+  Duration unchanged{};
+  for (Duration waited{};; waited += pace) {
+    const auto [lease, holder] = look();
+    if (holder == Holder::gone) return;
+    const bool was_renewed = seen && (seen->token != lease.token || seen->renewals != lease.renewals);
+    unchanged = was_renewed || !seen ? Duration() : unchanged + pace;
+    seen = lease;
+
+    // The clocks may disagree, so a lease that looks old must still be seen to miss a renewal.
+    const double enough = lease.looks_expired() ? 2 * lease.interval_seconds : lease.seconds;
+    if (to_seconds(unchanged) > enough) {
+      log::warn("{}: the lease of {} has expired, so this process takes over", place, lease.holder);
+      return;
+    }
+    const bool is_alive = was_renewed || (holder == Holder::present && !lease.looks_expired());
+    if (is_alive && waited >= terms.patience) throw in_use(place, lease.holder);
+    if (waited == std::chrono::seconds(1)) {
+      log::info("{}: is held by {}. Waiting for it to end, or for its lease of {} to expire.", place, lease.holder,
+                format_seconds(lease.seconds));
+    }
+    terms.heartbeat.beat();
+    sleep_unless_stopped(pace);
+  }
+}
+
+Error lease_lost(std::string_view place) {
+  return {
+      ExitCode::bad_output,
+      "{}: this process has lost its lease, and writes nothing more. Another process took over the run while this one "
+      "was frozen or cut off, or the run was moved or deleted.",
+      place};
+}
+
+}  // namespace trainer

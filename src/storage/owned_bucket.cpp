@@ -1,0 +1,121 @@
+#include "storage/owned_bucket.h"
+
+#include "base/log.h"
+#include "base/requests.h"
+#include "storage/periodic.h"
+#include "system/posix.h"
+#include "system/text.h"
+
+namespace trainer {
+
+void retry_request(const std::function<void()>& request) {
+  Obstacle obstacle;
+  for (int attempt = 0;; ++attempt) {
+    try {
+      return request();
+    } catch (const IoError& error) {
+      obstacle.set(error.what());
+      if (attempt % 30 == 0) log::warn("{} The run waits for the bucket.", error.what());
+    }
+    sleep_unless_stopped(std::chrono::seconds(1));
+  }
+}
+
+OwnedBucket::OwnedBucket(const Bucket& bucket, RunFolder folder, LeaseTerms terms,
+                         const std::vector<std::string>& own_tokens,
+                         const std::function<void(const RemoteRun&)>& review)
+    : bucket_(bucket),
+      folder_(std::move(folder)),
+      terms_(std::move(terms)),
+      first_lease_(Lease::first(terms_.duration, terms_.duration / 6)) {
+  retry_request([&] {
+    while (!try_to_take(own_tokens, review)) continue;
+    if (!bucket_.put_if_match(head_name, to_pretty(run_.head), R"("00000000000000000000000000000000")")) return;
+    throw Error(
+        ExitCode::bad_output,
+        "{}: its server ignores If-Match, so it could not keep two machines from writing the run at once. Use a "
+        "server that has conditional writes.",
+        bucket_.address().text());
+  });
+  renewer_ = run_periodically("remote-lease", terms_.duration / 6, [this] { renew(); });
+}
+
+bool OwnedBucket::try_to_take(const std::vector<std::string>& own_tokens,
+                              const std::function<void(const RemoteRun&)>& review) {
+  RemoteRun found;
+  wait_for_lease(bucket_.address().text(), terms_, std::chrono::milliseconds(250), [&] {
+    found = read_remote_head(bucket_);
+    const Lease& lease = found.head.lease;
+    // It is this process's own if the reply to its last try was lost.
+    const bool is_gone = found.etag.empty() || lease.released || lease.token == first_lease_.token ||
+                         std::ranges::count(own_tokens, lease.token) > 0;
+    return std::pair(lease, is_gone ? Holder::gone : Holder::unknown);
+  });
+  review(found);
+  RemoteHead head = found.head;
+  head.lease = first_lease_;
+  head.lease.fence = found.head.lease.fence + 1;
+  head.lease.renew();
+  head.status = Json::object();
+  const auto etag = bucket_.put_if_match(head_name, to_pretty(head), found.etag);
+  if (etag) run_ = {.head = head, .etag = *etag};
+  return etag.has_value();
+}
+
+RemoteHead OwnedBucket::head() const {
+  const std::scoped_lock lock(mutex_);
+  return run_.head;
+}
+
+std::string OwnedBucket::new_object_name(const std::string& file) {
+  // S3 takes only UTF-8 names, and the index has the real one.
+  const std::string name = from_line(to_lossy_line(fs::path(file).filename().native()));
+  return fmt::format("{}{}-{}/{}", objects_prefix, head().lease.fence, ++objects_, name);
+}
+
+std::optional<std::int64_t> OwnedBucket::fence_of(std::string_view object) {
+  if (!object.starts_with(objects_prefix)) return std::nullopt;
+  object.remove_prefix(objects_prefix.size());
+  return parse_number<std::int64_t>(object.substr(0, object.find('-')));
+}
+
+void OwnedBucket::commit(const std::string& index) {
+  write_head([&](RemoteHead& head) { std::tie(head.index, head.committed_by) = std::pair(index, head.lease.token); });
+}
+
+void OwnedBucket::release() {
+  write_head([](RemoteHead& head) { head.lease.released = true; });
+}
+
+void OwnedBucket::write_head(const std::function<void(RemoteHead&)>& change) {
+  const std::scoped_lock writing(writing_);
+  for (RemoteRun run = run_; !run.head.lease.released;) {
+    run.head.lease.renew();
+    change(run.head);
+    const Json status =
+        Json::parse(read_small_file(folder_.status()).value_or(""), nullptr, /*allow_exceptions=*/false);
+    if (status.is_object()) run.head.status = status;  // unless it is half written
+    if (const auto etag = bucket_.put_if_match(head_name, to_pretty(run.head), run.etag)) {
+      const std::scoped_lock lock(mutex_);
+      run_ = {.head = run.head, .etag = *etag};
+      return;
+    }
+    // Either another process has taken over, or a write of ours arrived and its reply did not.
+    run = read_remote_head(bucket_);
+    if (run.head.lease.token == first_lease_.token) continue;
+    terms_.on_lost(lease_lost(bucket_.address().text()));
+    throw lease_lost(bucket_.address().text());
+  }
+  throw Error(ExitCode::io_error, "{}: the lease is already released.", bucket_.address().text());
+}
+
+void OwnedBucket::renew() {
+  try {
+    write_head([](RemoteHead&) {});
+    obstacle_.clear();
+  } catch (const Error& error) {
+    obstacle_.set(error.what());
+  }
+}
+
+}  // namespace trainer

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <thread>
+
+#include "base/obstacle.h"
+#include "checkpoint/run_folder.h"
+#include "storage/remote_run.h"
+
+namespace trainer {
+
+// A run's place in a bucket while this process owns it. The lease and the commit are one object, which is written only
+// if its ETag is unchanged, so the server itself refuses a former owner. All other objects have the fencing number in
+// their names, and are never overwritten. Any thread may call it.
+class OwnedBucket {
+ public:
+  // Waits for the lease. `own_tokens` are those of processes that are known to have ended. `review` sees what is stored
+  // before the lease is taken, and may throw. Throws Error and Stopped.
+  OwnedBucket(const Bucket& bucket, RunFolder folder, LeaseTerms terms, const std::vector<std::string>& own_tokens,
+              const std::function<void(const RemoteRun&)>& review);
+
+  RemoteHead head() const;
+
+  // A name for one version of a file, which no other process or version has.
+  std::string new_object_name(const std::string& file);
+
+  // The fencing number in such a name.
+  static std::optional<std::int64_t> fence_of(std::string_view object);
+
+  // These throw Error. A commit that throws may still have happened.
+  void commit(const std::string& index);
+  void release();
+
+ private:
+  bool try_to_take(const std::vector<std::string>& own_tokens, const std::function<void(const RemoteRun&)>& review);
+  void write_head(const std::function<void(RemoteHead&)>& change);
+  void renew();
+
+  const Bucket& bucket_;
+  const RunFolder folder_;
+  const LeaseTerms terms_;
+  const Lease first_lease_;
+  std::atomic<std::int64_t> objects_ = 0;
+  std::mutex writing_;
+  mutable std::mutex mutex_;
+  RemoteRun run_;  // as last written
+  Obstacle obstacle_;
+  std::jthread renewer_;
+};
+
+// Calls `request` until it throws no IoError, for as long as the current phase's deadline allows.
+void retry_request(const std::function<void()>& request);
+
+}  // namespace trainer
