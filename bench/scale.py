@@ -1,6 +1,6 @@
 """Time and memory with ten times the cases or the voxels, and with one very large scan in a container.
 
-Usage: python -m bench.scale cases | voxels | scan
+Usage: python -m bench.scale cases | voxels | scan | validation
 """
 
 import json
@@ -8,6 +8,7 @@ import statistics
 import sys
 import tempfile
 import time
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from bench.inputs import CT_SHAPE, on_ct, on_hippocampus, trained, write_ct
 from bench.turns import MIB, memory_of, whole_command
 from tests.rig.processes import HIPPOCAMPUS, ROOT, TRAINER, Command
 from tests.rig.runs import Experiment, run
-from tests.rig.scans import load_scan, save_scan
+from tests.rig.scans import load_scan, save_scan, write_dataset
 
 CLASSES = 26
 
@@ -61,6 +62,24 @@ def more_voxels(folder: Path) -> None:
         print(f"{shape}: {training}; predicted in {masks.seconds:.1f} s and {masks.memory / MIB:.0f} MiB", flush=True)
 
 
+def long_lists(folder: Path) -> None:
+    """The cases are tiny, so that the cost of their number shows."""
+    for count in (400, 4_000, 40_000):
+        experiment = Experiment(folder / str(count))
+        write_dataset(experiment.data, 1, size=5)
+        description = json.loads((experiment.data / "dataset.json").read_text())
+        (case,) = description["training"]
+        description["training"] = [{**case, "image": f"{number}.nii.gz"} for number in range(count)]
+        for entry in description["training"]:
+            (experiment.data / entry["image"]).symlink_to(case["image"])
+        (experiment.data / "dataset.json").write_text(json.dumps(description))
+        experiment.run("data.fold=all", "train.steps=1", "train.patch_size=[8, 8, 8]")
+        validation = datetime.fromisoformat(experiment.events("validated")[0]["time"]).timestamp()
+        validation -= experiment.lines("timings.jsonl")[0]["ended"]
+        status = whole_command([TRAINER, "status", experiment.out], folder / "log")
+        print(f"{count:,} cases: validated in {validation:.1f} s; status in {status.seconds:.2f} s", flush=True)
+
+
 def large_scan(folder: Path) -> None:
     """Slabs of 26 classes. The large scan is trained on and predicted at its own spacing."""
     for name, shape in (("large", (512, 512, 1059)), ("small", (64, 64, 64))):
@@ -88,7 +107,9 @@ def large_scan(folder: Path) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory(prefix="bench-", dir=ROOT / "build") as folder:
-        {"cases": more_cases, "voxels": more_voxels, "scan": large_scan}[sys.argv[1]](Path(folder))
+        {"cases": more_cases, "voxels": more_voxels, "scan": large_scan, "validation": long_lists}[sys.argv[1]](
+            Path(folder)
+        )
 
 
 if __name__ == "__main__":

@@ -25,24 +25,32 @@ if [[ -n ${IMAGE:-} ]]; then
   command=(apptainer exec ${SLURM_GPUS_ON_NODE:+--nv} "$IMAGE" "${command[@]}")
 fi
 
-# Some versions of srun do not inherit --cpus-per-task. --wait ends the other nodes if one has given up.
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --wait=170 "${command[@]}"
-code=$?
-
+# srun returns the highest exit code, which can hide one that is final, so each node notes its own.
+codes=.trainer-$SLURM_JOB_ID.codes
 failures=.trainer-$SLURM_JOB_ID.failures
+# shellcheck disable=SC2016
+note_code='trap : TERM; "$@"; code=$?; echo $code >>"$0"; exit $code'
+
+# Some versions of srun do not inherit --cpus-per-task. --wait ends the other nodes if one has given up.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --wait=170 bash -c "$note_code" "$codes" "${command[@]}"
+code=$?
+code=$(grep --no-messages --max-count=1 --line-regexp -E '64|65|70|73|78' "$codes" || echo $code)
+rm -f "$codes"
+
 case $code in
   0 | 1 | 64 | 65 | 70 | 73 | 78 | 126 | 127 | 255) # it has finished, or a restart would end in the same way
     rm -f "$failures"
-    exit $code
+    exit "$code"
     ;;
   75) rm -f "$failures" ;; # it saved a checkpoint, as before the time limit
-  *) echo $code >>"$failures" ;;
+  *)
+    if ! echo "$code" >>"$failures" || [[ $(wc -l <"$failures") -gt ${MAX_FAILURES:-10} ]]; then
+      echo "train.sbatch: giving up after exit code $code, since requeueing has not helped or cannot be counted." >&2
+      rm -f "$failures"
+      exit "$code"
+    fi
+    ;;
 esac
-if [[ -e $failures && $(wc -l <"$failures") -gt ${MAX_FAILURES:-10} ]]; then
-  echo "train.sbatch: giving up after $(wc -l <"$failures") failures in a row." >&2
-  rm -f "$failures"
-  exit $code
-fi
 echo "train.sbatch: requeueing after exit code $code." >&2
 scontrol requeue "$SLURM_JOB_ID"
-exit $code
+exit "$code"

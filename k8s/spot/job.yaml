@@ -25,6 +25,8 @@ spec:
             - {name: tmp, mountPath: /tmp}
       containers:
         - name: trainer
+          resources:
+            requests: {ephemeral-storage: 200Gi} # for the dataset, its cache and the run, or the pod is evicted for ever
           envFrom: [{secretRef: {name: trainer-s3, optional: true}}]
       volumes:
         - name: workspace

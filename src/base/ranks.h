@@ -15,6 +15,7 @@ struct Ranks {
   std::uint16_t port = 29500;
   bool launcher_has_store = false;  // torchrun listens there; otherwise rank 0 does
   bool has_own_cpus = false;        // Slurm has divided the node's CPUs among the ranks
+  bool has_own_gpu = false;         // and its GPUs, so that each sees one
 
   bool is_leader() const { return rank == 0; }
   bool on_one_node() const { return local_size == size; }

@@ -42,7 +42,11 @@ codec::Codec<std::string> staging_folder() {
 
 codec::Codec<std::string> s3_address(const char* key) {
   return {"an address such as s3://bucket/prefix",
-          [key](const Node& node) { return std::optional(S3Address(node.text, key, ExitCode::bad_config).text()); }};
+          [key](const Node& node) {  // The origin of a flag would repeat its value.
+            const std::string origin =
+                fmt::format("{} {}", node.origin.starts_with("--set") ? "--set" : node.origin + ":", key);
+            return std::optional(S3Address(node.text, origin, ExitCode::bad_config).text());
+          }};
 }
 
 codec::Codec<fs::path> weights_source() {
@@ -59,7 +63,8 @@ codec::Codec<fs::path> output_folder() {
   folder.parse = [parse = folder.parse](const Node& node) {
     if (!S3Address::is_one(node.text)) return parse(node);
     throw Error(ExitCode::bad_config,
-                "output must be a local folder. To keep the run in a bucket, set remote to its address.");
+                "{}: output must be a local folder. To keep the run in a bucket, set remote to its address.",
+                node.origin);
   };
   return folder;
 }

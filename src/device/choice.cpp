@@ -88,7 +88,7 @@ std::string choose_device(const std::string& wanted, const std::string& previous
         explain_missing_gpu(facts));
     return "cpu";
   }
-  int index = gpu_index(wanted).value_or(0) + ranks.local_rank;
+  int index = gpu_index(wanted).value_or(0) + (ranks.has_own_gpu ? 0 : ranks.local_rank);
   if (!gpu_index(wanted) && ranks.local_size == 1) {
     index = gpu_index(previous).value_or(count) < count ? gpu_index(previous).value() : best_gpu(facts);
   }

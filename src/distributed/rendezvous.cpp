@@ -55,9 +55,10 @@ struct Attempt {
     const auto latest = store->get(session_key);
     if (!latest) return;
     const Json run = from_line(store->get(*latest + "run").value_or(R"(["a run of another release", ""])"));
-    if (!identify().is_same_run({.place = run[0], .token = run[1]})) {
+    if (const RunIdentity own = identify(); !own.is_same_run({.place = run[0], .token = run[1]})) {
       obstacle = "rank 0 there trains " + run[0].get<std::string>();
-      has_conflict = !ranks.launcher_has_store;  // in which that may be an earlier session
+      // A launcher's store may hold an earlier session, and a file system's cache an earlier token.
+      has_conflict = !ranks.launcher_has_store && own.place != run[0].get<std::string>();
       return;
     }
     if (const auto size = store->get(*latest + "size").value(); size != std::to_string(ranks.size)) {
@@ -79,10 +80,10 @@ struct Attempt {
     if (members[ranks.rank]["name"] == name) return take_place(members);
     const std::int64_t pulse = store->add(fmt::format("{}pulse/{}", prefix, ranks.rank), 0);
     silent_polls = std::exchange(last_pulse, pulse) == pulse ? silent_polls + 1 : 0;
-    has_conflict = silent_polls < polls_of_silence;
-    obstacle = has_conflict ? fmt::format("another process there is already rank {}", ranks.rank)
-                            : "the others have not restarted yet";
-    if (has_conflict) return;
+    // One that is alive may be saving before it exits, so it is waited for, and never disturbed.
+    obstacle = fmt::format("another process there is already rank {}", ranks.rank);
+    if (silent_polls < polls_of_silence) return;
+    obstacle = "the others have not restarted yet";
     store->set_if_absent(prefix + exit_request_key, encode({.rank = ranks.rank, .message = "it was restarted"}));
   }
 

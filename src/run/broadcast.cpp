@@ -32,12 +32,12 @@ Config own_config(const RequestedConfig& requested, const StoredRun& leaders, co
 
 // Where this node finds each case, should it have to read one.
 std::vector<CheckedCase> line_up(const Config& config, const Manifest& manifest) {
-  ByCase<CaseFiles> listed;
+  ByCase<CaseFiles> listed(manifest);
   const Collection collection = list_cases(config.data, config.cache);
-  for (const CaseFiles& files : collection.cases) listed.emplace(case_key(files.dataset, files.id), files);
+  for (const CaseFiles& files : collection.cases) listed.add(files, files);
   std::vector<CheckedCase> cases;
   for (const CaseRecord& record : manifest.cases) {
-    const auto found = listed.extract(case_key(record.dataset, record.id));
+    const auto found = listed.take(record);
     cases.emplace_back().files = found ? found.mapped() : CaseFiles{.fault = "is not listed on this node."};
   }
   return cases;

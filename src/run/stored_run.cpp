@@ -88,18 +88,18 @@ CheckedRun check_stored_run(const StoredRun& stored, const Config& config, Initi
   if (checksum_of_declarations(collection) != stored.manifest.declarations) {
     refuse_data(config.output, {"the datasets, or their labels or modalities, have changed"});
   }
-  ByCase<CheckedCase> present;
+  ByCase<CheckedCase> present(stored.manifest);
   // As at the first start, so that its fingerprints serve.
   const auto normalization = read_keys<PreprocessingKeys>(stored.first).normalization;
   for (CheckedCase& checked : check_cases(collection, config, normalization, cache, heartbeat)) {
-    present.emplace(case_key(checked.files.dataset, checked.files.id), checked);
+    present.add(checked.files, checked);
   }
 
   CheckedRun run{.config = config, .manifest = stored.manifest, .cases = {}};
   std::vector<std::string> changes;
   for (CaseRecord& record : run.manifest.cases) {
     const bool unused = record.role == Role::left_out || journal.is_quarantined(record.name, most_steps);
-    const auto found = present.extract(case_key(record.dataset, record.id));
+    const auto found = present.take(record);
     CheckedCase& checked = run.cases.emplace_back(found ? found.mapped() : CheckedCase());
     if (!found) checked.fault = record.name + " is no longer listed.";
     if (!found && !unused) changes.push_back(record.name + " is no longer listed");
@@ -113,7 +113,7 @@ CheckedRun check_stored_run(const StoredRun& stored, const Config& config, Initi
           fmt::format("{} has different contents, in {} or its label", record.name, checked.files.images[0]));
     record.checksum = checked.fingerprint.checksum;
   }
-  for (const auto& [key, checked] : present) changes.push_back(checked.files.name + " is new");
+  for (const CheckedCase& checked : present.rest()) changes.push_back(checked.files.name + " is new");
   if (!changes.empty()) refuse_data(config.output, changes);
 
   run.manifest.config = config.values.to_sections();

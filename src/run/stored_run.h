@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <ranges>
 
 #include "checkpoint/journal.h"
 #include "checkpoint/run_folder.h"
@@ -22,11 +23,27 @@ struct StoredRun {
 // None if the folder holds no run. Throws Error if it holds something else under our file names.
 std::optional<StoredRun> find_run(const RunFolder& folder);
 
-// For matching a manifest's cases with those that a dataset lists now. Release 0.2.0 stored U+FFFD for each byte of an
-// id that is not UTF-8, so ids are compared in that form, and those that are then equal are matched in their order.
+// Holds something for each case that the datasets list now, to be matched with a manifest's cases.
 template <class T>
-using ByCase = std::multimap<std::pair<int, std::string>, T>;
-inline std::pair<int, std::string> case_key(int dataset, const std::string& id) { return {dataset, to_lossy_line(id)}; }
+class ByCase {
+ public:
+  explicit ByCase(const Manifest& manifest)
+      : is_lossy_(std::ranges::any_of(
+            manifest.cases, [](const CaseRecord& record) { return record.id.find("\ufffd") != std::string::npos; })) {}
+
+  void add(const CaseFiles& files, T value) { values_.emplace(key(files.dataset, files.id), std::move(value)); }
+  auto take(const CaseRecord& record) { return values_.extract(key(record.dataset, record.id)); }
+  auto rest() const { return std::views::values(values_); }
+
+ private:
+  using Key = std::pair<int, std::string>;
+
+  // Release 0.2.0 stored U+FFFD for each byte that is not UTF-8. Ids that are equal in that form match in their order.
+  Key key(int dataset, const std::string& id) const { return {dataset, is_lossy_ ? to_lossy_line(id) : id}; }
+
+  bool is_lossy_;
+  std::multimap<Key, T> values_;
+};
 
 // Until a run has left a trace of a step, its config and data are free to change.
 bool has_trained(const RunFolder& folder);

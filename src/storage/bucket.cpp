@@ -120,6 +120,12 @@ void Bucket::check(const Outcome& outcome, const std::string& name, std::string_
   if (code == "NoSuchBucket" || code == "InvalidBucketName") {
     throw BucketRefusal(ExitCode::bad_output, "{} Create the bucket, or check its name and AWS_ENDPOINT_URL.", failure);
   }
+  if (status == 301 || code == "IllegalLocationConstraintException") {
+    const auto& headers = error.GetResponseHeaders();
+    const auto region = headers.find("x-amz-bucket-region");
+    throw BucketRefusal(ExitCode::bad_output, "{} Set AWS_REGION to {}.", failure,
+                        region == headers.end() ? "the bucket's region" : region->second);
+  }
   const bool has_expired = code.find("Expired") != std::string::npos || code == "TokenRefreshRequired";
   if (has_expired) throw IoError(failure + " Renew the credentials.", EKEYEXPIRED);
   if (status == 401 || status == 403 || code == "InvalidToken" || code == "InvalidTokenId" ||

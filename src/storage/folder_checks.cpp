@@ -31,7 +31,7 @@ void refuse_folder(const IoError& error, std::string_view key) {
 
 void probe_folder(const fs::path& folder) {
   FileSystem& files = real_file_system();
-  const fs::path probe = folder / (std::string(probe_prefix) + unique_name());
+  const fs::path probe = folder / (std::string(scratch_prefix) + unique_name());
   const fs::path inner = probe / "folder";
   const std::array text{bytes_of(std::string_view("probe"))};
   std::string_view action = "create a file";

@@ -27,21 +27,22 @@ class Mirror {
   std::optional<std::string> failure() const;
 
   std::int64_t committed_step() const { return committed_step_; }
+
+  // How many parts were sent, and how many of those got further into their file than any earlier try.
   std::int64_t uploaded_parts() const { return uploaded_parts_; }
+  std::int64_t new_parts() const { return new_parts_; }
 
   // Lets the next process start at once, on any machine. Throws Error.
   void release() { owner_->release(); }
 
  private:
-  void review(const RemoteRun& stored, const std::vector<std::string>& tokens) const;
-  void fetch();
   void upload_until_stopped(const std::stop_token& stop);
   void commit_folder();
   void add(RemoteIndex& index, const fs::path& path);
+  void upload(const std::string& name, const std::string& object, int file, std::int64_t size);
   void remove_unlisted();
   void publish_results();
   void note_outcome(const std::optional<std::string>& failure);
-  std::int64_t newest_local_step() const;
 
   const RunSettings settings_;
   const RunFolder folder_;
@@ -52,11 +53,14 @@ class Mirror {
   std::atomic<Events*> events_ = nullptr;
   std::atomic<std::int64_t> committed_step_ = 0;
   std::atomic<std::int64_t> uploaded_parts_ = 0;
+  std::atomic<std::int64_t> new_parts_ = 0;
 
   // Only the uploading thread uses these.
   RemoteIndex committed_;
-  RemoteIndex uploaded_;  // which a try that failed need not upload again
+  RemoteIndex uploaded_;                      // which a try that failed need not upload again
+  std::map<std::string, int> parts_reached_;  // in each file, since the last commit
   std::string published_model_;
+  bool cannot_delete_ = false;
   Obstacle obstacle_;
 
   mutable std::mutex mutex_;

@@ -15,7 +15,7 @@ void retry_request(const std::function<void()>& request) {
       return request();
     } catch (const IoError& error) {
       obstacle.set(error.what());
-      if (attempt % 30 == 0) log::warn("{} The run waits for the bucket.", error.what());
+      if (attempt % 30 == 0) log::warn("{} The run waits, and tries again.", error.what());
     }
     sleep_unless_stopped(std::chrono::seconds(1));
   }
@@ -92,9 +92,11 @@ void OwnedBucket::write_head(const std::function<void(RemoteHead&)>& change) {
   for (RemoteRun run = run_; !run.head.lease.released;) {
     run.head.lease.renew();
     change(run.head);
-    const Json status =
-        Json::parse(read_small_file(folder_.status()).value_or(""), nullptr, /*allow_exceptions=*/false);
-    if (status.is_object()) run.head.status = status;  // unless it is half written
+    for (const auto& [path, record] :
+         {std::pair(folder_.status(), &run.head.status), std::pair(folder_.last_exit(), &run.head.last_exit)}) {
+      const Json current = Json::parse(read_small_file(path).value_or(""), nullptr, /*allow_exceptions=*/false);
+      if (current.is_object()) *record = current;  // unless it is half written
+    }
     if (const auto etag = bucket_.put_if_match(head_name, to_pretty(run.head), run.etag)) {
       const std::scoped_lock lock(mutex_);
       run_ = {.head = run.head, .etag = *etag};

@@ -51,7 +51,7 @@ OwnedFolder::OwnedFolder(const fs::path& root, LeaseTerms terms)
     while (!try_to_take()) continue;
   });
   for (const std::string& name : list_names(root)) {
-    if (name.starts_with(probe_prefix)) real_file_system().clean_up(root / name);
+    if (name.starts_with(scratch_prefix)) real_file_system().clean_up(root / name);
   }
 }
 
@@ -67,14 +67,15 @@ bool OwnedFolder::try_to_take() {
     const auto stored = former > 0 ? read_lease(place(former) / record_name) : std::nullopt;
     const auto lock = lock_.try_lock();
     const LockSignature signature = read_signature(folder_.root);
-    if (lock == theirs && (!stored || stored->released || stored->token != signature.token)) {
+    const bool has_lock = stored && !stored->lock_scope.empty();  // if not, an owner before it may still have it
+    if (lock == theirs && (!stored || (stored->released && has_lock) || stored->token != signature.token)) {
       // It is starting or ending, or it takes no lease, as `predict` and earlier releases do not.
       return std::pair(Lease{.holder = signature.holder, .seconds = INFINITY}, Holder::present);
     }
     const Lease lease = stored.value_or(Lease{.holder = "another process", .seconds = lease_.seconds});
     const bool has_died = lock == ours && !lease.lock_scope.empty() && lease.lock_scope == lock_.scope();
     is_gone = former == 0 || lease.released || has_died;
-    return std::pair(lease, is_gone ? Holder::gone : lock == theirs ? Holder::present : Holder::unknown);
+    return std::pair(lease, is_gone ? Holder::gone : lock == theirs && has_lock ? Holder::present : Holder::unknown);
   });
 
   // Until the record is ours, a third process would find the old one, and take the lease as well. We would then lose
@@ -124,7 +125,8 @@ void OwnedFolder::shut_out_former_owner() {
     const fs::path& path = entry->path();
     const bool is_temporary = path.filename().native().starts_with('.') && path.extension() == ".tmp";
     if (is_temporary) temporary.push_back(path);
-    if (is_temporary || path == folder_.default_cache()) entry.disable_recursion_pending();
+    const bool is_runs_own = entry.depth() > 0 || path == folder_.checkpoints() || path == folder_.validation();
+    if (is_temporary || !is_runs_own) entry.disable_recursion_pending();
   }
   if (error) throw IoError(folder_.root, "list the folder", error.value());
   for (const fs::path& path : temporary) remove_all(path);

@@ -10,6 +10,7 @@
 #include "base/retry.h"
 #include "checkpoint/directory.h"
 #include "checkpoint/run_folder.h"
+#include "storage/folder_checks.h"
 #include "system/text.h"
 
 namespace trainer {
@@ -61,15 +62,15 @@ std::string encode_index(const RemoteIndex& index) {
   return to_line({{"version", RemoteHead().version}, {"files", index}});
 }
 
-void fetch_file(const Bucket& bucket, const RemoteFile& file, FileSystem& files, const fs::path& path,
-                Heartbeat& heartbeat) {
+bool fetch_file(const Bucket& bucket, const RemoteFile& file, FileSystem& files, const fs::path& path,
+                const std::function<void()>& tick) {
   make_directories(files, path.parent_path());
   const fs::path temporary = temporary_name(path);
   const bool found = bucket.download(file.object, temporary, [&] {
-    heartbeat.beat();
+    tick();
     throw_if_stop_requested();
   });
-  if (!found) throw was_replaced(bucket, file.object);
+  if (!found) return false;
   if (const auto size = stamp_of(temporary).size; size != file.size) {
     throw IoError(
         fmt::format("{}: has {} bytes, but {} were uploaded.", bucket.address().text(file.object), size, file.size),
@@ -79,6 +80,7 @@ void fetch_file(const Bucket& bucket, const RemoteFile& file, FileSystem& files,
   ::utimensat(AT_FDCWD, temporary.c_str(), std::array{modified, modified}.data(), 0);
   files.rename(temporary, path);
   files.sync_folder(path.parent_path());
+  return true;
 }
 
 std::optional<std::int64_t> checkpoint_step_of(const std::string& name) {
@@ -92,27 +94,33 @@ RemoteCopy::Choice RemoteCopy::only(std::vector<std::string> names) {
   return [names = std::move(names)](const RemoteIndex&) { return names; };
 }
 
-RemoteCopy::RemoteCopy(const S3Address& address, const Choice& choose, Heartbeat& heartbeat)
+RemoteCopy::RemoteCopy(const S3Address& address, const Choice& choose, Heartbeat& heartbeat, const fs::path& parent)
     : address_(address.text()),
-      temporary_(fs::temp_directory_path() / ("trainer-" + unique_name())),
+      temporary_((parent.empty() ? fs::temp_directory_path() : parent) / (std::string(scratch_prefix) + unique_name())),
       path_(temporary_ / (address.prefix.empty() ? fs::path(address.bucket) : fs::path(address.prefix).filename())) {
   if (::mkdir(temporary_.c_str(), 0700) != 0) {
     throw Error(ExitCode::bad_output, "{} Set TMPDIR to a folder that can hold the download.",
                 IoError(temporary_, "create the folder", errno).what());
   }
   const Bucket bucket(address);
+  const auto beat = [&] { heartbeat.beat(); };
   try {
     retry_read([&] {
       real_file_system().remove_all(path_);
       run_ = read_remote_head(bucket);
       if (!is_run()) {
-        if (!address.prefix.empty()) bucket.download("", path_, [&] { heartbeat.beat(); });
+        if (!address.prefix.empty()) bucket.download("", path_, beat);
         return;
       }
       index_ = read_remote_index(bucket, run_.head);
       real_file_system().create_directory(path_);
       for (const std::string& name : choose(index_)) {
-        if (index_.contains(name)) fetch_file(bucket, index_.at(name), real_file_system(), path_ / name, heartbeat);
+        if (!index_.contains(name)) continue;
+        const RemoteFile& file = index_.at(name);
+        if (!fetch_file(bucket, file, real_file_system(), path_ / name, beat)) throw was_replaced(bucket, file.object);
+      }
+      if (const Json& record = run_.head.last_exit; record.is_object()) {
+        write_durably(real_file_system(), RunFolder{path_}.last_exit(), to_line(record));
       }
     });
   } catch (const Error&) {

@@ -20,8 +20,9 @@ struct RemoteHead {
   std::string index;             // the name of an object; empty until the first commit
   std::string committed_by;      // a lease's token
   Json status = Json::object();  // the owner's status.json
+  Json last_exit;                // its last_exit.json, which need not wait for a commit
 };
-TRAINER_JSON(RemoteHead, version, lease, index, committed_by, status)
+TRAINER_JSON(RemoteHead, version, lease, index, committed_by, status, last_exit)
 
 struct RemoteFile {
   std::string object;
@@ -43,9 +44,9 @@ RemoteRun read_remote_head(const Bucket& bucket);
 RemoteIndex read_remote_index(const Bucket& bucket, const RemoteHead& head);
 std::string encode_index(const RemoteIndex& index);
 
-// Puts one file in place atomically, with the time at which it was modified.
-void fetch_file(const Bucket& bucket, const RemoteFile& file, FileSystem& files, const fs::path& path,
-                Heartbeat& heartbeat);
+// Puts one file in place atomically, with the time at which it was modified. False if its object is gone.
+bool fetch_file(const Bucket& bucket, const RemoteFile& file, FileSystem& files, const fs::path& path,
+                const std::function<void()>& tick);
 
 // The step of the checkpoint that this entry of an index is, if it is one.
 std::optional<std::int64_t> checkpoint_step_of(const std::string& name);
@@ -57,8 +58,9 @@ class RemoteCopy {
   using Choice = std::function<std::vector<std::string>(const RemoteIndex&)>;
   static Choice only(std::vector<std::string> names);
 
-  // If the address is that of a single object, such as a model, the copy is that file. Throws Error.
-  RemoteCopy(const S3Address& address, const Choice& choose, Heartbeat& heartbeat);
+  // If the address is that of a single object, such as a model, the copy is that file. `parent` is where the temporary
+  // folder goes, instead of $TMPDIR. Throws Error.
+  RemoteCopy(const S3Address& address, const Choice& choose, Heartbeat& heartbeat, const fs::path& parent = {});
   RemoteCopy(const RemoteCopy&) = delete;
   RemoteCopy& operator=(const RemoteCopy&) = delete;
   ~RemoteCopy();

@@ -29,10 +29,14 @@ void RunStorage::wait_until_uploaded(bool leaving) {
   terms_.heartbeat.enter("uploading", settings_.guards.write_deadline);
   const std::int64_t request = mirror->request_commit();
   std::int64_t parts = mirror->uploaded_parts();
+  std::int64_t new_parts = mirror->new_parts();
+  Duration last_part{};
   for (AwakeClock clock; !mirror->wait_for_commit(request, pace);) {
+    const Duration now = clock.advance(pace);
+    if (const auto count = mirror->new_parts(); std::exchange(new_parts, count) != count) terms_.heartbeat.beat();
+    if (const auto count = mirror->uploaded_parts(); std::exchange(parts, count) != count) last_part = now;
     const auto failure = mirror->failure();
-    if (std::exchange(parts, mirror->uploaded_parts()) != parts && !failure) terms_.heartbeat.beat();
-    if (!(leaving || stop_requested()) || clock.advance(pace) <= last_upload_patience || !failure) continue;
+    if (!failure || !(leaving || stop_requested()) || now - last_part <= last_upload_patience) continue;
     throw Error(ExitCode::io_error,
                 "{} The bucket is at step {}, and only {} has the rest. Start again on this machine to upload it.",
                 *failure, mirror->committed_step(), settings_.output);

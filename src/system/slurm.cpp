@@ -36,9 +36,9 @@ std::optional<SlurmStep> slurm_step(const VariableReader& variable) {
   const auto number = [&](const char* name) { return parse_number<int>(variable(name).value_or("")); };
   const auto hosts = variable("SLURM_STEP_NODELIST");
   const auto tasks = number("SLURM_STEP_NUM_TASKS");
-  if (!hosts || !tasks) return std::nullopt;
+  if (!hosts || !tasks || variable("SLURM_PTY_PORT")) return std::nullopt;
 
-  constexpr int first_port = 20'000;  // and 10,000 more, which are all below the ports that Linux hands out itself
+  constexpr int first_port = 10'000;  // up to 19,999, which avoids torchrun's ports and those that Linux hands out
   const int node = number("SLURM_NODEID").value_or(0);
   const int local_tasks = tasks_on_node(variable("SLURM_STEP_TASKS_PER_NODE").value_or(""), node);
   auto cpus = number("SLURM_CPUS_PER_TASK");
@@ -50,7 +50,8 @@ std::optional<SlurmStep> slurm_step(const VariableReader& variable) {
                    .first_host = local_tasks == *tasks ? "127.0.0.1" : first_of_hostlist(*hosts),
                    .port = first_port + (number("SLURM_JOB_ID").value_or(0) % 1000 * 10) +
                            (number("SLURM_STEP_ID").value_or(0) % 10),
-                   .cpus = cpus};
+                   .cpus = cpus,
+                   .has_own_gpu = number("SLURM_GPUS_PER_TASK") == 1};
 }
 
 }  // namespace trainer

@@ -67,7 +67,7 @@ int usable_cpu_count(const Cgroup& cgroup, int siblings) {
   const double shared = siblings > 1 ? static_cast<double>(allowed_cpus(::getppid()).size()) : allowed;
   double share = std::min(shared, cgroup.cpu_quota().value_or(shared));
   if (const auto step = slurm_step(environment_variable); step && step->cpus)
-    share = std::min<double>(share, *step->cpus);
+    share = std::min<double>(share, *step->cpus * (siblings > 1 ? step->local_tasks : 1));
   share /= siblings;
   // Rounded down: threads that outrun the quota are throttled together, at every barrier.
   return std::max(1, static_cast<int>(std::floor(std::min(allowed, share))));

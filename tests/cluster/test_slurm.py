@@ -47,6 +47,15 @@ def test_a_job_that_meets_its_time_limit_twice_ends_with_the_same_weights(experi
     assert experiment.result()[0] == (experiment.folder / "calm/model.safetensors").read_bytes()
 
 
+def test_a_job_that_is_preempted_saves_its_step(experiment):
+    job = BatchJob(experiment, "checkpoint.every_steps=1000")
+    wait_for(lambda: experiment.step() >= 30, "step 30")
+    run(["scontrol", "requeue", job.id])
+    assert job.wait() == {"JobState": "COMPLETED", "ExitCode": "0:0", "Restarts": "1"}, job.log_path.read_text()
+    assert [event["replays"] for event in experiment.events("resumed")] == [0], job.log_path.read_text()
+    assert not list(experiment.folder.glob(".trainer-*"))
+
+
 def test_a_bad_config_is_not_requeued(experiment):
     assert BatchJob(experiment, "train.stepz=1").wait() == {"JobState": "FAILED", "ExitCode": "78:0", "Restarts": "0"}
 

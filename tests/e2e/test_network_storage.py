@@ -4,11 +4,12 @@ import json
 import shutil
 import signal
 import subprocess
+import time
 
 import pytest
 
 from tests.e2e.faults import fill, reach, stop_at
-from tests.rig.processes import TRAINER, Job, freeze, frozen, send
+from tests.rig.processes import TRAINER, Job, freeze, frozen, send, wait_for
 from tests.rig.runs import STEPS, run
 
 SHORT_LEASE = "guards.lease_deadline=1s"
@@ -22,6 +23,11 @@ def mount(experiment, stand_in_mount, monkeypatch):
         monkeypatch.setenv("LD_PRELOAD", str(stand_in_mount))
 
     return mount
+
+
+def wait_for_expiry(experiment):
+    (record,) = experiment.out.glob(".lease/*/lease.json")
+    wait_for(lambda: time.time() - record.stat().st_mtime > 1, "the lease to expire")
 
 
 def snapshot(folder):
@@ -71,6 +77,7 @@ def test_an_owner_that_comes_back_exits_and_changes_nothing(experiment, referenc
     with experiment.start(SHORT_LEASE) as former:
         reach(experiment, former, 30)
         freeze(former.pid)
+        wait_for_expiry(experiment)
         with Job(experiment.command(SHORT_LEASE, "checkpoint.staging=other"), experiment.folder / "second") as owner:
             owner.wait_for_log("has expired, so this process takes over")
             reach(experiment, owner, 110)
@@ -82,6 +89,20 @@ def test_an_owner_that_comes_back_exits_and_changes_nothing(experiment, referenc
             assert {path.name for path in before | after if before.get(path) != after.get(path)} <= {"status.json"}
             assert owner.wait() == 0
     assert experiment.result() == reference.result()
+
+
+def test_a_frozen_owners_lock_blocks_no_start_after_its_replacements(experiment):
+    experiment.settings = [SHORT_LEASE, "checkpoint.staging=off"]
+    with experiment.start() as former:
+        reach(experiment, former, 1)
+        freeze(former.pid)
+        wait_for_expiry(experiment)
+        with Job(experiment.command(), experiment.folder / "second") as owner:
+            owner.wait_for_log("has expired")
+            owner.wait_for_log(" steps of ")
+            owner.signal(signal.SIGTERM)
+            assert owner.wait() == 75
+        experiment.run()
 
 
 def test_what_a_returning_machine_staged_leaves_no_gap_in_the_metrics(experiment, reference):

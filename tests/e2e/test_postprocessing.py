@@ -81,7 +81,7 @@ def test_an_empty_list_turns_it_off(tmp_path):
 def test_a_kill_between_drafts_and_masks_changes_nothing(trained, tmp_path):
     experiment = with_decoys(tmp_path)
     with experiment.start() as job:
-        job.wait_until(lambda: list(experiment.out.glob("validation/.drafts/data/*.json")), "a draft")
+        job.wait_until(lambda: list(experiment.out.glob("validation/.drafts/*.json")), "a draft")
         job.signal(signal.SIGKILL)
     experiment.run()
     assert experiment.result() == trained.result() and masks_of(experiment) == masks_of(trained)

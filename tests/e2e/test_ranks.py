@@ -183,7 +183,7 @@ def test_rank_0_waits_for_the_lock_of_a_pod_that_is_ending(experiment):
         reach(experiment, old, 5)
         with frozen(old.pid):
             new = Job(experiment.command(), experiment.folder / "new", env=environment)
-            new.wait_for_log("Waiting up to 35s")
+            new.wait_for_log("Waiting for it to end")
             old.signal(signal.SIGTERM)
         with new:
             assert (old.wait(), new.wait()) == (75, 0)
@@ -245,6 +245,7 @@ def test_jobs_that_are_given_a_taken_port_are_refused_and_do_no_harm(experiment)
             variables = {**os.environ, **nodes.variables, "RANK": str(rank)}
             log = experiment.folder / f"{output}-{rank}.log"
             newcomers.append(jobs.enter_context(Job(experiment.command(f"output={output}"), log, env=variables)))
+        newcomers.pop().wait_for_log("another process there is already rank 1")
         for job in newcomers:
             assert job.wait() == 64 and f"MASTER_PORT {nodes.variables['MASTER_PORT']} " in job.log
         reach(experiment, leader, experiment.step() + 5)

@@ -108,11 +108,17 @@ def test_a_stop_during_an_outage_does_not_claim_that_the_work_is_saved(experimen
     with experiment.start() as job:
         reach(experiment, job, 1)
         remote.proxy.fail("throttle")
-        reach(experiment, job, 30)
+        reach(experiment, job, 130)
         job.signal(signal.SIGTERM)
         assert job.wait() == 74 and "Start again on this machine" in job.log
     remote.proxy.fail(None)
+    # Another machine has the run for a moment, and gets nowhere.
+    with Job(experiment.command("output=other", "checkpoint.staging=off"), experiment.folder / "second") as other:
+        other.wait_for_log(" steps of ")
+        other.signal(signal.SIGTERM)
+        assert other.wait() == 75
     saved = max(experiment.durable())
+    assert saved > remote.step()
     assert f"resumed from step {saved}\n" in experiment.run()
     assert experiment.result() == reference.result()
 
@@ -148,6 +154,20 @@ def test_a_started_run_can_be_given_a_remote_but_not_another_runs(experiment, re
     assert remote.head() == head and (experiment.folder / "other/model.safetensors").exists()
 
 
+def test_deleted_files_on_either_side_lose_as_little_as_possible(experiment, reference, remote):
+    stopped = stop_at(experiment, 25)
+    shutil.rmtree(experiment.out / "checkpoints")
+    remote.client.delete_object(Bucket=remote.bucket, Key="runs/first/" + remote.files()["trainer.log"]["object"])
+    remote.proxy.faults = lambda method, _: "denied" if method == "DELETE" else None
+    log = experiment.run()
+    assert (
+        f"resumed from step {stopped}\n" in log
+        and "continues without it" in log
+        and log.count("old checkpoints stay") == 1
+    )
+    assert experiment.result() == reference.result()
+
+
 def test_ranks_need_no_shared_folder(experiment, remote):
     experiment.settings += ["train.steps=10"]
     nodes = Nodes(experiment)
@@ -168,6 +188,8 @@ def test_what_cannot_work_is_refused_at_the_start(experiment, remote):
     assert "holds no run" in run([TRAINER, "status", remote.address], 64)
     remote.client.put_object(Bucket=remote.bucket, Key="theirs/model.safetensors", Body=b"theirs")
     assert "but no run" in experiment.run(f"remote=s3://{remote.bucket}/theirs", code=73)
+    remote.proxy.fail("moved")
+    assert "Set AWS_REGION to eu-west-1" in experiment.run(code=73)
     remote.proxy.fail("ignore conditions")
     assert "ignores If-Match" in experiment.run(code=73)
     assert not (experiment.out / "manifest.json").exists()

@@ -30,6 +30,13 @@ ISOLATION = {
     "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
 }
 
+ERRORS = {
+    "throttle": (503, "SlowDown"),
+    "expired": (400, "ExpiredToken"),
+    "denied": (403, "AccessDenied"),
+    "moved": (301, "PermanentRedirect"),
+}
+
 # From a request's method and path to what goes wrong with it, if anything; see Forwarder.
 type Faults = Callable[[str, str], str | None]
 
@@ -46,9 +53,10 @@ class Forwarder(BaseHTTPRequestHandler):
         self.close_connection = fault in ("cut", "lose reply") or len(body) < length
         if fault == "cut" or len(body) < length:
             return
-        if fault in ("throttle", "expired"):
-            status, code = (503, "SlowDown") if fault == "throttle" else (400, "ExpiredToken")
-            return self.reply(status, [], f"<Error><Code>{code}</Code><Message>{ACCESS_KEY}</Message></Error>".encode())
+        if fault in ERRORS:
+            status, code = ERRORS[fault]
+            error = f"<Error><Code>{code}</Code><Message>{ACCESS_KEY}</Message></Error>"
+            return self.reply(status, [("x-amz-bucket-region", "eu-west-1")], error.encode())
         if fault == "slow":
             time.sleep(0.3)
         if fault == "corrupt" and body:

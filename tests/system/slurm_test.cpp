@@ -13,6 +13,10 @@ std::optional<SlurmStep> step_with(const std::map<std::string, std::string>& var
 
 TEST(Slurm, ABatchScriptIsNoStep) { EXPECT_FALSE(step_with({{"SLURM_NTASKS", "4"}, {"SLURM_PROCID", "0"}})); }
 
+TEST(Slurm, AnInteractiveShellIsNoStep) {
+  EXPECT_FALSE(step_with({{"SLURM_STEP_NODELIST", "n1"}, {"SLURM_STEP_NUM_TASKS", "8"}, {"SLURM_PTY_PORT", "40000"}}));
+}
+
 TEST(Slurm, ATaskFindsItsPlaceAndTheFirstHost) {
   for (const auto& [list, first] : {std::pair("gpu[07-09,12],login1", "gpu07"), std::pair("a1,b[2-3]", "a1"),
                                     std::pair("rack[3,5]-n[10-11].lan", "rack3-n10.lan"), std::pair("n[4]", "n4")}) {
@@ -27,7 +31,7 @@ TEST(Slurm, ATaskFindsItsPlaceAndTheFirstHost) {
                                .value();
     EXPECT_EQ(step.first_host, first);
     EXPECT_EQ(std::tie(step.task, step.tasks, step.local_task, step.local_tasks, step.cpus, step.port),
-              std::make_tuple(9, 11, 1, 3, 4, 24'560));
+              std::make_tuple(9, 11, 1, 3, 4, 14'560));
   }
 }
 
