@@ -168,7 +168,7 @@ void OwnedFolder::authorize_write() {
 }
 
 std::optional<fs::path> OwnedFolder::move_into_passage(const fs::path& path) {
-  const fs::path moved = passage() / std::to_string(++moves_);
+  fs::path moved = passage() / std::to_string(++moves_);
   if (::rename(path.c_str(), moved.c_str()) == 0) return moved;
   const IoError failure(path, "move", errno);
   authorize_write();

@@ -43,7 +43,8 @@ T parse_object(const Bucket& bucket, const std::string& name, const std::string&
 RemoteRun read_remote_head(const Bucket& bucket) {
   const auto object = bucket.get(head_name);
   if (!object) return {};
-  return {.head = parse_object<RemoteHead>(bucket, head_name, object->contents), .etag = object->etag};
+  auto head = parse_object<RemoteHead>(bucket, head_name, object->contents);
+  return {.head = std::move(head), .etag = object->etag};
 }
 
 RemoteIndex read_remote_index(const Bucket& bucket, const RemoteHead& head) {
