@@ -170,7 +170,7 @@ def checkpoint(folder: Path) -> Rows:
             peer()
             ours, theirs = in_turns([live.checkpoint_stall, peer], 11, warm_up=False)
     yield Row(f"Training stalled by a checkpoint of {size / 1e6:.0f} MB", "`torch.save` and fsync", ours, theirs)
-    yield f"A process's first checkpoint, whose memory is new, stalls it for {first.seconds * 1e3:.0f} ms."
+    yield f"A process's first checkpoint stalls it for {first.seconds * 1e3:.0f} ms."
     yield f"With its writers on the same cores, a checkpoint costs {statistics.median(live.losses[1:]):.2f} s in all."
 
 

@@ -17,6 +17,7 @@ def image(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", f"{os.environ['PATH']}:{run([ROOT / 'toolchain/prefix', 'cluster']).split()[-1]}/bin")
         patch.setenv("APPTAINER_CACHEDIR", str(folder / "cache"))
+        patch.setenv("APPTAINER_USERNS", "1")  # as for a user without privileges
         run(["apptainer", "build", "--mksquashfs-args=-noD -noF", folder / "trainer.sif", "docker-daemon:trainer:cpu"])
         yield folder / "trainer.sif"
 
