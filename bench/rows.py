@@ -1,10 +1,12 @@
 """The comparisons. Each function gets a folder that all share, and gives lines of the table."""
 
+import itertools
 import math
 import os
 import re
 import statistics
 import subprocess
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -150,6 +152,32 @@ def predict(folder: Path) -> Rows:
     yield Row("Predicting the CT at 1.5 mm, file to file", f"MONAI, {layout}", ours, theirs, with_memory=True)
 
 
+def nnunet(folder: Path) -> Rows:
+    """nnU-Net runs our model's export, with its own command and its default of three workers at each end."""
+    ct, run, scans = write_ct(folder / "ct"), resampling_run(folder), folder / "scans"
+    scans.mkdir()
+    for number in range(3):
+        (scans / f"ct{number}_0000.nii.gz").symlink_to(ct / "ct.nii.gz")
+    subprocess.run([TRAINER, "export", "--run", run, "--output", folder / "model", "--format=nnunet"], check=True)
+    outputs = (folder / f"folder{number}" for number in itertools.count())
+    ours: Command = [TRAINER, "predict", "--run", folder / "model", "--input", scans, "--device=cpu"]
+    program = Path(sys.executable).with_name("nnUNetv2_predict_from_modelfolder")
+    theirs: Command = [program, "-m", folder / "model", "-f", "0", "-i", scans, "-device", "cpu", "--disable_tta"]
+    exact, default, peer = in_turns(
+        [
+            lambda: whole_command([*ours, "--precision=fp32", "--output", next(outputs)], folder / "log"),
+            lambda: whole_command([*ours, "--output", next(outputs)], folder / "log"),
+            lambda: whole_command([*theirs, "-o", next(outputs)], folder / "log"),
+        ],
+        LONG_ROUNDS,
+        warm_up=False,
+    )
+    yield Row("Predicting three such CTs with an nnU-Net model, fp32", "nnU-Net", exact, peer, with_memory=True)
+    yield Row(
+        f"The same, at our default precision, {precision_of(run)}", "nnU-Net, fp32", default, peer, with_memory=True
+    )
+
+
 def transformers(folder: Path) -> Rows:
     for title, name, timms in (
         ("ViT-Base", "vit_base", "vit_base_patch16_224"),
@@ -190,4 +218,4 @@ def guards(folder: Path) -> Rows:
     yield f"Around a tiny step the guards cost {cost * 1e3:.2f} ms, which is {cost / bare.seconds:.2%} of the real one."
 
 
-ALL = [patches, prepare, step, dice, predict, transformers, checkpoint, guards]
+ALL = [patches, prepare, step, dice, predict, nnunet, transformers, checkpoint, guards]

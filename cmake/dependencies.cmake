@@ -15,6 +15,7 @@ prebuilt(common "${TRAINER_PREFIX}" LIBRARIES spdlog fmt xxhash DEFINES SPDLOG_C
 # Searched last, since it holds a LibTorch that a CUDA flavor must not see.
 target_compile_options(common INTERFACE "-idirafter${TRAINER_PREFIX}/include")
 prebuilt(yaml "${TRAINER_PREFIX}" LIBRARIES yaml-cpp)
+prebuilt(zip "${TRAINER_PREFIX}" LIBRARIES zip)
 prebuilt(aws "${TRAINER_PREFIX}" LIBRARIES aws-cpp-sdk-s3 aws-cpp-sdk-core aws-crt-cpp)
 prebuilt(imaging "${TRAINER_PREFIX}" LIBRARIES ITKniftiio-5.4 opencv_core opencv_imgcodecs deflate bz2
          INCLUDES include/ITK-5.4 include/opencv4)

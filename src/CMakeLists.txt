@@ -23,7 +23,7 @@ set_source_files_properties(storage/bucket.cpp PROPERTIES SKIP_UNITY_BUILD_INCLU
 target_compile_options(trainer_image PRIVATE -fvect-cost-model=dynamic)
 target_compile_options(trainer_sampling PRIVATE -fvect-cost-model=dynamic)
 
-# Only these six use LibTorch. The headers that they offer to run/ and cli/ do not include it.
+# Only these seven use LibTorch. The headers that they offer to run/ and cli/ do not include it.
 precompiled_header(torch_pch torch_pch.h common torch)
 trainer_library(device PCH torch_pch USES config telemetry HIDES torch)
 trainer_library(distributed PCH torch_pch USES config telemetry HIDES torch)
@@ -31,11 +31,12 @@ trainer_library(model PCH torch_pch USES device plan HIDES torch)
 trainer_library(inference PCH torch_pch USES model sampling HIDES torch)
 trainer_library(task PCH torch_pch USES inference distributed report HIDES torch)
 trainer_library(train PCH torch_pch USES task HIDES torch)
+trainer_library(interop PCH torch_pch USES task HIDES torch zip)
 target_compile_definitions(trainer_distributed PRIVATE USE_DISTRIBUTED USE_C10D_GLOO USE_C10D_NCCL)
 target_compile_options(trainer_distributed PRIVATE "-isystem${TRAINER_TORCH_PREFIX}/include/torch/csrc/api/include"
                        "-idirafter${CMAKE_CURRENT_SOURCE_DIR}/distributed/gloo_declarations")
 
-trainer_library(run PCH common_pch USES train)
+trainer_library(run PCH common_pch USES train interop)
 target_compile_definitions(trainer_run PRIVATE "TRAINER_VERSION=\"${PROJECT_VERSION}\""
                            "TRAINER_FLAVOR=\"${TRAINER_FLAVOR}\"")
 trainer_library(cli OBJECT PCH common_pch USES run)

@@ -23,7 +23,7 @@ set(core system base config telemetry image cache sampling checkpoint storage fo
 list(TRANSFORM core APPEND /*.cpp)
 test_program(core_tests SOURCES ${core} LIBRARIES trainer_plan trainer_storage trainer_sampling entrypoint imaging)
 
-set(with_torch device model inference task train run)
+set(with_torch device model inference task train interop run)
 list(TRANSFORM with_torch APPEND /*.cpp)
 test_program(torch_tests SOURCES ${with_torch} LIBRARIES trainer_run torch)
 

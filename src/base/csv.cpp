@@ -1,6 +1,7 @@
 #include "base/csv.h"
 
 #include <algorithm>
+#include <regex>
 
 #include "system/text.h"
 
@@ -64,6 +65,18 @@ std::string to_csv_cell(std::string text) {
   std::string quoted = "\"";
   for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
   return quoted + "\"";
+}
+
+std::string to_csv_name(const std::string& text) {
+  static const std::regex converted(
+      R"([\d.][\d.,:/ %e+-]*|true|false|(\d+[ ./-]?)?(jan|feb|mar|march|apr|april|may|june?|july?|aug|sept?|oct|nov|dec)[ ./-]?\d*)",
+      std::regex::icase);
+  return to_csv_cell(std::regex_match(text, converted) ? "'" + text : text);
+}
+
+std::string to_csv_file(const std::string& text) {
+  const bool plain = std::ranges::all_of(text, [](unsigned char letter) { return letter < 128; });
+  return (plain ? "" : "\xef\xbb\xbf") + text;
 }
 
 }  // namespace trainer

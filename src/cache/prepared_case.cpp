@@ -33,6 +33,7 @@ void write_prepared_case(const fs::path& path, const PreparedCase& prepared) {
   set.metadata["source_grid"] =
       to_line({{"shape", prepared.source_grid.shape}, {"affine", prepared.source_grid.affine}});
   if (prepared.crop) set.metadata["crop"] = to_line(*prepared.crop);
+  if (prepared.orientation == AxisOrder::file) set.metadata["orientation"] = name_of(prepared.orientation);
   set.tensors["image"] = to_tensor("F32", prepared.image);
   set.tensors["source_header"] = {
       .dtype = "U8", .shape = {std::ssize(prepared.source_header)}, .bytes = prepared.source_header};
@@ -55,6 +56,7 @@ PreparedCase read_prepared_case(const MappedFile& file, const fs::path& source, 
     const Json grid = parse_json(set.metadata.at("source_grid"), source);
     prepared.source_grid = {.shape = grid.at("shape"), .affine = grid.at("affine")};
     if (set.metadata.contains("crop")) prepared.crop = parse_json(set.metadata.at("crop"), source).get<Box>();
+    if (set.metadata.contains("orientation")) prepared.orientation = Json(set.metadata.at("orientation"));
     prepared.source_header = set.tensors.at("source_header").bytes;
     prepared.image = to_volume<float>("F32", set.tensors.at("image"));
     if (set.tensors.contains("label")) {

@@ -9,23 +9,28 @@
 #include "base/file_system.h"
 #include "base/read_file.h"
 #include "base/safetensors.h"
-#include "image/volume.h"
+#include "image/geometry.h"
 
 namespace trainer {
 
 constexpr int prepared_case_format = 1;
 
-// A scan as the network sees it: reoriented to RAS, cropped, normalised, and at the plan's spacing.
+// A scan as the network sees it: reoriented, cropped, normalised, and at the plan's spacing.
 // Its views point into `owner`, or into memory that the writer keeps.
 struct PreparedCase {
+  // From the source's axes to the image's.
+  Orientation reorientation() const { return to_axes(source_grid, orientation); }
+  Grid reoriented_grid() const { return reorient(source_grid, reorientation()); }
+
   VolumeView<float> image;
   Grid source_grid;              // of the file that it came from
   Bytes source_header;           // that file's own, for writing a mask on the same grid
-  std::optional<Box> crop = {};  // the part of the source, in RAS orientation, that the image covers
+  std::optional<Box> crop = {};  // the part of the reoriented source that the image covers
+  AxisOrder orientation = AxisOrder::ras;
 
   // Empty for a scan without labels:
   VolumeView<std::uint8_t> label;                         // on the image's grid
-  VolumeView<std::uint8_t> truth;                         // on the source's, in RAS orientation
+  VolumeView<std::uint8_t> truth;                         // on the reoriented source's
   std::vector<std::span<const std::int64_t>> foreground;  // for each class in `label`, some of its voxels' offsets
   std::span<const std::int64_t> annotated;                // if `label` has ignored voxels, some of the others' offsets
 

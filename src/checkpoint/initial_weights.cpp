@@ -4,12 +4,13 @@
 
 namespace trainer {
 
-const TensorSet& InitialWeights::tensors() {
+const ModelFile& InitialWeights::file() {
   if (!file_) file_ = read_(path());
-  return file_->weights;
+  return *file_;
 }
 
 std::optional<Plan> InitialWeights::plan() {
+  if (!file().plan.task.empty()) return file().plan;
   const auto& metadata = tensors().metadata;
   if (!metadata.contains("plan")) return std::nullopt;
   return read_plan(parse_json(metadata.at("plan"), path()), path());

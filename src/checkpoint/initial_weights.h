@@ -20,10 +20,13 @@ class InitialWeights {
   bool are_given() const { return path_.has_value(); }
   const fs::path& path() const { return path_.value(); }
 
-  const TensorSet& tensors();
+  const TensorSet& tensors() { return file().weights; }
 
-  // The plan of one of our own models; none for a checkpoint or another library's file.
+  // The plan of one of our own models or nnU-Net's; none for a checkpoint or bare weights.
   std::optional<Plan> plan();
+
+  // As in ModelFile.
+  const Choices& inherited_keys() { return file().inherited_keys; }
 
   // Of the tensors alone, so it is the same for a model and for its checkpoint.
   std::string checksum();
@@ -35,6 +38,8 @@ class InitialWeights {
   void release() { file_.reset(); }
 
  private:
+  const ModelFile& file();
+
   std::optional<fs::path> path_;
   Reader read_;
   std::optional<ModelFile> file_;

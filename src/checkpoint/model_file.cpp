@@ -13,9 +13,6 @@ constexpr int model_format = 1;
 
 ModelFile read_tensors(const fs::path& path, Verify verify) {
   const auto file = std::make_shared<const std::string>(retry_read([&] { return read_file(path); }));
-  if (file->starts_with("PK\x03\x04")) {
-    throw BadFile(path, "is in PyTorch's own format. Save its state_dict with safetensors.torch.save_file.");
-  }
   ModelFile model;
   model.weights = decode_tensors(bytes_of(*file), path, verify);
   model.owner = file;
@@ -67,6 +64,13 @@ std::optional<ModelFile> read_model_if_whole(const fs::path& path) {
     log::warn("{} It will be written again.", error.what());
   }
   return std::nullopt;
+}
+
+bool is_torch_file(const fs::path& path) {
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return false;
+  const MappedFile file(path);
+  // A zip archive, or before PyTorch 1.6, a pickle of its magic number.
+  return text_of(file.bytes()).starts_with("PK\x03\x04") || text_of(file.bytes()).starts_with("\x80\x02\x8a\x0al");
 }
 
 ModelFile read_weights(const fs::path& path) {

@@ -6,6 +6,7 @@
 #include "base/read_file.h"
 #include "base/safetensors.h"
 #include "config/plan.h"
+#include "config/values.h"
 
 namespace trainer {
 
@@ -17,6 +18,7 @@ struct ModelFile {
   std::map<std::string, double> metrics;  // of its validation, by name
   TensorSet weights;
   std::shared_ptr<const void> owner = {};  // of the weights' memory, once read
+  Choices inherited_keys = {};             // only of nnU-Net's models: the config values that give a new run this plan
 };
 
 EncodedTensors encode_model(const ModelFile& model);
@@ -29,6 +31,9 @@ std::optional<ModelFile> read_model_if_whole(const fs::path& path);
 
 // In a checkpoint, the weights are the tensors whose names start with this.
 constexpr std::string_view weights_prefix = "model.";
+
+// Whether a file starts as torch.save writes it.
+bool is_torch_file(const fs::path& path);
 
 // Just the weights, from a model, a checkpoint, any other safetensors file, or the folder of a run or checkpoint.
 ModelFile read_weights(const fs::path& path);

@@ -42,8 +42,9 @@ void add_config_options(CLI::App& command, ConfigOptions& options) {
 
 void add_predict_options(CLI::App& command, PredictOptions& options) {
   command
-      .add_option("--run", options.runs,
-                  "A run's output folder or s3:// address, or a model file; several make an ensemble")
+      .add_option(
+          "--run", options.runs,
+          "A run's output folder or s3:// address, a model file, or an nnU-Net model folder; several make an ensemble")
       ->required()
       ->type_name("DIR");
   command.add_option("--input", options.input, "A scan or 2D image, or a folder of them")
@@ -60,6 +61,8 @@ void add_predict_options(CLI::App& command, PredictOptions& options) {
   command.add_flag("--best", options.best, "Use the run's best validated model instead of its last");
   command.add_flag("--mirror,--tta", options.tta,
                    "Test-time augmentation: average over flips along the axes that training mirrored");
+  command.add_flag("--probabilities", options.probabilities, "Also write each class's probability map");
+  command.add_flag("--preview", options.preview, "Also write an image of one slice, with the mask over it");
   command.add_option("--overlap", options.overlap, "The fraction by which sliding windows overlap")
       ->check(number_within(0, 0.9))
       ->capture_default_str();
@@ -93,6 +96,9 @@ void add_export_options(CLI::App& command, ExportOptions& options) {
       ->required()
       ->type_name("DIR");
   command.add_flag("--best", options.best, "Use the run's best validated model instead of its last");
+  command.add_option("--format", options.format, "Weights and a config.json, or a model folder that nnU-Net runs")
+      ->check(CLI::IsMember({"safetensors", "nnunet"}))
+      ->capture_default_str();
 }
 
 void add_status_options(CLI::App& command, StatusOptions& options) {

@@ -42,6 +42,8 @@ void to_json(Json& json, const Preprocessing& preprocessing) {
           {"centre_crop", preprocessing.centre_crop}};
   if (preprocessing.crop != Crop::none) json["crop"] = preprocessing.crop;
   if (preprocessing.slice_axis) json["slice_axis"] = *preprocessing.slice_axis;
+  if (preprocessing.orientation != AxisOrder::ras) json["orientation"] = preprocessing.orientation;
+  if (preprocessing.numerics != Numerics::legacy) json["numerics"] = preprocessing.numerics;
 }
 
 void from_json(const Json& json, Preprocessing& preprocessing) {
@@ -51,7 +53,9 @@ void from_json(const Json& json, Preprocessing& preprocessing) {
                    .dimensions = json.value("dimensions", usual.dimensions),
                    .one_file = json.value("one_file", usual.one_file),
                    .centre_crop = json.value("centre_crop", usual.centre_crop),
-                   .crop = json.value("crop", usual.crop)};
+                   .crop = json.value("crop", usual.crop),
+                   .orientation = json.value("orientation", usual.orientation),
+                   .numerics = json.value("numerics", usual.numerics)};
   if (json.contains("slice_axis"))
     preprocessing.slice_axis = index_of_name(to_line(json["slice_axis"]), {"0", "1", "2"});
 }

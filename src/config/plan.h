@@ -31,9 +31,19 @@ struct ChannelPlan {
 };
 TRAINER_JSON(ChannelPlan, name, normalization, low, high, mean, deviation)
 
-// What a scan is cropped to. With `nonzero`, z-score normalisation leaves out the zeros around that region.
-enum class Crop { none, nonzero, body };
-TRAINER_ENUM(Crop, "none", "nonzero", "body")
+// What a scan is cropped to. `nonzero` and `nonzero_box` keep the same box, but with `nonzero`, z-score normalisation
+// leaves out the zeros around the region.
+enum class Crop { none, nonzero, body, nonzero_box };
+TRAINER_ENUM(Crop, "none", "nonzero", "body", "nonzero_box")
+
+// The axes that a network sees: those of RAS, or those that each file stores, as nnU-Net's usual readers give them.
+enum class AxisOrder { ras, file };
+TRAINER_ENUM(AxisOrder, "ras", "file")
+
+// How resampling and the sliding window break ties and treat borders. New runs do it exactly as nnU-Net does, so that a
+// model gives the same masks in both programs. Runs and models of release 0.2.0 keep their own way.
+enum class Numerics { legacy, nnunet };
+TRAINER_ENUM(Numerics, "legacy", "nnunet")
 
 struct Preprocessing {
   // What a scan of the spacing `own` is resampled to.
@@ -46,9 +56,11 @@ struct Preprocessing {
   double centre_crop = 0;  // the fraction of its shorter side that a resized image keeps; 0 stretches all of it
   Crop crop = Crop::none;
   std::optional<int> slice_axis = {};  // if a 2D network takes the slices of volumes, which are not resampled along it
+  AxisOrder orientation = AxisOrder::ras;
+  Numerics numerics = Numerics::legacy;
 };
 
-// The last two members are written only if they are in use, so that a cache of an earlier release keeps its names.
+// The last four members are written only if they are in use, so that a cache of an earlier release keeps its names.
 void to_json(Json& json, const Preprocessing& preprocessing);
 void from_json(const Json& json, Preprocessing& preprocessing);
 

@@ -116,6 +116,7 @@ void RequestedConfig::bind(KeyBinder& key) {
   key("debug", debug, boolean(), accept);
   key("data.datasets", data.datasets, dataset_list(), accept);
   key("data.fold", data.fold, or_word("all", integer(0, 99)));
+  key.now_auto("data.split", data.split, choice<Split>());
   key("data.workers", workers, or_auto(integer(0, 128)), accept);
   key("data.cache", cache, or_auto(cache_folder()), accept);
   key("data.on_bad_case", data.on_bad_case, choice<OnBadCase>({"stop", "leave_out"}), accept);

@@ -17,6 +17,10 @@ class KeyBinder;
 
 enum class OnBadCase { stop, leave_out };
 
+// How a dataset without folds of its own is divided.
+enum class Split { ids, nnunet };
+TRAINER_ENUM(Split, "ids", "nnunet")
+
 constexpr int fold_count = 5;
 constexpr std::int64_t most_steps = 99'999'999;  // a checkpoint's name has eight digits
 
@@ -41,6 +45,7 @@ struct DatasetConfig {
 struct DataConfig {
   std::vector<DatasetConfig> datasets;
   std::optional<int> fold = 0;  // empty is `all`
+  Split split = Split::ids;
   OnBadCase on_bad_case = OnBadCase::stop;
   std::optional<std::string> class_field;  // classification.field
 };

@@ -53,6 +53,14 @@ DecodedCase decode_case(const std::vector<std::string>& images, const std::strin
   return decoded;
 }
 
+void set_axis_order(DecodedCase& decoded, AxisOrder order) {
+  if (order == AxisOrder::ras) return;
+  const Orientation back = inverse(to_ras(decoded.source_grid));
+  decoded.image = reorient(std::move(decoded.image), back);
+  decoded.mask.labels = reorient(std::move(decoded.mask.labels), back);
+  decoded.grid = decoded.mask.grid = decoded.source_grid;
+}
+
 LabelScan read_ras_labels(const fs::path& path, const LabelNames& names) {
   LabelScan scan = read_labels(path, names);
   const Orientation orientation = to_ras(scan.grid);

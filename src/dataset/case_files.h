@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "config/labeling.h"
+#include "config/plan.h"
 #include "formats/labels.h"
 
 // A case's files as volumes in RAS orientation. Throws BadFile and IoError.
@@ -20,6 +21,9 @@ struct DecodedCase {
 };
 
 DecodedCase decode_case(const std::vector<std::string>& images, const std::string& label, const LabelNames& names);
+
+// From RAS to the axes of the case's first file, if `order` asks for those.
+void set_axis_order(DecodedCase& decoded, AxisOrder order);
 
 LabelScan read_ras_labels(const fs::path& path, const LabelNames& names);
 

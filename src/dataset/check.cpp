@@ -159,10 +159,12 @@ void check_name_lengths(std::vector<CheckedCase>& cases, const fs::path& output)
 }  // namespace
 
 std::vector<CheckedCase> check_cases(const Collection& collection, const RunSettings& settings,
-                                     std::optional<Normalization> normalization, const fs::path& cache,
-                                     Heartbeat& heartbeat) {
+                                     std::optional<Normalization> normalization, AxisOrder orientation,
+                                     const fs::path& cache, Heartbeat& heartbeat) {
   const auto job_for = [&](const CaseFiles& files) {
-    return fingerprint_job(files, collection.datasets[files.dataset], normalization);
+    FingerprintJob job = fingerprint_job(files, collection.datasets[files.dataset], normalization);
+    job.orientation = orientation;
+    return job;
   };
   heartbeat.enter("checking", settings.guards.load_deadline);
   std::vector<CheckedCase> cases;

@@ -24,8 +24,8 @@ struct CheckedCase {
 // not decoded again; an empty `cache` keeps nothing. `normalization` is the requested one, which decides whether the
 // fingerprints need intensities.
 std::vector<CheckedCase> check_cases(const Collection& collection, const RunSettings& settings,
-                                     std::optional<Normalization> normalization, const fs::path& cache,
-                                     Heartbeat& heartbeat);
+                                     std::optional<Normalization> normalization, AxisOrder orientation,
+                                     const fs::path& cache, Heartbeat& heartbeat);
 
 // Notes a fault on each case that cannot be resampled as planned.
 void check_against_plan(std::vector<CheckedCase>& cases, const Preprocessing& plan);

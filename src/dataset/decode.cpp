@@ -91,7 +91,7 @@ void fit_2d_channels(Image& image, std::int64_t channels) {
 }
 
 void normalize_channels(Image& image, const Preprocessing& plan, const fs::path& source) {
-  const Mask inside = plan.crop == Crop::nonzero ? nonzero_mask(image) : Mask();
+  const Mask inside = plan.crop == Crop::nonzero ? nonzero_mask(image, plan.numerics) : Mask();
   for (std::int64_t c = 0; const ChannelPlan& channel : plan.channels) {
     const std::span<float> values = image.channel(c++);
     if (channel.normalization == Normalization::rgb_to_0_1) {
@@ -118,14 +118,17 @@ Box Fingerprint::box_for(Crop crop) const {
 }
 
 Int3 Fingerprint::prepared_shape(const Preprocessing& plan) const {
-  return shape_at_spacing(box_for(plan.crop).shape(), spacing, plan.spacing_for(spacing));
+  return shape_at_spacing(box_for(plan.crop).shape(), spacing, plan.spacing_for(spacing), plan.numerics);
 }
 
 Fingerprint fingerprint_case(const FingerprintJob& job) {
   if (job.label.empty()) return fingerprint_bitmap(job.images.at(0));
-  const DecodedCase decoded = decode_case(job.images, job.label, job.segment_values);
-  Fingerprint fingerprint{.checksum = checksum_of(decoded),
-                          .image_checksum = checksum(std::array{bytes_of(decoded.image.voxels)}),
+  DecodedCase decoded = decode_case(job.images, job.label, job.segment_values);
+  const std::string of_case = checksum_of(decoded);
+  const std::string of_image = checksum(std::array{bytes_of(decoded.image.voxels)});
+  set_axis_order(decoded, job.orientation);
+  Fingerprint fingerprint{.checksum = of_case,
+                          .image_checksum = of_image,
                           .shape = decoded.grid.shape,
                           .spacing = spacing_of(decoded.grid),
                           .nonzero = crop_box(decoded.image, Crop::nonzero),
@@ -159,7 +162,7 @@ void require_plausible_spacing(const fs::path& image, const Int3& shape, const R
                                const Preprocessing& plan) {
   constexpr double largest_factor = 30;
   const Real3 target = plan.spacing_for(spacing);
-  const Int3 planned = shape_at_spacing(shape, spacing, target);
+  const Int3 planned = shape_at_spacing(shape, spacing, target, plan.numerics);
   const double factor = std::cbrt(spacing[0] / target[0] * spacing[1] / target[1] * spacing[2] / target[2]);
   if (product(planned) <= most_voxels / std::ssize(plan.channels) && std::max(factor, 1 / factor) <= largest_factor)
     return;
@@ -176,6 +179,7 @@ std::vector<std::string> prepare_case(const PrepareJob& job) {
   if (!job.checksum.empty() && checksum_of(decoded) != job.checksum) {
     throw BadFile(path, "it or its label has changed since the run started. Restore the original.");
   }
+  set_axis_order(decoded, plan.orientation);
   if (const bool is_2d = decoded.header == image_2d_header; is_2d != (plan.dimensions == 2)) {
     throw BadFile(path, "is a {}, but the model is for {}s. Use a model that was trained on this kind of image.",
                   is_2d ? "2D image" : "volume", is_2d ? "volume" : "2D image");
@@ -194,10 +198,12 @@ std::vector<std::string> prepare_case(const PrepareJob& job) {
   const Box box = crop_box(decoded.image, plan.crop);
   if (box.shape() != decoded.image.shape) decoded.image = cropped<float>(decoded.image, box);
   normalize_channels(decoded.image, plan, path);
-  const Int3 shape = shape_at_spacing(box.shape(), spacing, plan.spacing_for(spacing));
-  const Interpolations methods = sparing_coarse_axis(Interpolation::cubic, spacing, plan.spacing_for(spacing));
-  const Image image = resample(std::move(decoded.image), shape, methods);
-  const Mask label = job.label.empty() ? Mask() : resample(cropped<std::uint8_t>(truth, box), shape, methods);
+  const Int3 shape = shape_at_spacing(box.shape(), spacing, plan.spacing_for(spacing), plan.numerics);
+  const Interpolations methods =
+      sparing_coarse_axis(Interpolation::cubic, spacing, plan.spacing_for(spacing), plan.numerics);
+  const Image image = resample(std::move(decoded.image), shape, methods, plan.numerics);
+  const Mask label =
+      job.label.empty() ? Mask() : resample(cropped<std::uint8_t>(truth, box), shape, methods, plan.numerics);
   const std::vector<Reservoir> points = pick_points(label);
   std::vector<std::span<const std::int64_t>> foreground;
   for (const Reservoir& each : std::span(points).subspan(1)) {
@@ -208,6 +214,7 @@ std::vector<std::string> prepare_case(const PrepareJob& job) {
                                           .source_grid = decoded.source_grid,
                                           .source_header = bytes_of(decoded.header),
                                           .crop = plan.crop == Crop::none ? std::nullopt : std::optional(box),
+                                          .orientation = plan.orientation,
                                           .label = label,
                                           .truth = truth,
                                           .foreground = foreground,

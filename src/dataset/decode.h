@@ -22,7 +22,7 @@ struct Fingerprint {
 
   std::string checksum;
   std::string image_checksum;  // of its voxels alone, in whichever format and orientation
-  Int3 shape{};                // in RAS orientation, like the spacing
+  Int3 shape{};                // along the job's axes, like all that follows
   Real3 spacing{};
   Box nonzero;  // what each crop would keep
   Box body;
@@ -45,8 +45,9 @@ struct FingerprintJob {
   std::map<std::string, int> segment_values;
   std::vector<int> not_foreground;  // values
   bool with_quantiles = false;
+  AxisOrder orientation = AxisOrder::ras;
 };
-TRAINER_JSON(FingerprintJob, images, label, segment_values, not_foreground, with_quantiles)
+TRAINER_JSON(FingerprintJob, images, label, segment_values, not_foreground, with_quantiles, orientation)
 
 Fingerprint fingerprint_case(const FingerprintJob& job);
 

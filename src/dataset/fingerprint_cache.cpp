@@ -36,7 +36,9 @@ bool is_surely_missing(const fs::path& path) {
 }
 
 fs::path fingerprint_path(const fs::path& cache, const FingerprintJob& job) {
-  const auto key = fmt::format("{} {} {}", fingerprint_format, to_line(job), join(files_of(job), "\n"));
+  Json asked = job;
+  if (job.orientation == AxisOrder::ras) asked.erase("orientation");  // so that release 0.2.0's entries are found
+  const auto key = fmt::format("{} {} {}", fingerprint_format, to_line(asked), join(files_of(job), "\n"));
   return cache / "surveys" / (checksum(key) + ".json");
 }
 

@@ -1,7 +1,9 @@
 #include "dataset/split.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <random>
 
 #include "base/random.h"
 #include "cache/case_store.h"
@@ -11,7 +13,7 @@ namespace trainer {
 namespace {
 
 // The fold of each case that has no role of its own. A group that several datasets have is one group.
-std::map<std::size_t, int> assign_folds(const std::vector<CheckedCase>& cases) {
+std::map<std::size_t, int> folds_by_id(const std::vector<CheckedCase>& cases) {
   std::map<int, std::map<std::uint64_t, std::vector<std::size_t>>> datasets;
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const CaseFiles& files = cases[i].files;
@@ -34,10 +36,40 @@ std::map<std::size_t, int> assign_folds(const std::vector<CheckedCase>& cases) {
   return folds;
 }
 
+// As NumPy's RandomState shuffles, which draws by rejection under a bit mask.
+void shuffle_as_numpy(std::vector<std::size_t>& items, std::uint32_t seed) {
+  std::mt19937 generator(seed);
+  for (std::size_t count = items.size(); count > 1; --count) {
+    std::size_t drawn = count;
+    while (drawn >= count) drawn = generator() & (std::bit_ceil(count) - 1);
+    std::swap(items[count - 1], items[drawn]);
+  }
+}
+
+// nnU-Net gives each dataset's sorted ids to scikit-learn's KFold. It knows no groups.
+std::map<std::size_t, int> folds_of_nnunet(const std::vector<CheckedCase>& cases) {
+  std::map<int, std::vector<std::size_t>> datasets;
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    if (!cases[i].files.role) datasets[cases[i].files.dataset].push_back(i);
+  }
+  std::map<std::size_t, int> folds;
+  for (auto& [dataset, members] : datasets) {
+    std::ranges::sort(members, {}, [&](std::size_t i) { return cases[i].files.id; });
+    shuffle_as_numpy(members, 12345);
+    auto next = members.begin();
+    for (int fold = 0; fold < fold_count; ++fold) {
+      for (auto size = (std::ssize(members) + fold_count - 1 - fold) / fold_count; size > 0; --size)
+        folds[*next++] = fold;
+    }
+  }
+  return folds;
+}
+
 }  // namespace
 
-std::vector<Role> assign_roles(const std::vector<CheckedCase>& cases, std::optional<int> fold) {
-  const auto folds = assign_folds(cases);
+std::vector<Role> assign_roles(const std::vector<CheckedCase>& cases, const DataConfig& data) {
+  const std::optional<int> fold = data.fold;
+  const auto folds = data.split == Split::nnunet ? folds_of_nnunet(cases) : folds_by_id(cases);
   if (!folds.empty() && fold >= fold_count) {
     throw Error(ExitCode::bad_config,
                 "data.fold is {}; expected all or 0 to {}, since a dataset has no folds of its own.", fold.value(),
@@ -84,8 +116,8 @@ void check_leaks(std::vector<CheckedCase>& cases, const std::vector<Role>& roles
   }
 }
 
-std::vector<CaseRecord> split_cases(const std::vector<CheckedCase>& cases, std::optional<int> fold) {
-  const std::vector<Role> roles = assign_roles(cases, fold);
+std::vector<CaseRecord> split_cases(const std::vector<CheckedCase>& cases, const DataConfig& data) {
+  const std::vector<Role> roles = assign_roles(cases, data);
   std::vector<CaseRecord> records;
   records.reserve(cases.size());
   for (const CheckedCase& checked : cases) {
@@ -97,9 +129,9 @@ std::vector<CaseRecord> split_cases(const std::vector<CheckedCase>& cases, std::
                        .role = checked.fault ? Role::left_out : roles[records.size()]});
   }
   for (const Role role : {Role::training, Role::validation}) {
-    if (fold && std::ranges::count(records, role, &CaseRecord::role) == 0) {
+    if (data.fold && std::ranges::count(records, role, &CaseRecord::role) == 0) {
       throw Error(ExitCode::bad_data,
-                  "fold {} of these {} cases leaves none to {} on. Add cases, or set data.fold to all.", *fold,
+                  "fold {} of these {} cases leaves none to {} on. Add cases, or set data.fold to all.", *data.fold,
                   cases.size(), role == Role::training ? "train" : "validate");
     }
   }

@@ -7,16 +7,16 @@
 
 namespace trainer {
 
-// Each case's role in `fold`. A dataset without a split of its own is divided into five folds by its ids and groups
+// Each case's role in data.fold. A dataset without a split of its own is divided into five folds by its ids and groups
 // alone: not by the run's seed, so that runs can be compared and ensembled, and not by which cases are bad, so that
 // fixing one moves no other.
-std::vector<Role> assign_roles(const std::vector<CheckedCase>& cases, std::optional<int> fold);
+std::vector<Role> assign_roles(const std::vector<CheckedCase>& cases, const DataConfig& data);
 
 // Notes a fault on each training case whose scan or group is in validation too.
 void check_leaks(std::vector<CheckedCase>& cases, const std::vector<Role>& roles);
 
 // Bad cases are left out. Throws Error if nothing is left to train or validate on.
-std::vector<CaseRecord> split_cases(const std::vector<CheckedCase>& cases, std::optional<int> fold);
+std::vector<CaseRecord> split_cases(const std::vector<CheckedCase>& cases, const DataConfig& data);
 
 // What a resume compares, besides the voxels.
 std::string listing_of(const CaseFiles& files);

@@ -198,6 +198,14 @@ std::string encode_png(const Labels& labels) {
   return std::string(text_of(bytes_of(file)));
 }
 
+std::string encode_tiff(const ProbabilityMap& map) {
+  cv::Mat page;
+  cv::Mat(map.voxels).reshape(1, static_cast<int>(map.shape[1])).convertTo(page, CV_32F, 1.0 / certainty);
+  std::vector<std::uint8_t> file;
+  cv::imencode(".tif", page, file);
+  return std::string(text_of(bytes_of(file)));
+}
+
 std::string encode_rgb(int width, const std::vector<std::uint8_t>& pixels) {
   std::vector<std::uint8_t> blue_first = pixels;
   for (std::size_t i = 0; i < blue_first.size(); i += 3) std::swap(blue_first[i], blue_first[i + 2]);

@@ -21,8 +21,8 @@ VoxelType type_of(int datatype, const fs::path& path) {
 }
 
 template <class T>
-std::string encode(Bytes geometry, int datatype, const std::vector<T>& voxels) {
-  return gzip(bytes_of(make_nifti_header(geometry, datatype).append(text_of(bytes_of(voxels)))));
+std::string encode(Bytes geometry, int datatype, const std::vector<T>& voxels, float slope = 1) {
+  return gzip(bytes_of(make_nifti_header(geometry, datatype, slope).append(text_of(bytes_of(voxels)))));
 }
 
 }  // namespace
@@ -41,6 +41,11 @@ Scan read_nifti(Bytes file, const fs::path& path) {
 std::string encode_labels(Bytes header, const Labels& labels) {
   if (std::ranges::max(labels.voxels) > UINT8_MAX) return encode(header, DT_UINT16, labels.voxels);
   return encode(header, DT_UINT8, std::vector<std::uint8_t>(labels.voxels.begin(), labels.voxels.end()));
+}
+
+// As a float, the slope is a little under the exact one, so no value exceeds 1.
+std::string encode_nifti(Bytes header, const ProbabilityMap& map) {
+  return encode(header, DT_UINT16, map.voxels, 1.0F / certainty);
 }
 
 std::string encode_scan(Bytes header, const Image& image) { return encode(header, DT_FLOAT32, image.voxels); }

@@ -183,13 +183,13 @@ NiftiHeader parse(Bytes file, bool swapped, const fs::path& source) {
 }
 
 template <class Header>
-std::string with_datatype(Bytes geometry, int datatype) {
+std::string with_datatype(Bytes geometry, int datatype, float slope) {
   auto header = from_bytes<Header>(geometry);
   int width = 0;
   nifti_datatype_sizes(datatype, &width, nullptr);
   header.datatype = static_cast<std::int16_t>(datatype);
   header.bitpix = static_cast<std::int16_t>(8 * width);
-  header.scl_slope = 1;
+  header.scl_slope = slope;
   header.vox_offset = sizeof header + extension_flag_size;
   return to_text(header) + std::string(extension_flag_size, '\0');
 }
@@ -224,9 +224,9 @@ std::string header_for(const Grid& grid) {
   return to_text(geometry_only(header));
 }
 
-std::string make_nifti_header(Bytes geometry, int datatype) {
-  return geometry.size() == sizeof(Nifti2) ? with_datatype<Nifti2>(geometry, datatype)
-                                           : with_datatype<Nifti1>(geometry, datatype);
+std::string make_nifti_header(Bytes geometry, int datatype, float slope) {
+  return geometry.size() == sizeof(Nifti2) ? with_datatype<Nifti2>(geometry, datatype, slope)
+                                           : with_datatype<Nifti1>(geometry, datatype, slope);
 }
 
 }  // namespace trainer

@@ -17,7 +17,8 @@ struct NiftiHeader {
 // Throws BadFile, naming `source`. `file` must pass is_nifti.
 NiftiHeader parse_nifti_header(Bytes file, const fs::path& source);
 
-// All that comes before the voxels, for one channel of `datatype` on the geometry of a scan's header.
-std::string make_nifti_header(Bytes geometry, int datatype);
+// All that comes before the voxels, for one channel of `datatype` on the geometry of a scan's header. Readers
+// multiply the voxels by `slope`.
+std::string make_nifti_header(Bytes geometry, int datatype, float slope);
 
 }  // namespace trainer

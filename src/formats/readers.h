@@ -14,6 +14,8 @@ Scan read_dicom_slice(Bytes file, const fs::path& path);
 Scan read_dicom_series(const fs::path& folder);
 
 std::string encode_png(const Labels& labels);
+std::string encode_tiff(const ProbabilityMap& map);
+std::string encode_nifti(Bytes header, const ProbabilityMap& map);
 
 bool is_nifti(Bytes file);
 bool is_metaimage(Bytes file);

@@ -67,6 +67,11 @@ MaskFile encode_mask(Bytes header, const Labels& labels) {
   return {.ending = ".nii.gz", .contents = encode_labels(header, labels)};
 }
 
+MaskFile encode_probabilities(Bytes header, const ProbabilityMap& map) {
+  if (text_of(header) == image_2d_header) return {.ending = ".tif", .contents = encode_tiff(map)};
+  return {.ending = ".nii.gz", .contents = encode_nifti(header, map)};
+}
+
 bool is_dicom_folder(const fs::path& path) {
   constexpr int most_files_tried = 20;
   std::error_code ignored;

@@ -59,6 +59,13 @@ Bitmap decode_bitmap(Bytes file, const fs::path& path);
 
 MaskFile encode_mask(Bytes header, const Labels& labels);
 
+// Probabilities in steps of one part in `certainty`, which halves their memory and lets them compress.
+using ProbabilityMap = Volume<std::uint16_t>;
+constexpr std::uint16_t certainty = UINT16_MAX;
+
+// A .nii.gz or, for a 2D image, a .tif. Any reader gets numbers from 0 to 1.
+MaskFile encode_probabilities(Bytes header, const ProbabilityMap& map);
+
 // The contents of a PNG, from rows of red, green and blue.
 std::string encode_rgb(int width, const std::vector<std::uint8_t>& pixels);
 

@@ -7,35 +7,26 @@ namespace {
 
 constexpr float least_body_density = -500;  // in Hounsfield units, halfway between air and water
 
-// An axis of one voxel, such as a 2D image's z, has no border.
-bool is_on_border(const Int3& at, const Int3& shape) {
-  return std::ranges::any_of(
-      std::array{0, 1, 2}, [&](int axis) { return shape[axis] > 1 && (at[axis] == 0 || at[axis] == shape[axis] - 1); });
+// nnU-Net counts an axis of one voxel, such as a 2D image's z, as a border, so nothing is enclosed in a single slice.
+bool is_on_border(const Int3& at, const Int3& shape, Numerics numerics) {
+  const std::int64_t thinnest = numerics == Numerics::nnunet ? 1 : 2;
+  return std::ranges::any_of(std::array{0, 1, 2}, [&](int axis) {
+    return shape[axis] >= thinnest && (at[axis] == 0 || at[axis] == shape[axis] - 1);
+  });
 }
 
 }  // namespace
 
 Box crop_box(const Image& scan, Crop crop) {
   Box box;
-  if (crop == Crop::nonzero) box = bounding_box(scan, [](float value) { return value != 0; });
+  if (crop == Crop::nonzero || crop == Crop::nonzero_box)
+    box = bounding_box(scan, [](float value) { return value != 0; });
   if (crop == Crop::body) box = bounding_box(scan, [](float value) { return value > least_body_density; });
   return box.empty() ? Box::whole(scan.shape) : box;
 }
 
-Mask uncropped(Mask part, const Box& box, const Int3& shape) {
-  if (part.shape == shape) return part;
-  Mask whole(shape, 1);
-  for (std::int64_t z = 0; z < part.shape[2]; ++z) {
-    for (std::int64_t y = 0; y < part.shape[1]; ++y) {
-      std::copy_n(&part.voxels[offset_of(part.shape, 0, y, z)], part.shape[0],
-                  &whole.voxels[offset_of(shape, box.begin[0], box.begin[1] + y, box.begin[2] + z)]);
-    }
-  }
-  return whole;
-}
-
 // The outside is flooded from the border, across the faces of voxels.
-Mask nonzero_mask(const Image& scan) {
+Mask nonzero_mask(const Image& scan, Numerics numerics) {
   const Int3& shape = scan.shape;
   Mask inside(shape, 1);
   std::ranges::fill(inside.voxels, 1);
@@ -49,7 +40,7 @@ Mask nonzero_mask(const Image& scan) {
     front.push(offset);
   };
   for (std::int64_t offset = 0; offset < product(shape); ++offset) {
-    if (scan.voxels[offset] == 0 && is_on_border(place_of(shape, offset), shape)) flood(offset);
+    if (scan.voxels[offset] == 0 && is_on_border(place_of(shape, offset), shape, numerics)) flood(offset);
   }
   for (; !front.empty(); front.pop()) {
     const Int3 at = place_of(shape, front.front());

@@ -41,10 +41,22 @@ Volume<T> cropped(const VolumeView<T>& volume, const Box& box) {
   return part;
 }
 
-// Undoes a crop, with background around `part`.
-Mask uncropped(Mask part, const Box& box, const Int3& shape);
+// Undoes the crop of one channel, with `outside` around `part`.
+template <class T>
+Volume<T> uncropped(Volume<T> part, const Box& box, const Int3& shape, T outside = 0) {
+  if (part.shape == shape) return part;
+  Volume<T> whole(shape, 1);
+  if (outside != 0) std::ranges::fill(whole.voxels, outside);
+  for (std::int64_t z = 0; z < part.shape[2]; ++z) {
+    for (std::int64_t y = 0; y < part.shape[1]; ++y) {
+      std::copy_n(&part.voxels[offset_of(part.shape, 0, y, z)], part.shape[0],
+                  &whole.voxels[offset_of(shape, box.begin[0], box.begin[1] + y, box.begin[2] + z)]);
+    }
+  }
+  return whole;
+}
 
 // 1 for each voxel that is not zero in some channel, or is enclosed by such voxels.
-Mask nonzero_mask(const Image& scan);
+Mask nonzero_mask(const Image& scan, Numerics numerics);
 
 }  // namespace trainer

@@ -15,14 +15,18 @@ Real3 spacing_of(const Grid& grid) {
   return spacing;
 }
 
-bool is_usable(const Affine& a) {
+double voxel_volume(const Affine& a) {
   double determinant = 0;
   for (int i = 0; i < 3; ++i) {
     determinant += a[0][i] * ((a[1][(i + 1) % 3] * a[2][(i + 2) % 3]) - (a[1][(i + 2) % 3] * a[2][(i + 1) % 3]));
   }
+  return std::abs(determinant);
+}
+
+bool is_usable(const Affine& a) {
   const Real3 spacing = spacing_of({.shape = {}, .affine = a});
-  return std::isfinite(determinant + a[0][3] + a[1][3] + a[2][3]) &&
-         std::abs(determinant) > 1e-3 * spacing[0] * spacing[1] * spacing[2];
+  return std::isfinite(voxel_volume(a) + a[0][3] + a[1][3] + a[2][3]) &&
+         voxel_volume(a) > 1e-3 * spacing[0] * spacing[1] * spacing[2];
 }
 
 bool same_grid(const Grid& a, const Grid& b) {

@@ -3,11 +3,15 @@
 #include <optional>
 #include <string>
 
+#include "config/plan.h"
 #include "image/volume.h"
 
 namespace trainer {
 
 Real3 spacing_of(const Grid& grid);
+
+// In cubic millimetres. On a sheared grid it is less than the product of the spacings.
+double voxel_volume(const Affine& affine);
 
 // Finite, and with three independent axes.
 bool is_usable(const Affine& affine);
@@ -32,8 +36,14 @@ struct Orientation {
   bool operator==(const Orientation&) const = default;
 };
 
-// The change that brings a grid's axes closest to RAS: the one orientation that we work in.
+// The change that brings a grid's axes closest to RAS.
 Orientation to_ras(const Grid& grid);
+
+// The change from a file's grid to the axes that a network sees.
+inline Orientation to_axes(const Grid& grid, AxisOrder order) {
+  return order == AxisOrder::ras ? to_ras(grid) : Orientation();
+}
+
 Orientation inverse(const Orientation& orientation);
 
 Grid reorient(const Grid& grid, const Orientation& orientation);

@@ -10,20 +10,29 @@
 namespace trainer {
 namespace {
 
-// The old samples along an axis that make up one new sample.
-struct Taps {
-  int count = 0;
-  std::array<std::int64_t, 4> index{};
-  std::array<float, 4> weight{};
-};
-
 // ... b a | a b c | c b ...
 std::int64_t reflect(std::int64_t index, std::int64_t size) {
   index = ((index % (2 * size)) + (2 * size)) % (2 * size);
   return index < size ? index : (2 * size) - 1 - index;
 }
 
-std::vector<Taps> taps_along(std::int64_t size, std::int64_t new_size, Interpolation method) {
+// nnU-Net's spline continues each line with its end value, which SciPy repeats this often.
+std::int64_t padding_for(Interpolation method, Numerics numerics) {
+  return method == Interpolation::cubic && numerics == Numerics::nnunet ? 12 : 0;
+}
+
+// A new sample can lie exactly between two old ones. Then the rounding errors of nnU-Net's formula decide.
+std::int64_t nearest_in_nnunet(std::int64_t i, std::int64_t size, std::int64_t new_size) {
+  const double scale = static_cast<double>(size) / static_cast<double>(new_size);
+  const double place = (scale * (static_cast<double>(i) + 0.5)) - 0.5;
+  return static_cast<std::int64_t>(std::floor(place + 0.5));
+}
+
+}  // namespace
+
+// The indices of a cubic spline's taps count its padding too.
+std::vector<Taps> taps_along(std::int64_t size, std::int64_t new_size, Interpolation method, Numerics numerics) {
+  const std::int64_t padding = padding_for(method, numerics);
   std::vector<Taps> all(static_cast<std::size_t>(new_size));
   for (std::int64_t i = 0; i < new_size; ++i) {
     const double centre = (static_cast<double>(i) + 0.5) * static_cast<double>(size) / static_cast<double>(new_size);
@@ -32,7 +41,7 @@ std::vector<Taps> taps_along(std::int64_t size, std::int64_t new_size, Interpola
     const float u = 1 - t;
     Taps& taps = all[i];
     if (method == Interpolation::nearest || size == new_size) {
-      first = static_cast<std::int64_t>(centre);
+      first = numerics == Numerics::nnunet ? nearest_in_nnunet(i, size, new_size) : static_cast<std::int64_t>(centre);
       taps = {.count = 1, .weight = {1}};
     } else if (method == Interpolation::linear) {
       taps = {.count = 2, .weight = {u, t}};
@@ -41,10 +50,12 @@ std::vector<Taps> taps_along(std::int64_t size, std::int64_t new_size, Interpola
       const auto inner = [](float d) { return ((d * d * (d - 2) * 3) + 4) / 6; };
       taps = {.count = 4, .weight = {u * u * u / 6, inner(t), inner(u), t * t * t / 6}};
     }
-    for (int k = 0; k < taps.count; ++k) taps.index[k] = reflect(first + k, size);
+    for (int k = 0; k < taps.count; ++k) taps.index[k] = reflect(first + k + padding, size + (2 * padding));
   }
   return all;
 }
+
+namespace {
 
 // Lines along an axis are resampled side by side, in strips that fit the cache. A row has one sample of each line.
 constexpr std::int64_t strip_width = 64;
@@ -84,27 +95,31 @@ void copy_strided(const float* from, std::int64_t from_step, std::int64_t count,
   for (std::int64_t i = 0; i < count; ++i) to[i * to_step] = from[i * from_step];
 }
 
-Image resample_axis(Image image, int axis, std::int64_t new_size, Interpolation method) {
+Image resample_axis(Image image, int axis, std::int64_t new_size, Interpolation method, Numerics numerics) {
   const std::int64_t size = image.shape[axis];
   if (size == new_size) return image;
   Int3 shape = image.shape;
   shape[axis] = new_size;
   Image result(shape, image.channels);
-  const auto all_taps = taps_along(size, new_size, method);
+  const auto all_taps = taps_along(size, new_size, method, numerics);
   // Lines along x follow each other. Those along y lie side by side in a slice, and those along z in a channel.
   const std::int64_t step = stride_of(shape, axis);
   const std::int64_t lines = std::ssize(image.voxels) / size;
   const std::int64_t group = axis == 0 ? lines : step;
   const std::int64_t old_gap = axis == 0 ? size : 1;
   const std::int64_t new_gap = axis == 0 ? new_size : 1;
-  std::vector<Row> rows(static_cast<std::size_t>(size));
+  const std::int64_t padding = padding_for(method, numerics);
+  std::vector<Row> rows(static_cast<std::size_t>(size + (2 * padding)));
   for (std::int64_t first = 0; first < lines; first += group) {
     for (std::int64_t line = 0; line < group; line += strip_width) {
       const std::int64_t count = std::min(strip_width, group - line);
       const float* in = &image.voxels[(first * size) + (line * old_gap)];
       float* out = &result.voxels[(first * new_size) + (line * new_gap)];
       simd::run([&] {
-        for (std::int64_t i = 0; i < size; ++i) copy_strided(in + (i * step), old_gap, count, rows[i].data(), 1);
+        for (std::int64_t i = 0; i < size; ++i)
+          copy_strided(in + (i * step), old_gap, count, rows[padding + i].data(), 1);
+        std::fill_n(rows.begin(), padding, rows[padding]);
+        std::fill_n(rows.rbegin(), padding, rows[padding + size - 1]);
         if (method == Interpolation::cubic) to_spline_coefficients(rows);
         for (std::int64_t i = 0; i < new_size; ++i) {
           copy_strided(blend(rows, all_taps[i]).data(), 1, count, out + (i * step), new_gap);
@@ -113,6 +128,21 @@ Image resample_axis(Image image, int axis, std::int64_t new_size, Interpolation 
     }
   }
   return result;
+}
+
+// Calls `visit(run, part)` on runs of voxels. A part is a channel, or with an `axis`, one of its slices along that.
+template <class Visit>
+void for_each_run(Image& image, std::optional<int> axis, const Visit& visit) {
+  const std::int64_t voxels = product(image.shape);
+  const std::int64_t length = axis ? stride_of(image.shape, *axis) : voxels;
+  const std::int64_t slices = axis ? image.shape[*axis] : 1;
+  for (std::int64_t c = 0; c < image.channels; ++c) {
+    for (std::int64_t first = 0; first < voxels;) {
+      for (std::int64_t slice = 0; slice < slices; ++slice, first += length) {
+        visit(image.channel(c).subspan(first, length), (c * slices) + slice);
+      }
+    }
+  }
 }
 
 // The old rows of a mask around one new row.
@@ -165,48 +195,64 @@ class RowVote {
 
 }  // namespace
 
-Int3 shape_at_spacing(const Int3& shape, const Real3& spacing, const Real3& new_spacing) {
+Int3 shape_at_spacing(const Int3& shape, const Real3& spacing, const Real3& new_spacing, Numerics numerics) {
   Int3 result{};
   for (int axis = 0; axis < 3; ++axis) {
-    const double size = static_cast<double>(shape[axis]) * spacing[axis] / new_spacing[axis];
+    const auto before = static_cast<double>(shape[axis]);
+    const double size = numerics == Numerics::nnunet
+                            ? std::nearbyint(spacing[axis] / new_spacing[axis] * before)  // ties to even
+                            : before * spacing[axis] / new_spacing[axis];
     result[axis] = std::llround(std::clamp(size, 1.0, 0x1p20));  // so that a product of three cannot overflow
   }
   return result;
 }
 
-Interpolations sparing_coarse_axis(Interpolation method, const Real3& spacing, const Real3& new_spacing) {
+Interpolations sparing_coarse_axis(Interpolation method, const Real3& spacing, const Real3& new_spacing,
+                                   Numerics numerics) {
   Interpolations methods{method, method, method};
   for (const Real3& each : {spacing, new_spacing}) {
     const auto* const coarsest = std::ranges::max_element(each);
-    if (*coarsest > 3 * std::ranges::min(each) && std::ranges::count(each, *coarsest) == 1) {
-      methods[coarsest - each.begin()] = Interpolation::nearest;
-      break;
-    }
+    const double finest = std::ranges::min(each);
+    if (numerics == Numerics::nnunet ? *coarsest / finest <= 3 : *coarsest <= 3 * finest) continue;
+    const bool is_alone = std::ranges::count(each, *coarsest) == 1;
+    if (is_alone) methods[coarsest - each.begin()] = Interpolation::nearest;
+    if (is_alone || numerics == Numerics::nnunet) break;
   }
   return methods;
 }
 
-Image resample(Image image, const Int3& shape, const Interpolations& methods) {
+Image resample(Image image, const Int3& shape, const Interpolations& methods, Numerics numerics) {
   if (image.shape == shape) return image;
-  std::vector<Extremes> ranges;
-  for (std::int64_t c = 0; c < image.channels; ++c) ranges.push_back(extremes_of(image.channel(c)));
+  // nnU-Net resamples thick slices one by one, so each stays within its own range.
+  std::optional<int> sliced;
+  if (numerics == Numerics::nnunet && std::ranges::count(methods, Interpolation::nearest) == 1) {
+    sliced = static_cast<int>(std::ranges::find(methods, Interpolation::nearest) - methods.begin());
+  }
+  std::vector<Extremes> ranges(static_cast<std::size_t>(image.channels * (sliced ? image.shape[*sliced] : 1)),
+                               {.low = INFINITY, .high = -INFINITY});
+  for_each_run(image, sliced, [&](std::span<const float> run, std::int64_t part) {
+    const Extremes ends = run.size() == 1 ? Extremes{.low = run[0], .high = run[0]} : extremes_of(run);
+    ranges[part] = {.low = std::min(ranges[part].low, ends.low), .high = std::max(ranges[part].high, ends.high)};
+  });
 
   std::array axes{2, 1, 0};  // those that shrink go first, which saves time and memory
   std::ranges::stable_sort(axes, {},
                            [&](int a) { return static_cast<double>(shape[a]) / static_cast<double>(image.shape[a]); });
-  for (const int axis : axes) image = resample_axis(std::move(image), axis, shape[axis], methods[axis]);
-
-  for (std::int64_t c = 0; c < image.channels; ++c) {
-    simd::change(image.channel(c), [ends = ranges[c]](float value) { return simd::clamp(value, ends.low, ends.high); });
+  for (const int axis : axes) {
+    if (axis != sliced) image = resample_axis(std::move(image), axis, shape[axis], methods[axis], numerics);
   }
+  for_each_run(image, sliced, [&](std::span<float> run, std::int64_t part) {
+    simd::change(run, [ends = ranges[part]](float value) { return simd::clamp(value, ends.low, ends.high); });
+  });
+  if (sliced) image = resample_axis(std::move(image), *sliced, shape[*sliced], Interpolation::nearest, numerics);
   return image;
 }
 
-Mask resample(Mask mask, const Int3& shape, const Interpolations& methods) {
+Mask resample(Mask mask, const Int3& shape, const Interpolations& methods, Numerics numerics) {
   if (mask.shape == shape) return mask;
   std::array<std::vector<Taps>, 3> taps;
   for (int axis = 0; axis < 3; ++axis) {
-    taps[axis] = taps_along(mask.shape[axis], shape[axis], std::min(methods[axis], Interpolation::linear));
+    taps[axis] = taps_along(mask.shape[axis], shape[axis], std::min(methods[axis], Interpolation::linear), numerics);
   }
   Mask result(shape, 1);
   std::uint8_t* out = result.voxels.data();
@@ -218,22 +264,6 @@ Mask resample(Mask mask, const Int3& shape, const Interpolations& methods) {
     }
   }
   return result;
-}
-
-void resample_by_slices(const Int3& old_shape, const Int3& shape, const Interpolations& methods,
-                        const std::function<const Image&(std::int64_t z)>& old_slice,
-                        const std::function<void(std::int64_t z, const Image& slice)>& take) {
-  for (std::int64_t z = 0; const Taps& taps : taps_along(old_shape[2], shape[2], methods[2])) {
-    Image slice = old_slice(taps.index[0]);
-    if (taps.count == 2) {
-      const Image& next = old_slice(taps.index[1]);
-      for (std::size_t i = 0; i < next.voxels.size(); ++i) {
-        slice.voxels[i] += taps.weight[1] * (next.voxels[i] - slice.voxels[i]);
-      }
-    }
-    for (const int axis : {0, 1}) slice = resample_axis(std::move(slice), axis, shape[axis], methods[axis]);
-    take(z++, slice);
-  }
 }
 
 }  // namespace trainer

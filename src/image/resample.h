@@ -1,7 +1,6 @@
 #pragma once
 
-#include <functional>
-
+#include "config/plan.h"
 #include "image/volume.h"
 
 // Resampling to another shape over the same extent: the outer faces of the outer voxels stay where they are.
@@ -10,22 +9,27 @@ namespace trainer {
 enum class Interpolation { nearest, linear, cubic };  // cubic is the interpolating B-spline
 using Interpolations = std::array<Interpolation, 3>;
 
-Int3 shape_at_spacing(const Int3& shape, const Real3& spacing, const Real3& new_spacing);
+Int3 shape_at_spacing(const Int3& shape, const Real3& spacing, const Real3& new_spacing, Numerics numerics);
 
 // `method` on each axis, but nearest on one that is over three times coarser than the finest, before or after.
 // Between thick slices, blending would invent anatomy.
-Interpolations sparing_coarse_axis(Interpolation method, const Real3& spacing, const Real3& new_spacing);
+Interpolations sparing_coarse_axis(Interpolation method, const Real3& spacing, const Real3& new_spacing,
+                                   Numerics numerics);
+
+// The old samples along an axis that make up one new sample.
+struct Taps {
+  int count = 0;
+  std::array<std::int64_t, 4> index{};
+  std::array<float, 4> weight{};
+};
+
+// For each new sample. Nearest or linear.
+std::vector<Taps> taps_along(std::int64_t size, std::int64_t new_size, Interpolation method, Numerics numerics);
 
 // Each channel stays within its own least and greatest value.
-Image resample(Image image, const Int3& shape, const Interpolations& methods);
+Image resample(Image image, const Int3& shape, const Interpolations& methods, Numerics numerics);
 
 // Each voxel takes the class with the most weight among its neighbours. Nearest or linear.
-Mask resample(Mask mask, const Int3& shape, const Interpolations& methods);
-
-// For an image that is too large to hold. Gives `take` each new slice along z, and asks `old_slice` for old ones in
-// rising order, going back by one at most. Nearest or linear.
-void resample_by_slices(const Int3& old_shape, const Int3& shape, const Interpolations& methods,
-                        const std::function<const Image&(std::int64_t z)>& old_slice,
-                        const std::function<void(std::int64_t z, const Image& slice)>& take);
+Mask resample(Mask mask, const Int3& shape, const Interpolations& methods, Numerics numerics);
 
 }  // namespace trainer

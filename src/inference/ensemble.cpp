@@ -1,54 +1,63 @@
 #include "inference/ensemble.h"
 
+#include <ATen/TensorOperators.h>
+
 #include <algorithm>
 
-#include "image/geometry.h"
+#include "model/network.h"
 
 namespace trainer {
 namespace {
 
-std::vector<Orientation> mirror_images(const std::vector<int>& axes) {
-  std::vector<Orientation> all(1);
+// Each combination of the axes, as dimensions of a batch.
+std::vector<std::vector<std::int64_t>> mirror_images(const std::vector<int>& axes) {
+  std::vector<std::vector<std::int64_t>> all(1);
   for (const int axis : axes) {
-    for (Orientation mirrored : std::vector(all)) {
-      mirrored.flipped[axis] = true;
-      all.push_back(mirrored);
+    for (auto dimensions : std::vector(all)) {
+      dimensions.push_back(4 - axis);
+      all.push_back(dimensions);
     }
   }
   return all;
 }
 
-void add_scaled(std::vector<float>& total, const std::vector<float>& values, float factor) {
-  total.resize(values.size());
-  for (std::size_t i = 0; i < values.size(); ++i) total[i] += factor * values[i];
+at::Tensor flipped(const at::Tensor& batch, const std::vector<std::int64_t>& dimensions) {
+  return dimensions.empty() ? batch : batch.flip(dimensions);
+}
+
+void add_scaled(at::Tensor& total, const at::Tensor& values, double factor) {
+  total = total.defined() ? total.add_(values, factor) : values * factor;
 }
 
 }  // namespace
 
 Predictor as_ensemble(std::vector<Predictor> members, const std::vector<int>& mirror_axes,
                       std::function<void()> between) {
-  return [members = std::move(members), views = mirror_images(mirror_axes),
-          between = std::move(between)](const Image& patch) {
+  const std::string device = members.at(0).device;
+  const auto run = [members = std::move(members), views = mirror_images(mirror_axes),
+                    between = std::move(between)](const at::Tensor& batch) {
     const std::size_t passes = members.size() * views.size();
-    const float weight = 1 / static_cast<float>(passes);
-    Logits mean;
-    for (const Orientation& view : views) {
-      const Image input = reorient(patch, view);
+    const double weight = 1 / static_cast<double>(passes);
+    NetworkOutput mean;
+    for (const auto& view : views) {
+      const at::Tensor input = flipped(batch, view);
       for (const Predictor& member : members) {
         between();
-        Logits logits = member(input);
-        if (passes == 1) return logits;
-        mean.voxels.shape = patch.shape;
-        mean.voxels.channels = logits.voxels.channels;
-        add_scaled(mean.voxels.voxels, reorient(std::move(logits.voxels), view).voxels, weight);
-        add_scaled(mean.head, logits.head, weight);
+        NetworkOutput output = member.run(input);
+        if (passes == 1) return output;
+        mean.voxel_logits.resize(output.voxel_logits.size());
+        if (!output.voxel_logits.empty())
+          add_scaled(mean.voxel_logits[0], flipped(output.voxel_logits[0], view), weight);
+        if (output.head_logits.defined()) add_scaled(mean.head_logits, output.head_logits, weight);
       }
     }
     return mean;
   };
+  return {.device = device, .run = run};
 }
 
-Plan common_plan(Plan first, const Plan& other) {
+Plan common_plan(Plan first, Plan other) {
+  other.preprocessing.numerics = first.preprocessing.numerics;  // folds may come from different releases
   const Json ours = first;
   const Json theirs = other;
   for (const auto& [part, value] : ours.items()) {

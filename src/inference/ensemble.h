@@ -15,6 +15,6 @@ Predictor as_ensemble(std::vector<Predictor> members, const std::vector<int>& mi
 
 // The plan under which two models can form an ensemble, with the mirroring and postprocessing that both have. Throws
 // Error, naming both files, if there is none.
-Plan common_plan(Plan first, const Plan& other);
+Plan common_plan(Plan first, Plan other);
 
 }  // namespace trainer

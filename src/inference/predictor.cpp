@@ -1,6 +1,5 @@
 #include "inference/predictor.h"
 
-#include <ATen/ops/from_blob.h>
 #include <c10/core/GradMode.h>
 
 #include "device/autocast.h"
@@ -9,25 +8,24 @@
 namespace trainer {
 
 Predictor as_predictor(std::shared_ptr<const Network> network, const ComputeConfig& compute) {
-  return [network = std::move(network), device = at::Device(compute.device),
-          precision = compute.precision](const Image& patch) {
+  const auto run = [network = std::move(network), precision = compute.precision](const at::Tensor& batch) {
     const c10::NoGradGuard no_gradients;
-    const Autocast autocast(device, precision);
-    const auto [x, y, z] = patch.shape;
-    const at::Tensor input = stack_on(device, {borrow(patch.voxels.data(), {patch.channels, z, y, x}, at::kFloat)});
-    const NetworkOutput output = network->forward(input, {});
-    Logits logits;
-    if (!output.voxel_logits.empty()) {
-      logits.voxels = Image(patch.shape, output.voxel_logits[0].size(1));
-      at::from_blob(logits.voxels.voxels.data(), output.voxel_logits[0].sizes(), at::kFloat)
-          .copy_(output.voxel_logits[0]);
-    }
-    if (output.head_logits.defined()) {
-      logits.head.resize(static_cast<std::size_t>(output.head_logits.numel()));
-      at::from_blob(logits.head.data(), output.head_logits.sizes(), at::kFloat).copy_(output.head_logits);
-    }
-    return logits;
+    const Autocast autocast(batch.device(), precision);
+    NetworkOutput output = network->forward(batch, {});
+    if (!output.voxel_logits.empty()) output.voxel_logits = {output.voxel_logits[0].to(at::kFloat)};
+    if (output.head_logits.defined()) output.head_logits = output.head_logits.to(at::kFloat);
+    return output;
   };
+  return {.device = compute.device, .run = run};
+}
+
+std::vector<float> classify(const Image& image, const Predictor& model) {
+  const auto [x, y, z] = image.shape;
+  const at::Tensor batch =
+      stack_on(at::Device(model.device), {borrow(image.voxels.data(), {image.channels, z, y, x}, at::kFloat)});
+  const at::Tensor logits = model.run(batch).head_logits.cpu().contiguous();
+  if (!logits.isfinite().all().item<bool>()) throw NotFinite();
+  return {logits.const_data_ptr<float>(), logits.const_data_ptr<float>() + logits.numel()};
 }
 
 void load_weights(const Network& network, const TensorSet& weights, const fs::path& source) {

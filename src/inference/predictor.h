@@ -8,17 +8,21 @@
 #include "config/config.h"
 #include "image/volume.h"
 
+namespace at {
+class Tensor;
+}
+
+// This header includes no LibTorch.
 namespace trainer {
 
 class Network;
+struct NetworkOutput;
 
-struct Logits {
-  Image voxels;             // empty from a classifier
-  std::vector<float> head;  // empty without one
+// Runs a model on a batch of patches or images of the plan's size. The batch and the logits are on `device`, in fp32.
+struct Predictor {
+  std::string device = "cpu";
+  std::function<NetworkOutput(const at::Tensor& batch)> run;
 };
-
-// Runs a model on one patch or image of the plan's size.
-using Predictor = std::function<Logits(const Image& input)>;
 
 class NotFinite : public Error {
  public:
@@ -29,6 +33,9 @@ class NotFinite : public Error {
 
 // Follows the network's weights as they change.
 Predictor as_predictor(std::shared_ptr<const Network> network, const ComputeConfig& compute);
+
+// The head's logits for one image. Throws NotFinite.
+std::vector<float> classify(const Image& image, const Predictor& model);
 
 // Gives the network the weights of a model file, which must fit exactly. Throws BadFile, naming `source`.
 void load_weights(const Network& network, const TensorSet& weights, const fs::path& source);

@@ -1,99 +1,180 @@
 #include "inference/sliding_window.h"
 
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/mul.h>
+#include <ATen/ops/zeros.h>
+
 #include <algorithm>
 #include <cmath>
 
+#include "model/network.h"
 #include "sampling/warp.h"
 
 namespace trainer {
+namespace {
 
-std::vector<std::int64_t> window_starts(std::int64_t size, std::int64_t window, double overlap) {
+bool is_near(float a, float b) { return std::abs(a - b) <= 1e-4F; }  // resampling leaves rounding errors
+
+// The one value of each channel; empty unless each has only one.
+std::vector<float> blank_values(const Image& patch) {
+  std::vector<float> values;
+  for (std::int64_t c = 0; c < patch.channels; ++c) {
+    const auto channel = patch.channel(c);
+    if (!std::ranges::all_of(channel, std::bind_front(is_near, channel[0]))) return {};
+    values.push_back(channel[0]);
+  }
+  return values;
+}
+
+at::Tensor head_of(const NetworkOutput& output, std::int64_t sample) {
+  return output.head_logits.defined() ? output.head_logits[sample] : at::Tensor();
+}
+
+}  // namespace
+
+std::vector<std::int64_t> window_starts(std::int64_t size, std::int64_t window, double overlap, Numerics numerics) {
   if (size <= window) return {(size - window) / 2};
   const std::int64_t room = size - window;
   const double longest_step = static_cast<double>(window) * (1 - overlap);
   const auto gaps = std::min(room, static_cast<std::int64_t>(std::ceil(static_cast<double>(room) / longest_step)));
+  const double step = static_cast<double>(room) / static_cast<double>(gaps);
   std::vector<std::int64_t> starts;
-  for (std::int64_t i = 0; i <= gaps; ++i) starts.push_back(((i * room) + (gaps / 2)) / gaps);
+  for (std::int64_t i = 0; i <= gaps; ++i) {
+    starts.push_back(numerics == Numerics::nnunet ? std::llrint(step * static_cast<double>(i))  // ties to even
+                                                  : ((i * room) + (gaps / 2)) / gaps);
+  }
   return starts;
 }
 
-Predictor skipping_blank_windows(const Predictor& model) {
-  return [&model, blank = Image(), logits = Logits()](const Image& window) mutable {
-    const auto is_near = [](float a, float b) {
-      return std::abs(a - b) <= 1e-4F;
-    };  // resampling leaves rounding errors
-    for (std::int64_t c = 0; c < window.channels; ++c) {
-      const auto values = window.channel(c);
-      if (!std::ranges::all_of(values, std::bind_front(is_near, values[0]))) return model(window);
-    }
-    if (!std::ranges::equal(window.voxels, blank.voxels, is_near)) {
-      logits = model(window);
-      blank = window;
-    }
-    return logits;
-  };
+std::int64_t windows_in_batch(const Int3& patch, const std::string& device) {
+  const std::int64_t voxels = device == "cpu" ? 1 << 17 : 1 << 22;
+  return std::clamp<std::int64_t>(voxels / product(patch), 1, 32);
 }
 
-SlidingWindow::SlidingWindow(const VolumeView<float>& image, const Int3& patch, double overlap, Predict predict)
-    : image_(image), patch_(patch), predict_(std::move(predict)) {
-  for (int axis = 0; axis < 3; ++axis) windows_[axis] = windows_along(image.shape[axis], patch[axis], overlap);
+SlidingWindow::SlidingWindow(const VolumeView<float>& image, const Predictor& model, WindowOptions options)
+    : image_(image), model_(model), options_(std::move(options)) {
+  for (int axis = 0; axis < 3; ++axis) spans_[axis] = spans_along(axis);
+  for (const Span& span : spans_[2]) {
+    if (span.start > 0) slabs_[span.start];
+    slabs_[span.start + span.end];
+  }
 }
 
-std::vector<SlidingWindow::Window> SlidingWindow::windows_along(std::int64_t size, std::int64_t length,
-                                                                double overlap) {
+std::vector<SlidingWindow::Span> SlidingWindow::spans_along(int axis) const {
+  const std::int64_t size = image_.shape[axis];
+  const std::int64_t length = options_.patch[axis];
+  const double middle = static_cast<double>(length - 1) / 2;
+  const double peak = options_.numerics == Numerics::nnunet ? std::ceil(middle) : middle;
   const auto gaussian = [&](std::int64_t i) {
-    const double distance =
-        (static_cast<double>(i) - (static_cast<double>(length - 1) / 2)) * 8 / static_cast<double>(length);
+    const double distance = (static_cast<double>(i) - peak) * 8 / static_cast<double>(length);
     return std::exp(-distance * distance / 2);
   };
-  std::vector<Window> windows;
+  std::vector<Span> spans;
   std::vector<double> totals(static_cast<std::size_t>(size));
-  for (const std::int64_t start : window_starts(size, length, overlap)) {
-    const Window& window =
-        windows.emplace_back(start, std::max<std::int64_t>(0, -start), std::min(length, size - start),
-                             std::vector<float>(static_cast<std::size_t>(length)));
-    for (auto i = window.begin; i < window.end; ++i) totals[start + i] += gaussian(i);
+  for (const std::int64_t start : window_starts(size, length, options_.overlap, options_.numerics)) {
+    const Span& span =
+        spans.emplace_back(start, std::max<std::int64_t>(0, -start), std::min(length, size - start), at::Tensor());
+    for (auto i = span.begin; i < span.end; ++i) totals[start + i] += gaussian(i);
   }
-  for (Window& window : windows) {
-    for (auto i = window.begin; i < window.end; ++i) {
-      window.weights[i] = static_cast<float>(gaussian(i) / totals[window.start + i]);
-    }
+  for (Span& span : spans) {
+    std::vector<float> weights;
+    for (auto i = span.begin; i < span.end; ++i)
+      weights.push_back(static_cast<float>(gaussian(i) / totals[span.start + i]));
+    std::vector<std::int64_t> shape(static_cast<std::size_t>(axis) + 1, 1);
+    shape[0] = std::ssize(weights);
+    span.weights = upload(borrow(weights.data(), shape, at::kFloat), at::Device(model_.device));
   }
-  return windows;
+  return spans;
 }
 
-void SlidingWindow::add(const Window& wx, const Window& wy, const Window& wz) {
-  const Real3 origin{static_cast<double>(wx.start), static_cast<double>(wy.start), static_cast<double>(wz.start)};
-  const Image logits = predict_(warp(image_, {.origin = origin}, patch_));
-  if (!std::ranges::all_of(logits.voxels, [](float logit) { return std::isfinite(logit); })) throw NotFinite();
-  while (first_slice_ + std::ssize(slices_) < wz.start + wz.end) {
-    slices_.emplace_back(Int3{image_.shape[0], image_.shape[1], 1}, logits.channels);
+std::int64_t SlidingWindow::window_count() const {
+  return std::ssize(spans_[0]) * std::ssize(spans_[1]) * std::ssize(spans_[2]);
+}
+
+SlidingWindow::Window SlidingWindow::window_at(std::int64_t index) const {
+  const auto [x, y, z] = place_of({std::ssize(spans_[0]), std::ssize(spans_[1]), std::ssize(spans_[2])}, index);
+  return {&spans_[0][x], &spans_[1][y], &spans_[2][z]};
+}
+
+NetworkOutput SlidingWindow::run_on(const std::vector<Image>& patches) const {
+  const auto [x, y, z] = options_.network_patch;
+  std::vector<at::Tensor> batch;
+  batch.reserve(patches.size());
+  for (const Image& patch : patches)
+    batch.push_back(borrow(patch.voxels.data(), {patch.channels, z, y, x}, at::kFloat));
+  return model_.run(stack_on(at::Device(model_.device), batch));
+}
+
+// A blank window ends the batch, so that a long run of them cannot hold many slabs open.
+void SlidingWindow::run_batch() {
+  std::vector<Image> patches;
+  std::vector<float> blank;
+  while (blank.empty() && std::ssize(patches) < std::min(options_.batch_size, window_count() - windows_done_)) {
+    Real3 origin{};
+    std::ranges::transform(window_at(windows_done_ + std::ssize(patches)), origin.begin(),
+                           [](const Span* span) { return static_cast<double>(span->start); });
+    blank = blank_values(patches.emplace_back(warp(image_, {.origin = origin}, options_.patch)));
   }
-  for (auto z = wz.begin; z < wz.end; ++z) {
-    Image& total = slices_[wz.start + z - first_slice_];
-    for (std::int64_t c = 0; c < logits.channels; ++c) {
-      for (auto y = wy.begin; y < wy.end; ++y) {
-        const float* from = &logits.channel(c)[offset_of(logits.shape, 0, y, z)];
-        float* to = &total.channel(c)[offset_of(total.shape, 0, wy.start + y, 0)];
-        const float weight = wz.weights[z] * wy.weights[y];
-        for (auto x = wx.begin; x < wx.end; ++x) to[wx.start + x] += weight * wx.weights[x] * from[x];
-      }
-    }
+  const bool is_known = !blank.empty() && std::ranges::equal(blank, blank_.values, is_near);
+  if (is_known) patches.pop_back();
+  if (!patches.empty()) {
+    const NetworkOutput output = run_on(patches);
+    for (std::int64_t i = 0; i < std::ssize(patches); ++i)
+      add(window_at(windows_done_++), output.voxel_logits[0][i], head_of(output, i));
+    if (!blank.empty() && !is_known)
+      blank_ = {.values = blank, .voxels = output.voxel_logits[0][-1], .head = head_of(output, -1)};
+  }
+  if (is_known) add(window_at(windows_done_++), blank_.voxels, blank_.head);
+  options_.on_batch(static_cast<double>(windows_done_) / static_cast<double>(window_count()));
+}
+
+// Host memory does not come from LibTorch, so that device_memory_limit does not count it even on a CPU.
+at::Tensor SlidingWindow::new_slab(std::int64_t outputs, std::int64_t depth) const {
+  const std::array shape{outputs, depth, image_.shape[1], image_.shape[0]};
+  if (!options_.sums_on_host) return at::zeros(shape, at::Device(model_.device));
+  const auto memory = std::make_shared<Image>(Int3{image_.shape[0], image_.shape[1], depth}, outputs);
+  return at::from_blob(memory->voxels.data(), shape, [memory](void*) {}, at::kFloat);
+}
+
+// The product is always the device's and a sum is rounded alike everywhere, so it does not matter where the slabs are.
+void SlidingWindow::add(const Window& window, const at::Tensor& voxels, const at::Tensor& head) {
+  if (options_.on_window) options_.on_window(voxels, head);
+  const auto& [x, y, z] = window;
+  const std::int64_t outputs = voxels.size(0);
+  const at::Tensor inside = voxels.reshape({outputs, options_.patch[2], options_.patch[1], options_.patch[0]})
+                                .slice(1, z->begin, z->end)
+                                .slice(2, y->begin, y->end)
+                                .slice(3, x->begin, x->end);
+  at::Tensor weighted = at::empty(inside.sizes(), inside.options());  // with x last, unlike a network's output
+  at::mul_out(weighted, inside, z->weights * y->weights * x->weights);
+  if (options_.sums_on_host) weighted = weighted.cpu();
+  const std::int64_t top = z->start + z->begin;
+  for (std::int64_t first = top; first < z->start + z->end;) {
+    auto& [end, slab] = *slabs_.upper_bound(first);
+    if (!slab.defined()) slab = new_slab(outputs, end - first);
+    slab.narrow(2, y->start + y->begin, weighted.size(2))
+        .narrow(3, x->start + x->begin, weighted.size(3))
+        .add_(weighted.slice(1, first - top, end - top));
+    first = end;
   }
 }
 
-const Image& SlidingWindow::slice(std::int64_t z) {
-  const auto drop_before = [&](std::int64_t limit) {
-    for (; first_slice_ < limit; ++first_slice_) slices_.pop_front();
+at::Tensor SlidingWindow::slice(std::int64_t z) {
+  const auto next_start = [&] {
+    return windows_done_ < window_count() ? window_at(windows_done_)[2]->start : INT64_MAX;
   };
-  for (; layers_done_ < windows_[2].size() && windows_[2][layers_done_].start <= z; ++layers_done_) {
-    const Window& wz = windows_[2][layers_done_];
-    drop_before(std::min(wz.start, z - 1));
-    for (const Window& wy : windows_[1]) {
-      for (const Window& wx : windows_[0]) add(wx, wy, wz);
-    }
+  for (;; run_batch()) {
+    for (; slabs_.begin()->first <= std::min(z, next_start()); slabs_.erase(slabs_.begin()))
+      first_slice_ = slabs_.begin()->first;
+    if (next_start() > z) break;
   }
-  return slices_.at(z - first_slice_);
+  at::Tensor logits = slabs_.begin()
+                          ->second.select(1, z - first_slice_)
+                          .to(at::Device(model_.device), at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+  if (!std::isfinite(logits.sum().item<float>())) throw NotFinite();
+  return logits;
 }
 
 }  // namespace trainer

@@ -1,52 +1,84 @@
 #pragma once
 
-#include <deque>
+#include <ATen/core/Tensor.h>
+
 #include <functional>
+#include <map>
 #include <vector>
 
+#include "config/plan.h"
 #include "inference/predictor.h"
 
 namespace trainer {
 
 // Where windows start along an axis: evenly spread, overlapping by at least the fraction `overlap`. A short axis gets
 // one, centred.
-std::vector<std::int64_t> window_starts(std::int64_t size, std::int64_t window, double overlap);
+std::vector<std::int64_t> window_starts(std::int64_t size, std::int64_t window, double overlap, Numerics numerics);
 
-// A window that holds only air is the same wherever it lies, so `model` runs on the first, and the later ones get its
-// logits. The result keeps the reference to `model`.
-Predictor skipping_blank_windows(const Predictor& model);
+struct WindowOptions {
+  Int3 patch{};          // along the image's axes
+  Int3 network_patch{};  // the same voxels, as the network takes them; see plan/slices.h
+  double overlap = 0.5;
+  Numerics numerics = Numerics::nnunet;
+  std::int64_t batch_size = 1;
+  bool sums_on_host = false;  // for an image that does not fit on the device; it changes no result
 
-// Logits for a whole image, from Gaussian-weighted sliding windows. They are made as they are asked for,
-// and only a window's depth of slices is held.
+  // Gets each window's logits, without the batch's dimension. The head's are undefined if there is none.
+  std::function<void(const at::Tensor& voxels, const at::Tensor& head)> on_window = {};
+  std::function<void(double fraction_done)> on_batch = [](double) {};
+};
+
+// How many windows keep a device busy. It does not depend on the free memory, since it can change the rounding.
+std::int64_t windows_in_batch(const Int3& patch, const std::string& device);
+
+// Logits for a whole image, from Gaussian-weighted sliding windows. They are made as they are asked for, and only a
+// window's depth of slices is held. The image itself stays in host memory.
 class SlidingWindow {
  public:
-  using Predict = std::function<Image(Image patch)>;
+  // Keeps the reference to `model`.
+  SlidingWindow(const VolumeView<float>& image, const Predictor& model, WindowOptions options);
 
-  SlidingWindow(const VolumeView<float>& image, const Int3& patch, double overlap, Predict predict);
-
-  // `z` may go back by one at most. Throws NotFinite.
-  const Image& slice(std::int64_t z);
+  // (output, y, x), on the model's device. `z` must rise from call to call. Throws NotFinite.
+  at::Tensor slice(std::int64_t z);
 
  private:
   // One window along one axis. The Gaussian and the grid of windows both factor by axis, so weights that sum to one
   // along each axis sum to one at each voxel, and no volume of weights is needed.
-  struct Window {
+  struct Span {
     std::int64_t start;
     std::int64_t begin;  // the part of the window that lies in the image
     std::int64_t end;
-    std::vector<float> weights;
+    at::Tensor weights;  // of that part
+  };
+  using Window = std::array<const Span*, 3>;
+
+  // A window that holds only air is the same wherever it lies, so the model runs on the first, and the later ones get
+  // its logits.
+  struct Blank {
+    std::vector<float> values;  // of each channel
+    at::Tensor voxels;
+    at::Tensor head;
   };
 
-  static std::vector<Window> windows_along(std::int64_t size, std::int64_t length, double overlap);
-  void add(const Window& wx, const Window& wy, const Window& wz);
+  std::vector<Span> spans_along(int axis) const;
+  std::int64_t window_count() const;
+  Window window_at(std::int64_t index) const;
+  NetworkOutput run_on(const std::vector<Image>& patches) const;
+  void run_batch();
+  void add(const Window& window, const at::Tensor& voxels, const at::Tensor& head);
+  at::Tensor new_slab(std::int64_t outputs, std::int64_t depth) const;
 
   VolumeView<float> image_;
-  Int3 patch_;
-  Predict predict_;
-  std::array<std::vector<Window>, 3> windows_;
-  std::size_t layers_done_ = 0;
-  std::deque<Image> slices_;
-  std::int64_t first_slice_ = 0;
+  const Predictor& model_;
+  WindowOptions options_;
+  std::array<std::vector<Span>, 3> spans_;
+  std::int64_t windows_done_ = 0;
+  Blank blank_;
+
+  // The sums, cut wherever a window begins or ends along z, by the slice after their last. A slab is (output, z, y, x),
+  // and is undefined until a window reaches it.
+  std::map<std::int64_t, at::Tensor> slabs_;
+  std::int64_t first_slice_ = 0;  // of the first slab
 };
 
 }  // namespace trainer

@@ -26,16 +26,18 @@ namespace {
 
 // Keys
 
+constexpr std::size_t most_stages = 10;
+
 // The last three are residual too, and are planned as nnU-Net's presets of those names are.
 enum class Encoder { plain, residual, resenc_m, resenc_l, resenc_xl };
 
 struct UNetKeys {
   void bind(KeyBinder& key) {
     using namespace codec;
-    const auto by_stage = [](const auto& item) { return or_auto(list(item, 2, 8)); };
+    const auto by_stage = [](const auto& item) { return or_auto(list(item, 2, most_stages)); };
     key("model.encoder", encoder, choice<Encoder>({"plain", "residual", "resenc_m", "resenc_l", "resenc_xl"}));
     key("model.features", features, by_stage(integer<std::int64_t>(1, 4096)));
-    key("model.blocks", blocks, or_auto(list(integer<std::int64_t>(1, 64), 1, 8)));
+    key("model.blocks", blocks, or_auto(list(integer<std::int64_t>(1, 64), 1, most_stages)));
     key("model.kernels", kernels, by_stage(by_axis(integer<std::int64_t>(1, 7))));
     key("model.strides", strides, by_stage(by_axis(integer<std::int64_t>(1, 2))));
     key("model.dropout", dropout, real(0, 0.9));
@@ -118,7 +120,8 @@ std::vector<StagePlan> plan_stages(const NetworkIo& io, const UNetKeys& keys, bo
   std::vector<StagePlan> stages;
   for (std::size_t level = 0; level < count.value_or(usual_blocks.size()); ++level) {
     stage.features = keys.features ? (*keys.features)[level] : std::min(base_features << level, most_features);
-    if (keys.is_residual()) stage.blocks = keys.blocks ? (*keys.blocks)[level] : usual_blocks[level];
+    if (keys.is_residual())
+      stage.blocks = keys.blocks ? (*keys.blocks)[level] : usual_blocks[std::min(level, usual_blocks.size() - 1)];
     double finest_halvable = std::numeric_limits<double>::infinity();
     for (int axis = 0; axis < dimensions; ++axis) {
       if (step[axis] < 2 * std::ranges::min(std::span(step).first(dimensions))) stage.kernel[axis] = 3;

@@ -81,12 +81,33 @@ void plan_window(ChannelPlan& channel, std::size_t index, const std::vector<Chec
   if (channel.low == channel.high || channel.deviation == 0) throw refuse("all have the same value");
 }
 
+std::vector<ChannelPlan> inherit_channels(const Plan& inherited, const Names& names) {
+  std::vector<ChannelPlan> channels = inherited.preprocessing.channels;
+  if (channels.size() != names.size()) {
+    throw Error(ExitCode::bad_config,
+                "{}: is planned for {} channels, but the scans have {}. Use one that was made for such data.",
+                inherited.source, channels.size(), names.size());
+  }
+  for (std::size_t c = 0; c < names.size(); ++c) {
+    channels[c].name = names[c];
+    if (channels[c].normalization == default_normalization(names[c])) continue;
+    log::warn(
+        "{}: gives the channel {} the normalisation {}, where its name asks for {}. If that is wrong, set "
+        "data.normalization.",
+        inherited.source, names[c], name_of(channels[c].normalization), name_of(default_normalization(names[c])));
+  }
+  return channels;
+}
+
 }  // namespace
 
 std::vector<ChannelPlan> plan_channels(const Collection& collection, const std::vector<CheckedCase>& cases,
-                                       const PreprocessingKeys& keys) {
+                                       const PreprocessingKeys& keys, const std::optional<Plan>& inherited) {
+  const Names names = channel_names(collection, cases, keys);
+  if (inherited && !keys.normalization && !keys.window && !keys.mean && !keys.deviation)
+    return inherit_channels(*inherited, names);
   std::vector<ChannelPlan> channels;
-  for (const std::string& name : channel_names(collection, cases, keys)) {
+  for (const std::string& name : names) {
     ChannelPlan& channel = channels.emplace_back(name, keys.normalization.value_or(default_normalization(name)));
     if (channel.normalization == Normalization::ct) plan_window(channel, channels.size() - 1, cases, keys);
   }

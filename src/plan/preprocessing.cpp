@@ -73,19 +73,32 @@ void PreprocessingKeys::bind(KeyBinder& key) {
   key("data.deviation", deviation, or_auto(real(1e-6, 1e9)), OnChange::refuse, "data.std");
   key("data.crop", crop, or_auto(choice<Crop>()));
   key("data.slice_axis", slice_axis, one_of({"none", "auto", "x", "y", "z"}));
+  key.now_auto("data.orientation", orientation, choice<AxisOrder>());
+  key("data.plans", plans, or_none(path("one of nnU-Net's plans files")), OnChange::accept);
+  key("data.configuration", configuration, or_auto(text<std::string>("a name such as 3d_fullres")));
 }
 
 void PreprocessingKeys::check(const ConfigValues& values) const {
   if (window && window->front() == window->back()) {
     values.refuse("data.window", "has no width. Give its low and high end, such as [-80, 300].");
   }
+  if (configuration && !plans) {
+    values.refuse("data.configuration", "chooses within the file that data.plans names. Set that too, or remove it.");
+  }
 }
 
 Preprocessing plan_preprocessing(const Collection& collection, const std::vector<CheckedCase>& cases,
-                                 const PreprocessingKeys& keys) {
-  Preprocessing plan{.channels = plan_channels(collection, cases, keys)};
+                                 const PreprocessingKeys& keys, const std::optional<Plan>& inherited) {
+  Preprocessing plan{.channels = plan_channels(collection, cases, keys, inherited),
+                     .orientation = keys.orientation,
+                     .numerics = Numerics::nnunet};
   const bool is_2d = std::ranges::find_if(cases, &CheckedCase::informs_plan)->fingerprint.is_picture;
   plan.dimensions = is_2d ? 2 : 3;
+  if (inherited && inherited->preprocessing.dimensions != plan.dimensions) {
+    throw Error(ExitCode::bad_config,
+                "{}: is planned for {}, but the data are {}. Use one that was made for such data.", inherited->source,
+                is_2d ? "volumes" : "2D images", is_2d ? "2D images" : "volumes");
+  }
   plan.one_file = is_2d && std::ranges::none_of(cases, [](const auto& each) { return each.files.images.size() > 1; });
   plan.crop = keys.crop.value_or(plan_crop(cases, plan.channels, keys));
   set_spacing(plan, keys.spacing.value_or(plan_spacing(cases, plan.crop)));
@@ -105,7 +118,7 @@ void set_spacing(Preprocessing& plan, const Real3& spacing) {
 
 Choices choices_of(const Preprocessing& plan) {
   const ChannelPlan& first = plan.channels.at(0);
-  Choices choices{{"data.spacing", plan.spacing}, {"data.crop", plan.crop}};
+  Choices choices{{"data.spacing", plan.spacing}, {"data.crop", plan.crop}, {"data.orientation", plan.orientation}};
   if (plan.slice_axis) choices["data.slice_axis"] = std::string(1, axis_name(*plan.slice_axis));
   if (std::ranges::count(plan.channels, first.normalization, &ChannelPlan::normalization) ==
       std::ssize(plan.channels)) {

@@ -21,11 +21,16 @@ struct PreprocessingKeys {
   std::optional<double> deviation;
   std::optional<Crop> crop;
   std::string slice_axis = "none";
+  AxisOrder orientation = AxisOrder::ras;
+
+  // nnU-Net's plans, which a run may follow instead of our planner:
+  std::optional<fs::path> plans;
+  std::optional<std::string> configuration;
 };
 
-// Throws Error.
+// With an `inherited` plan, the channels are normalised as in that, unless the keys say otherwise. Throws Error.
 Preprocessing plan_preprocessing(const Collection& collection, const std::vector<CheckedCase>& cases,
-                                 const PreprocessingKeys& keys);
+                                 const PreprocessingKeys& keys, const std::optional<Plan>& inherited = {});
 
 // For 2D images it chooses z, so that they stay one slice. Throws Error if a volume's spacing has no z.
 void set_spacing(Preprocessing& plan, const Real3& spacing);

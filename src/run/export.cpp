@@ -1,41 +1,64 @@
 #include "run/export.h"
 
 #include "base/log.h"
+#include "interop/nnunet_export.h"
 #include "run/find_model.h"
 #include "task/task.h"
 
 namespace trainer {
+namespace {
 
-void run_export(const ExportOptions& options, Process& process) {
-  process.heartbeat().enter("exporting", GuardConfig().write_deadline);
-  const FoundModel source = find_model(options.run, options.best, process.heartbeat());
-  ModelFile model = read_model(source.path);
+Json axis_names(const Preprocessing& input) {
+  if (input.dimensions == 2) return {"sample", "channel", "top to bottom", "left to right"};
+  Json names{"sample", "channel", "inferior to superior", "posterior to anterior", "left to right"};
+  if (input.orientation == AxisOrder::file)
+    names = {"sample", "channel", "the file's third", "the file's second", "the file's first"};
+  if (input.slice_axis) names.erase(4 - *input.slice_axis);
+  return names;
+}
+
+ExportedFiles export_to_safetensors(ModelFile model) {
   const Plan& plan = model.plan;
   const Task& task = task_of(plan);
   Json config = architecture_of(plan).export_model(model, task.network_io(plan));
-  config["axes"] =
-      plan.preprocessing.dimensions == 2
-          ? Json::array({"sample", "channel", "top to bottom", "left to right"})
-          : Json::array({"sample", "channel", "inferior to superior", "posterior to anterior", "left to right"});
-  if (const auto sliced = plan.preprocessing.slice_axis) config["axes"].erase(4 - *sliced);
+  config["axes"] = axis_names(plan.preprocessing);
   config.update(task.export_config(plan));
 
-  // The weights come last, so that a folder with them is complete.
-  const RunFolder folder{options.output};
-  std::vector<std::pair<fs::path, std::string>> files{{folder.root / "config.json", to_pretty(config)}};
+  const RunFolder names;
+  ExportedFiles files;
+  files.emplace_back("config.json", to_pretty(config));
   if (!plan.script.empty()) {
-    files.emplace_back(folder.script(), read_script(RunFolder{source.path.parent_path()}.script(), plan.script));
+    files.emplace_back(names.script(), read_script(RunFolder{plan.source.parent_path()}.script(), plan.script));
   }
-  files.emplace_back(folder.model(), encode_model(model).copy());
+  files.emplace_back(names.model(), encode_model(model).copy());
+  return files;
+}
 
-  process.hold(folder.root);
-  for (const auto& [path, contents] : files) {
-    if (!is_present(path) || read_file(path) == contents) continue;
-    throw Error(ExitCode::bad_output, "{}: already exists, with different contents. Choose an empty --output folder.",
-                path);
+}  // namespace
+
+void run_export(const ExportOptions& options, Process& process) {
+  process.heartbeat().enter("exporting", GuardConfig().write_deadline);
+  const std::vector<FoundModel> found = find_models(options.run, options.best, process.heartbeat());
+  if (found.size() > 1) {
+    throw Error(ExitCode::usage, "{}: holds {} folds, and an export is of one. Name a fold's folder.", options.run,
+                found.size());
   }
-  for (const auto& [path, contents] : files) write_if_changed(real_file_system(), path, contents);
-  log::info("the weights of step {} are in {}", model.step, folder.root);
+  const ModelFile& model = found[0].model;
+  const ExportedFiles files = options.format == "nnunet" ? export_to_nnunet(model) : export_to_safetensors(model);
+
+  process.hold(options.output);
+  for (const auto& [name, contents] : files) {
+    if (!is_present(options.output / name) || read_file(options.output / name) == contents) continue;
+    throw Error(ExitCode::bad_output, "{}: already exists, with different contents. Choose an empty --output folder.",
+                options.output / name);
+  }
+  for (const auto& [name, contents] : files) {
+    make_directories(real_file_system(), (options.output / name).parent_path());
+    write_if_changed(real_file_system(), options.output / name, contents);
+  }
+  log::info("the weights of step {} are in {}", model.step, options.output);
+  if (options.format == "nnunet")
+    log::info("run it with: nnUNetv2_predict_from_modelfolder -m {} -f 0 -i SCANS -o MASKS", options.output);
 }
 
 }  // namespace trainer

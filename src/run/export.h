@@ -8,9 +8,11 @@ struct ExportOptions {
   fs::path run;
   fs::path output;
   bool best = false;
+  std::string format = "safetensors";  // or "nnunet"
 };
 
-// Writes a model's weights and a config.json for its reference implementation in Python. Throws Error.
+// Writes a model's weights and a config.json for its reference implementation in Python, or a model folder for
+// nnU-Net. Throws Error.
 void run_export(const ExportOptions& options, Process& process);
 
 }  // namespace trainer

@@ -5,6 +5,8 @@
 #include "base/file_system.h"
 #include "checkpoint/run_folder.h"
 #include "config/load.h"
+#include "interop/nnunet_model.h"
+#include "interop/torch_file.h"
 
 namespace trainer {
 
@@ -19,7 +21,11 @@ fs::path model_in(const fs::path& run, bool best) {
   if (!is_present(run)) throw BadFile(run, "does not exist. Check the path after --run.{}", mount_advice(run));
   if (!fs::is_directory(run)) {
     if (best) throw Error(ExitCode::usage, "--best chooses within a run's folder, but --run names a file.");
-    return run;
+    if (!is_torch_file(run)) return run;
+    throw BadFile(
+        run,
+        "is in PyTorch's format, and has no plan. For an nnU-Net model, name the folder that holds its plans.json, "
+        "dataset.json and folds.");
   }
   const RunFolder folder{run};
   const fs::path path = best ? folder.best_model() : folder.model();
@@ -29,19 +35,30 @@ fs::path model_in(const fs::path& run, bool best) {
 
 }  // namespace
 
-FoundModel find_model(const fs::path& run, bool best, Heartbeat& heartbeat) {
-  if (!S3Address::is_one(run.native())) return {.path = model_in(run, best)};
+std::vector<FoundModel> find_models(const fs::path& run, bool best, Heartbeat& heartbeat) {
+  if (!S3Address::is_one(run.native())) {
+    if (!is_nnunet_model(run)) return {FoundModel{.model = read_model(model_in(run, best))}};
+    std::vector<FoundModel> folds;
+    for (const fs::path& checkpoint : nnunet_checkpoints(run, best)) {
+      heartbeat.beat();
+      folds.emplace_back(read_nnunet_model(checkpoint));
+    }
+    return folds;
+  }
   const S3Address address(run.native(), "--run");
   const RunFolder names;
   const fs::path name = best ? names.best_model() : names.model();
   const auto copy = std::make_shared<const RemoteCopy>(address, RemoteCopy::only({name, names.script()}), heartbeat);
   if (copy->is_run() && !copy->index().contains(name))
     throw no_model(address.text(), name, copy->index().contains(names.best_model()));
-  return {.path = model_in(copy->path(), best), .download = copy};
+  return {FoundModel{.model = read_model(model_in(copy->path(), best)), .download = copy}};
 }
 
-ModelFile find_weights(const fs::path& source, Heartbeat& heartbeat) {
-  if (!S3Address::is_one(source.native())) return read_weights(source);
+ModelFile find_weights(const fs::path& source, std::optional<int> fold, Heartbeat& heartbeat) {
+  if (!S3Address::is_one(source.native())) {
+    if (is_nnunet_model(source)) return read_nnunet_model(nnunet_checkpoint_for(source, fold));
+    return is_torch_file(source) ? read_torch_weights(source) : read_weights(source);
+  }
   const auto model_or_checkpoint = [&](const RemoteIndex& index) -> std::vector<std::string> {
     if (index.contains(RunFolder().model())) return {RunFolder().model()};
     for (const auto& [name, file] : std::views::reverse(index)) {

@@ -9,14 +9,14 @@
 namespace trainer {
 
 struct FoundModel {
-  fs::path path;  // a scripted network lies beside it
+  ModelFile model;  // a scripted network lies beside its plan's source
   std::shared_ptr<const RemoteCopy> download = {};
 };
 
-// The model file that --run and --best name.
-FoundModel find_model(const fs::path& run, bool best, Heartbeat& heartbeat);
+// The model that --run and --best name, or one for each fold of an nnU-Net model.
+std::vector<FoundModel> find_models(const fs::path& run, bool best, Heartbeat& heartbeat);
 
-// As read_weights, for init_from.
-ModelFile find_weights(const fs::path& source, Heartbeat& heartbeat);
+// As read_weights, for init_from, which takes PyTorch's files too. Of an nnU-Net model, it prefers `fold`.
+ModelFile find_weights(const fs::path& source, std::optional<int> fold, Heartbeat& heartbeat);
 
 }  // namespace trainer

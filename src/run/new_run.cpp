@@ -10,6 +10,7 @@
 #include "model/fine_tuning.h"
 #include "plan/preprocessing.h"
 #include "run/config.h"
+#include "run/inheritance.h"
 #include "run/machine.h"
 
 namespace trainer {
@@ -19,17 +20,17 @@ namespace {
 void plan_run(CheckedRun& run, const Task& task, const Planning& planning, const MachineConfig& machine) {
   const RequestedConfig& requested = planning.requested;
   Manifest manifest;
-  manifest.cases = split_cases(run.cases, requested.data.fold);
+  manifest.cases = split_cases(run.cases, requested.data);
   manifest.plan.task = task.name();
   manifest.plan.architecture = planning.architecture.name;
   if (requested.network_file) manifest.plan.script = checksum(read_script(*requested.network_file, ""));
   Choices choices = task.plan(planning, manifest);
+  choices["data.split"] = requested.data.split;
   choices["model.name"] = planning.architecture.name;
   run.config = resolve_config(requested, machine, choices);
 
   manifest.run_id = unique_name();
   manifest.versions = program_versions();
-  manifest.requested = requested.values.to_sections();
   manifest.config = run.config.values.to_sections();
   manifest.first_steps = run.config.train.steps;
   manifest.first_micro_batch = run.config.train.micro_batch_size();
@@ -59,15 +60,33 @@ void warn_of_idle_settings(const CheckedRun& run) {
   }
 }
 
-CheckedRun new_run(const RequestedConfig& requested, const MachineConfig& machine, InitialWeights& initial_weights,
+// Weights that learnt on other axes do far worse, and nothing else would show why.
+void warn_of_other_axes(const CheckedRun& run, const RequestedConfig& requested, InitialWeights& initial_weights) {
+  const Preprocessing& data = run.manifest.plan.preprocessing;
+  if (!initial_weights.are_given() || data.dimensions != 3) return;
+  const std::optional<Plan> pretraining = initial_weights.plan();
+  if (!pretraining && requested.values.is_auto("data.orientation")) {
+    log::warn(
+        "{}: does not say in which axis order its weights learnt, and this run reorients each scan to RAS. If they are "
+        "nnU-Net's, give init_from its model folder, or set data.orientation to file. Set it to ras if that is right.",
+        initial_weights.path());
+  } else if (pretraining && pretraining->preprocessing.orientation != data.orientation) {
+    log::warn("{}: learnt with data.orientation at {}, so its weights may not suit this run's axes",
+              initial_weights.path(), name_of(pretraining->preprocessing.orientation));
+  }
+}
+
+CheckedRun new_run(const RequestedConfig& given, const MachineConfig& machine, InitialWeights& initial_weights,
                    bool prepares, Heartbeat& heartbeat) {
-  const Collection collection = list_cases(requested.data, machine.cache);
+  const Collection collection = list_cases(given.data, machine.cache);
+  const auto [requested, inherited] = inherit(given, collection, initial_weights);
+  const auto keys = read_keys<PreprocessingKeys>(requested.values);
   const Task& task = task_for(collection);
   const Architecture& architecture = choose_architecture(requested, task);
   CheckedRun run;
-  run.cases = check_cases(collection, requested, read_keys<PreprocessingKeys>(requested.values).normalization,
-                          prepares ? machine.cache : "", heartbeat);
-  check_leaks(run.cases, assign_roles(run.cases, requested.data.fold));
+  run.cases = check_cases(collection, requested, keys.normalization, keys.orientation, prepares ? machine.cache : "",
+                          heartbeat);
+  check_leaks(run.cases, assign_roles(run.cases, requested.data));
   const auto faults = [&] {
     return std::ranges::count_if(run.cases, [](const CheckedCase& c) { return c.fault.has_value(); });
   };
@@ -75,7 +94,8 @@ CheckedRun new_run(const RequestedConfig& requested, const MachineConfig& machin
   for (std::int64_t known = -1; known != faults();) {
     known = faults();
     try {
-      plan_run(run, task, {requested, machine.compute, architecture, collection, run.cases, initial_weights}, machine);
+      plan_run(run, task, {requested, machine.compute, architecture, collection, run.cases, initial_weights, inherited},
+               machine);
     } catch (const Error&) {
       report_faults(run.cases, requested.data.on_bad_case);  // they are the likelier cause
       throw;
@@ -85,7 +105,9 @@ CheckedRun new_run(const RequestedConfig& requested, const MachineConfig& machin
     check_network(run, initial_weights, heartbeat);
     if (prepares) task.prepare(run, heartbeat);
   }
+  run.manifest.requested = given.values.to_sections();
   task.review(run);
+  warn_of_other_axes(run, requested, initial_weights);
   warn_of_idle_settings(run);
   return run;
 }

@@ -13,14 +13,14 @@
 namespace trainer {
 namespace {
 
-ComputeConfig compute_for(const PredictOptions& options) {
+MachineConfig machine_for(const PredictOptions& options, const Ranks& ranks) {
   RequestedConfig requested;
   try {
     requested = read_requested(ConfigValues({{"device", options.device}, {"train.precision", options.precision}}));
   } catch (const Error&) {
     throw Error(ExitCode::usage, "--device is \"{}\"; expected auto, cpu, cuda or cuda:N.", options.device);
   }
-  return resolve_machine(requested, options.device).compute;
+  return resolve_machine(requested, options.device, ranks);
 }
 
 // Throws Error if the folder holds results that were written under another `identity`, which is all that decides them.
@@ -57,24 +57,44 @@ Predictor load_predictor(const ModelFile& model, const ComputeConfig& compute) {
   return as_predictor(network, compute);
 }
 
+void log_differences_from_nnunet(const PredictOptions& options, const Plan& plan, const ComputeConfig& compute) {
+  if (!options.tta && !plan.mirror_axes.empty())
+    log::info("nnU-Net would use test-time augmentation; pass --tta for that");
+  const Precision theirs = compute.on_cpu() ? Precision::fp32 : Precision::fp16;
+  if (compute.precision != theirs) {
+    log::info("this computes in {0}, and nnU-Net would in {1}; pass --precision {1} for that",
+              name_of(compute.precision), name_of(theirs));
+  }
+  if (plan.preprocessing.orientation == AxisOrder::file) {
+    log::info(
+        "as in nnU-Net, this model takes each file's axes as they are stored, so scans need the orientation of its "
+        "training data");
+  }
+}
+
 }  // namespace
 
 void run_prediction(const PredictOptions& options, Process& process) {
-  const ComputeConfig compute = compute_for(options);
-  std::vector<ModelFile> models;
-  std::vector<FoundModel> sources;
-  Plan plan;
-  for (const fs::path& run : options.runs) {
-    const Plan& own =
-        models.emplace_back(read_model(sources.emplace_back(find_model(run, options.best, process.heartbeat())).path))
-            .plan;
-    architecture_of(own);  // to refuse an unknown one before anything is written
-    plan = models.size() == 1 ? own : common_plan(plan, own);
+  const Ranks ranks = ranks_from_environment();
+  if (!ranks.is_leader()) log::speak_as_follower(ranks.rank);
+  const MachineConfig machine = machine_for(options, ranks);
+  const ComputeConfig& compute = machine.compute;
+  std::vector<FoundModel> found;
+  for (const fs::path& run : options.runs)
+    std::ranges::move(find_models(run, options.best, process.heartbeat()), std::back_inserter(found));
+  Plan plan = found.at(0).model.plan;
+  for (const FoundModel& each : found) {
+    architecture_of(each.model.plan);  // to refuse an unknown one before anything is written
+    plan = common_plan(plan, each.model.plan);
   }
   const auto mirror_axes = options.tta ? plan.mirror_axes : std::vector<int>();
   if (options.tta && mirror_axes.empty())
     log::warn("test-time augmentation (--tta) has no effect, since training did not mirror");
+  if (!found[0].model.inherited_keys.is_null()) log_differences_from_nnunet(options, plan, compute);
 
+  RunSettings settings;
+  settings.output = fs::absolute(options.output).lexically_normal();
+  ProcessGroup& group = process.join(ranks, settings, [] {});
   const auto tick = [&] {
     process.heartbeat().beat();
     throw_if_stop_requested();
@@ -82,19 +102,31 @@ void run_prediction(const PredictOptions& options, Process& process) {
   const auto start = [&](const Json& task_options) {
     Json identity{{"mirror_axes", mirror_axes}};
     identity.update(task_options);
-    for (const ModelFile& model : models) identity["models"].push_back(checksum(encode_model(model).pieces()));
-    identity["precision"] = compute.precision;
-    process.hold(options.output);
-    claim_folder(options.output, identity);
-
     set_up_compute(compute);
     std::vector<Predictor> members;
-    members.reserve(models.size());
-    for (const ModelFile& model : models) members.push_back(load_predictor(model, compute));
+    for (FoundModel& each : found) {
+      identity["models"].push_back(checksum(encode_model(each.model).pieces()));
+      members.push_back(load_predictor(std::exchange(each.model, {}), compute));
+    }
+    identity["precision"] = compute.precision;
+    if (group.is_leader()) {
+      process.hold(options.output);
+      claim_folder(options.output, identity);
+    }
+    if (group.broadcast("the models", to_line(identity)) != to_line(identity)) {
+      throw Error(ExitCode::usage,
+                  "rank {} has other models, options or precision than rank 0. Give all ranks the same ones.",
+                  ranks.rank);
+    }
     return as_ensemble(std::move(members), mirror_axes, tick);
   };
-  task_of(plan).predict(
-      {.options = options, .plan = plan, .heartbeat = process.heartbeat(), .tick = tick, .start = start});
+  task_of(plan).predict({.options = options,
+                         .plan = plan,
+                         .group = group,
+                         .workers = machine.workers,
+                         .heartbeat = process.heartbeat(),
+                         .tick = tick,
+                         .start = start});
 }
 
 }  // namespace trainer

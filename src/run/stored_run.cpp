@@ -91,7 +91,8 @@ CheckedRun check_stored_run(const StoredRun& stored, const Config& config, Initi
   ByCase<CheckedCase> present(stored.manifest);
   // As at the first start, so that its fingerprints serve.
   const auto normalization = read_keys<PreprocessingKeys>(stored.first).normalization;
-  for (CheckedCase& checked : check_cases(collection, config, normalization, cache, heartbeat)) {
+  for (CheckedCase& checked : check_cases(collection, config, normalization,
+                                          stored.manifest.plan.preprocessing.orientation, cache, heartbeat)) {
     present.add(checked.files, checked);
   }
 

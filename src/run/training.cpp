@@ -64,8 +64,9 @@ Duration lock_patience(const Ranks& ranks) {
 }
 
 InitialWeights initial_weights_of(const RunSettings& settings, Heartbeat& heartbeat) {
-  return InitialWeights(settings.init_from,
-                        [&heartbeat](const fs::path& source) { return find_weights(source, heartbeat); });
+  return InitialWeights(settings.init_from, [&heartbeat, fold = settings.data.fold](const fs::path& source) {
+    return find_weights(source, fold, heartbeat);
+  });
 }
 
 void require_sample_for_each_rank(const Config& config, const Ranks& ranks) {

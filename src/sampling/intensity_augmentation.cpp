@@ -73,14 +73,15 @@ void scale_contrast(std::span<float> values, const Int3& /*shape*/, const Range&
 void lower_resolution(std::span<float> values, const Int3& shape, const Range& range, Random& random) {
   if (random.chance(0.5)) return;
   const double coarser = 1 / random.uniform(range[0], range[1]);
-  Int3 small = shape_at_spacing(shape, {1, 1, 1}, {coarser, coarser, coarser});
+  Int3 small = shape_at_spacing(shape, {1, 1, 1}, {coarser, coarser, coarser}, Numerics::legacy);
   for (int axis = 0; axis < 3; ++axis) {
     if (std::ranges::max(shape) > 3 * shape[axis]) small[axis] = shape[axis];  // thick slices are coarse already
   }
   Image image(shape, 1);
   std::ranges::copy(values, image.voxels.begin());
   using enum Interpolation;
-  image = resample(resample(std::move(image), small, {nearest, nearest, nearest}), shape, {linear, linear, linear});
+  image = resample(std::move(image), small, {nearest, nearest, nearest}, Numerics::legacy);
+  image = resample(std::move(image), shape, {linear, linear, linear}, Numerics::legacy);
   std::ranges::copy(image.voxels, values.begin());
 }
 

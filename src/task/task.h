@@ -7,6 +7,7 @@
 #include "checkpoint/initial_weights.h"
 #include "config/requested.h"
 #include "dataset/check.h"
+#include "distributed/process_group.h"
 #include "inference/predictor.h"
 #include "model/architecture.h"
 #include "report/page.h"
@@ -24,6 +25,7 @@ struct Planning {
   const Collection& collection;
   std::vector<CheckedCase>& cases;  // planning notes a fault on one that does not fit the plan
   InitialWeights& initial_weights;
+  std::optional<Plan> inherited = {};  // nnU-Net's, if the run follows one; `requested` then has its keys already
 };
 
 // A run with its cases as they are now, in the manifest's order.
@@ -43,14 +45,18 @@ struct PredictOptions {
   std::string precision = "auto";
   bool best = false;
   bool tta = false;
+  bool probabilities = false;
+  bool preview = false;
   double overlap = default_overlap;
   std::vector<std::string> largest_component;
 };
 
-// One call of `trainer predict`.
+// One call of `trainer predict`. The ranks divide its inputs, and share its output folder.
 struct Prediction {
   const PredictOptions& options;
   const Plan& plan;
+  ProcessGroup& group;
+  int workers = 1;  // how many scans may be read at once
   Heartbeat& heartbeat;
   std::function<void()> tick;  // sends a heartbeat, and throws Stopped if a stop was requested
 

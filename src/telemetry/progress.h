@@ -17,15 +17,18 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  void update(std::int64_t done, const std::string& detail = "");
+  void update(std::int64_t done, const std::string& detail = "") { update_partly(static_cast<double>(done), detail); }
+
+  // For units that take long, and whose own progress is known.
+  void update_partly(double done, const std::string& detail = "");
 
  private:
   using Clock = std::chrono::steady_clock;
 
   std::string label_;
   std::string unit_;
-  std::int64_t done_;
-  std::int64_t total_;
+  double done_;
+  double total_;
   Duration interval_;
   Clock::time_point updated_ = Clock::now();
   Clock::time_point shown_ = Clock::now();

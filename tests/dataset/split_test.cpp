@@ -18,15 +18,15 @@ TEST(Split, EachCaseIsValidatedInOneFoldAndABadOneMovesNoOther) {
   with_fault[0].fault = "bad";
   std::vector<int> validated(cases.size());
   for (int fold = 0; fold < fold_count; ++fold) {
-    const auto records = split_cases(cases, fold);
+    const auto records = split_cases(cases, {.fold = fold});
     EXPECT_NEAR(static_cast<double>(std::ranges::count(records, Role::validation, &CaseRecord::role)), 4.5, 0.5);
     for (std::size_t i = 0; i < cases.size(); ++i) {
       validated[i] += records[i].role == Role::validation ? 1 : 0;
-      EXPECT_EQ(split_cases(with_fault, fold)[i].role, i == 0 ? Role::left_out : records[i].role);
+      EXPECT_EQ(split_cases(with_fault, {.fold = fold})[i].role, i == 0 ? Role::left_out : records[i].role);
     }
   }
   EXPECT_THAT(validated, testing::Each(1));
-  EXPECT_THAT(error_of([] { split_cases(cases_of(1), 0); }), HasSubstr("set data.fold to all"));
+  EXPECT_THAT(error_of([] { split_cases(cases_of(1), {}); }), HasSubstr("set data.fold to all"));
 }
 
 TEST(ForEachCase, VisitsEachOnceAndPassesOnAnError) {

@@ -1,33 +1,16 @@
 """Postprocessing that validation chooses, and that the model then carries."""
 
 import json
-import shutil
 import signal
 
 import numpy as np
 import pytest
 from scipy import ndimage
 
+from tests.rig.decoys import with_decoys
 from tests.rig.processes import TRAINER
-from tests.rig.runs import Experiment, run
-from tests.rig.scans import load_scan, save_scan, write_dataset
-
-
-def with_decoys(folder):
-    """The validation cases get a second bright piece, which is background, and a second dark one, which is labelled."""
-    experiment = Experiment(folder)
-    write_dataset(experiment.data, count=30)
-    experiment.run("train.steps=1")
-    for case in experiment.cases("validation"):
-        paths = [experiment.data / f"{part}/{case}.nii.gz" for part in ("imagesTr", "labelsTr")]
-        image, label = (load_scan(path)[0] for path in paths)
-        image[:4, -4:, :4] += 60
-        image[-4:, :4, :4] -= 60
-        label[-4:, :4, :4] = 3
-        save_scan(paths[0], image)
-        save_scan(paths[1], label)
-    shutil.rmtree(experiment.out)
-    return experiment
+from tests.rig.runs import run
+from tests.rig.scans import load_scan
 
 
 @pytest.fixture(scope="module")

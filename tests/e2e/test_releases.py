@@ -46,7 +46,7 @@ def unpack(name, folder):
 
 def outputs(folder):
     """The labels of the one mask in the folder, or the probabilities in its table."""
-    (path,) = folder.glob("[!.]*")
+    (path,) = set(folder.glob("[!.]*")) - {folder / "volumes.csv"}
     if path.suffix == ".csv":
         return np.array([list(row.values())[1:] for _, row in sorted(read_predictions(folder).items())], float)
     return np.asarray(Image.open(path)) if path.suffix == ".png" else load_scan(path)[0]

@@ -48,7 +48,8 @@ TEST(Resample, CubicAgreesWithSciPyOnEachAxis) {
     Image image(shape, 1);
     image.voxels = {0, 1, 9, 4, 2};
     shape[axis] = 8;
-    EXPECT_THAT(resample(image, shape, {cubic, cubic, cubic}).voxels, Pointwise(FloatNear(1e-4F), expected));
+    EXPECT_THAT(resample(image, shape, {cubic, cubic, cubic}, Numerics::legacy).voxels,
+                Pointwise(FloatNear(1e-4F), expected));
   }
 }
 
@@ -58,7 +59,7 @@ TEST(Resample, EachLineOfAVolumeIsAsItIsAlone) {
   for (int axis = 0; axis < 3; ++axis) {
     Int3 shape = image.shape;
     shape[axis] = 11;
-    const Image whole = resample(image, shape, {linear, linear, linear});
+    const Image whole = resample(image, shape, {linear, linear, linear}, Numerics::nnunet);
     for (std::int64_t offset = 0; offset < product(shape); offset += 37) {
       Int3 place = place_of(shape, offset);
       const std::int64_t along = place[axis];
@@ -66,7 +67,8 @@ TEST(Resample, EachLineOfAVolumeIsAsItIsAlone) {
       for (place[axis] = 0; place[axis] < image.shape[axis]; ++place[axis]) {
         line.voxels[place[axis]] = image.channel(1)[offset_of(image.shape, place[0], place[1], place[2])];
       }
-      ASSERT_NEAR(whole.channel(1)[offset], resample(line, {11, 1, 1}, {linear, linear, linear}).voxels[along], 1e-6);
+      ASSERT_NEAR(whole.channel(1)[offset],
+                  resample(line, {11, 1, 1}, {linear, linear, linear}, Numerics::nnunet).voxels[along], 1e-6);
     }
   }
 }
@@ -79,8 +81,8 @@ TEST(Resample, AMaskTakesTheClassWhoseIndicatorIsHighest) {
     mask.voxels[i] = static_cast<std::uint8_t>(random.chance(0.7) ? 0 : 1 + random.below(2));
     indicators.channel(mask.voxels[i])[i] = 1;
   }
-  const Mask voted = resample(mask, {13, 5, 12}, {linear, linear, linear});
-  const Image weights = resample(indicators, voted.shape, {linear, linear, linear});
+  const Mask voted = resample(mask, {13, 5, 12}, {linear, linear, linear}, Numerics::nnunet);
+  const Image weights = resample(indicators, voted.shape, {linear, linear, linear}, Numerics::nnunet);
   for (std::size_t i = 0; i < voted.voxels.size(); ++i) {
     for (const int c : {0, 1, 2}) ASSERT_GE(weights.channel(voted.voxels[i])[i], weights.channel(c)[i] - 1e-5);
   }
@@ -89,32 +91,19 @@ TEST(Resample, AMaskTakesTheClassWhoseIndicatorIsHighest) {
 TEST(Resample, MasksGainNoClassBetweenTwoOthers) {
   Mask mask({2, 1, 1}, 1);
   mask.voxels = {0, 2};
-  EXPECT_THAT(resample(mask, {6, 1, 1}, {linear, linear, linear}).voxels, ElementsAre(0, 0, 0, 2, 2, 2));
+  EXPECT_THAT(resample(mask, {6, 1, 1}, {linear, linear, linear}, Numerics::nnunet).voxels,
+              ElementsAre(0, 0, 0, 2, 2, 2));
 }
 
-TEST(Resample, SliceBySliceGivesTheSame) {
-  Image image({5, 4, 7}, 1);
-  Random(Key(3)).fill_normal(image.voxels, 1);
-  for (const Int3& shape : {Int3{9, 3, 16}, Int3{5, 4, 2}}) {
-    Image old_slice({5, 4, 1}, 1);
-    std::vector<float> voxels;
-    resample_by_slices(
-        image.shape, shape, {linear, linear, linear},
-        [&](std::int64_t z) -> const Image& {
-          std::copy_n(&image.voxels[z * 20], 20, old_slice.voxels.begin());
-          return old_slice;
-        },
-        [&](std::int64_t, const Image& slice) {
-          voxels.insert(voxels.end(), slice.voxels.begin(), slice.voxels.end());
-        });
-    EXPECT_THAT(voxels,
-                testing::Pointwise(testing::FloatNear(1e-5F), resample(image, shape, {linear, linear, linear}).voxels));
-  }
+TEST(Resample, AShapeHalfwayBetweenTwoIsRoundedAsTheModelLearnt) {
+  EXPECT_THAT(shape_at_spacing({101, 103, 7}, {1, 1, 1}, {2, 2, 1}, Numerics::nnunet), ElementsAre(50, 52, 7));
+  EXPECT_THAT(shape_at_spacing({101, 103, 7}, {1, 1, 1}, {2, 2, 1}, Numerics::legacy), ElementsAre(51, 52, 7));
 }
 
 TEST(Resample, ThickSlicesAreNotBlended) {
-  EXPECT_THAT(sparing_coarse_axis(cubic, {0.8, 0.8, 5}, {1, 1, 1}), ElementsAre(cubic, cubic, nearest));
-  EXPECT_THAT(sparing_coarse_axis(cubic, {1, 1, 2}, {1, 1, 1}), ElementsAre(cubic, cubic, cubic));
+  EXPECT_THAT(sparing_coarse_axis(cubic, {0.8, 0.8, 5}, {1, 1, 1}, Numerics::nnunet),
+              ElementsAre(cubic, cubic, nearest));
+  EXPECT_THAT(sparing_coarse_axis(cubic, {1, 1, 2}, {1, 1, 1}, Numerics::nnunet), ElementsAre(cubic, cubic, cubic));
 }
 
 TEST(Normalize, UsesTheWindowOrTheScan) {

@@ -1,3 +1,4 @@
+#include "device/tensors.h"
 #include "task/segmentation/metrics.h"
 #include "task/segmentation/sampling.h"
 #include "task/segmentation/segment.h"
@@ -125,12 +126,10 @@ TEST(DrawBatch, AQuarantineChangesOnlyThatCasesDraws) {
 }
 
 TEST(ChooseClasses, FollowsTheActivation) {
-  const auto choose = [](Activation activation, std::vector<float> values) {
-    Image logits({3, 1, 1}, std::ssize(values) / 3);
-    logits.voxels = std::move(values);
-    std::vector<std::uint8_t> classes(3);
-    choose_classes(logits, {.targets = {{"a", 1, {}}, {"b", 2, {}}}, .activation = activation}, classes);
-    return classes;
+  const auto choose = [](Activation activation, const std::vector<float>& values) {
+    const at::Tensor classes = choose_classes(borrow(values.data(), {std::ssize(values) / 3, 3}, at::kFloat),
+                                              {.targets = {{"a", 1, {}}, {"b", 2, {}}}, .activation = activation});
+    return std::vector(classes.const_data_ptr<std::uint8_t>(), classes.const_data_ptr<std::uint8_t>() + 3);
   };
   EXPECT_THAT(choose(Activation::softmax, {5, 0, 0, 4, 2, 1, 3, 1, 2}), ElementsAre(0, 1, 2));
   // In the last voxel each target is less likely than not, yet more likely than the background.

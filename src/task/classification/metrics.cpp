@@ -46,12 +46,6 @@ Json ratio(double part, std::size_t whole) { return whole == 0 ? Json() : Json(p
 
 }  // namespace
 
-std::vector<float> classify(const Image& view, const Predictor& model) {
-  std::vector<float> logits = model(view).head;
-  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) throw NotFinite();
-  return logits;
-}
-
 Json summarize_classes(const std::vector<Classified>& images, const Head& head) {
   std::vector<std::int64_t> ranks;
   std::vector<double> totals;  // without them, logits compare as their probabilities do
@@ -101,9 +95,7 @@ std::string to_csv(const std::vector<Classified>& images, const Head& head) {
     text += fmt::format("\n{},{},{:.9g},{:.9g}", to_csv_cell("./" + image.name), to_csv_cell(head.names[best]),
                         probabilities[best], fmt::join(probabilities, ","));
   }
-  // Without a byte order mark, Excel reads UTF-8 as the local code page.
-  const bool plain = std::ranges::all_of(text, [](unsigned char letter) { return letter < 128; });
-  return (plain ? "" : "\xef\xbb\xbf") + text + "\n";
+  return to_csv_file(text + "\n");
 }
 
 }  // namespace trainer

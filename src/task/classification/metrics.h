@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "config/plan.h"
-#include "inference/predictor.h"
 
 namespace trainer {
 
@@ -13,9 +12,6 @@ struct Classified {
   std::vector<float> logits;
   std::vector<float> targets;  // 0, 1 or unknown_target; none outside validation
 };
-
-// `view` is from view_to_classify. Throws NotFinite.
-std::vector<float> classify(const Image& view, const Predictor& model);
 
 // {"top1", "top5", "map", "pictures", "classes"}. An image counts for the first two if it has a class, and is correct
 // if one of its classes is among the highest. A class counts for the mean average precision if an image has it.

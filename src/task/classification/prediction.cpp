@@ -31,6 +31,9 @@ void predict_classes(const Prediction& prediction) {
   if (!options.largest_component.empty()) {
     throw Error(ExitCode::usage, "--largest-component is for masks, but this model classifies images. Remove it.");
   }
+  if (options.probabilities)
+    log::warn("--probabilities has no effect on an image classifier, whose table has them always");
+  if (options.preview) log::warn("--preview has no effect on an image classifier");
   if (options.overlap != default_overlap) log::warn("--overlap has no effect on an image classifier");
   const auto images = list_images(options.input);
   const Predictor predictor = prediction.start({{"overlap", options.overlap}, {"largest_component", Json::array()}});
@@ -39,20 +42,28 @@ void predict_classes(const Prediction& prediction) {
   const GuardConfig guards;
   Heartbeat& heartbeat = prediction.heartbeat;
   Decoders decoders(heartbeat, guards.decode_deadline);
-  std::vector<Classified> rows;
+  ProcessGroup& group = prediction.group;
+  Json own = Json::array();
   Progress progress("predicting", "image", 0, std::ssize(images), LogConfig().every);
   for (std::int64_t done = 0; const auto& [name, path] : images) {
+    if (done++ % group.size() != group.ranks().rank) continue;
     heartbeat.enter("predicting", guards.step_deadline);
     const Activity activity("predicting " + name);
     try {
       const Fingerprint fingerprint = decoders.fingerprint(name, {.images = {path}});
       const Bitmap bitmap = load_bitmap(name, path, fingerprint.checksum, guards.load_deadline);
-      rows.push_back({.name = name, .logits = classify(view_to_classify(bitmap, plan), predictor)});
+      own.push_back(Json::array({name, classify(view_to_classify(bitmap, plan), predictor)}));
     } catch (const BadCase& fault) {
       log::warn("{}", fault.what());
     }
-    progress.update(++done);
+    progress.update(done);
   }
+  std::vector<Classified> rows;
+  for (const std::string& text : group.gather("the logits", to_line(own))) {
+    for (const Json& row : from_line(text)) rows.push_back({.name = row[0], .logits = row[1]});
+  }
+  if (!group.is_leader()) return;
+  std::ranges::sort(rows, {}, &Classified::name);
   heartbeat.enter("writing predictions.csv", guards.write_deadline);
   write_durably(real_file_system(), table, to_csv(rows, plan.head));
   log::info("the predictions are in {}", table);

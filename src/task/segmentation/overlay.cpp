@@ -1,43 +1,16 @@
 #include "task/segmentation/overlay.h"
 
 #include "base/statistics.h"
-#include "dataset/prepare.h"
 #include "formats/scan.h"
 #include "image/crop.h"
 #include "image/geometry.h"
-#include "task/segmentation/planning.h"
-#include "telemetry/json_lines.h"
 
 namespace trainer {
 namespace {
 
-constexpr double longer_side = 320;
-
 using Colour = std::array<double, 3>;
 constexpr std::array<Colour, 6> colours{
     {{230, 159, 0}, {86, 180, 233}, {0, 200, 140}, {240, 228, 66}, {213, 94, 0}, {204, 121, 167}}};
-
-PreparedCase open_prepared(const RunFolder& folder, const Manifest& manifest, const CaseRecord& record) {
-  // The manifest's paths may be those of a container.
-  const fs::path beside = prepared_path(folder.default_cache(), manifest, record);
-  const fs::path path = is_present(beside) ? beside : prepared_path(manifest.cache(), manifest, record);
-  return read_prepared_case(MappedFile(path), path, Verify::always);
-}
-
-Mask read_prediction(const RunFolder& folder, const CaseRecord& record, const PreparedCase& prepared,
-                     const Labeling& labeling) {
-  const bool is_2d = text_of(prepared.source_header) == image_2d_header;
-  const fs::path path = folder.validation() / (record.name + (is_2d ? ".png" : ".nii.gz"));
-  const Image values = read_scan(path, Reading::labels).image;
-  if (values.shape != prepared.source_grid.shape || values.channels != 1)
-    throw BadFile(path, "is not this case's mask.");
-  Mask mask(values.shape, 1);
-  std::ranges::transform(values.voxels, mask.voxels.begin(), [&](float value) {
-    return (std::ranges::find(labeling.values, static_cast<int>(value)) - labeling.values.begin()) %
-           std::ssize(labeling.values);
-  });
-  return reorient(std::move(mask), to_ras(prepared.source_grid));
-}
 
 bool is_foreground(std::uint8_t label) { return label != 0 && label != ignored_class; }
 
@@ -61,20 +34,20 @@ T value_at(const VolumeView<T>& volume, const Real3& place) {
   return volume.voxels[offset];
 }
 
-// A PNG of the slice that has the most foreground. Throws Error if the prepared case or the mask is gone or damaged.
-std::string draw_overlay(const RunFolder& folder, const Manifest& manifest, const CaseRecord& record) {
-  const PreparedCase prepared = open_prepared(folder, manifest, record);
-  const Box box = prepared.crop.value_or(Box::whole(prepared.truth.shape));
-  const Mask labelled = cropped(prepared.truth, box);
-  const Mask prediction =
-      cropped<std::uint8_t>(read_prediction(folder, record, prepared, segmentation_plan(manifest.plan).labeling), box);
+}  // namespace
+
+std::string draw_overlay(const PreparedCase& prepared, const Mask& predicted, double longer_side) {
+  const Box box = prepared.crop.value_or(Box::whole(predicted.shape));
+  const Mask labelled = prepared.truth.channels > 0 ? cropped(prepared.truth, box) : Mask(box.shape(), 1);
+  const Mask prediction = cropped<std::uint8_t>(predicted, box);
+  const Grid grid = prepared.reoriented_grid();
   const Int3& shape = labelled.shape;
-  const Real3 spacing = spacing_of(reorient(prepared.source_grid, to_ras(prepared.source_grid)));
+  const Real3 spacing = spacing_of(grid);
   const double aspect = static_cast<double>(shape[0]) * spacing[0] / (static_cast<double>(shape[1]) * spacing[1]);
   const double width = std::ceil(longer_side * std::min(aspect, 1.0));
   const double height = std::ceil(longer_side / std::max(aspect, 1.0));
   const double z = (static_cast<double>(fullest_slice(labelled, prediction)) + 0.5) / static_cast<double>(shape[2]);
-  const bool y_runs_up = manifest.plan.preprocessing.dimensions == 3;
+  const bool y_runs_up = text_of(prepared.source_header) != image_2d_header && grid.affine[1][1] > 0;
 
   std::vector<Real3> places;
   std::vector<float> greys;
@@ -91,45 +64,17 @@ std::string draw_overlay(const RunFolder& folder, const Manifest& manifest, cons
   for (std::size_t i = 0; i < places.size(); ++i) {
     const auto [x, y, ignored] = places[i];
     const std::uint8_t truth = value_at<std::uint8_t>(labelled, places[i]);
-    const std::uint8_t predicted = value_at<std::uint8_t>(prediction, places[i]);
+    const std::uint8_t guess = value_at<std::uint8_t>(prediction, places[i]);
     const bool on_edge = is_foreground(truth) && std::ranges::any_of(std::array{-2.0, 2.0}, [&](double by) {
                            return value_at<std::uint8_t>(labelled, {x + (by / width), y, z}) != truth ||
                                   value_at<std::uint8_t>(labelled, {x, y + (by / height), z}) != truth;
                          });
     const double grey = std::isfinite(greys[i]) ? 255 * std::clamp((greys[i] - black) / range, 0.0, 1.0) : 0;
-    const Colour& colour = colours[((on_edge ? truth : predicted) + colours.size() - 1) % colours.size()];
+    const Colour& colour = colours[((on_edge ? truth : guess) + colours.size() - 1) % colours.size()];
     for (const double part : colour)
-      pixels.push_back(static_cast<std::uint8_t>(std::lerp(grey, part, on_edge ? 1 : predicted != 0 ? 0.4 : 0)));
+      pixels.push_back(static_cast<std::uint8_t>(std::lerp(grey, part, on_edge ? 1 : guess != 0 ? 0.4 : 0)));
   }
   return encode_rgb(static_cast<int>(width), pixels);
-}
-
-}  // namespace
-
-Gallery overlay_gallery(const RunFolder& folder, const Manifest& manifest) {
-  constexpr std::size_t cases_at_each_end = 3;
-  Gallery gallery{.title = "The best and worst validation cases", .note = "They appear after the final validation."};
-  if (!is_present(folder.summary())) return gallery;
-  gallery.note = "The prediction is filled in, and the ground truth is outlined.";
-  const std::map<std::string, Json> cases = read_json(folder.summary()).value("cases", Json::object());
-  std::vector<std::pair<double, const CaseRecord*>> ranked;
-  for (const CaseRecord& record : manifest.cases) {
-    if (!cases.contains(record.name)) continue;
-    if (const auto dice = number_in(cases.at(record.name), "mean_dice")) ranked.emplace_back(*dice, &record);
-  }
-  std::ranges::stable_sort(ranked, std::greater(), [](const auto& entry) { return entry.first; });
-  for (std::size_t i = 0; i < ranked.size(); ++i) {
-    if (i >= cases_at_each_end && i + cases_at_each_end < ranked.size()) continue;
-    const auto& [dice, record] = ranked[i];
-    Gallery::Figure& figure = gallery.figures.emplace_back();
-    figure.caption = {fmt::format("No. {} of {}, Dice {:.3f}", i + 1, ranked.size(), dice), record->name};
-    try {
-      figure.png = draw_overlay(folder, manifest, *record);
-    } catch (const Error& error) {
-      figure.failure = error.what();
-    }
-  }
-  return gallery;
 }
 
 }  // namespace trainer

@@ -100,7 +100,7 @@ NetworkIo segmentation_io(const SegmentationPlan& plan) {
 }
 
 Choices plan_segmentation(const Planning& planning, Manifest& manifest) {
-  const auto& [requested, compute, architecture, collection, cases, initial_weights] = planning;
+  const auto& [requested, compute, architecture, collection, cases, initial_weights, inherited] = planning;
   const auto keys = read_keys<SegmentationKeys>(requested.values);
   const auto patch_keys = read_keys<PatchKeys>(requested.values);
   auto preprocessing_keys = read_keys<PreprocessingKeys>(requested.values);
@@ -111,7 +111,7 @@ Choices plan_segmentation(const Planning& planning, Manifest& manifest) {
   RunLabels labels = merge_labels(collection, cases, requested.data, can_use_usual_regions(planning, keys));
   manifest.datasets = std::move(labels.datasets);
   SegmentationPlan plan{manifest.plan, labels.labeling};
-  plan.preprocessing = plan_preprocessing(collection, cases, preprocessing_keys);
+  plan.preprocessing = plan_preprocessing(collection, cases, preprocessing_keys, inherited);
   plan.head = plan_head(keys, plan.labeling, cases, manifest.cases);
   find_targets(plan.labeling, keys.largest_component, "validation.largest_component");
   const std::vector<ClassOccurrences> classes = all_occurrences(cases, manifest, plan.labeling);

@@ -1,5 +1,8 @@
 #include "task/segmentation/prediction.h"
 
+#include <deque>
+#include <future>
+
 #include "base/log.h"
 #include "cache/case_store.h"
 #include "dataset/decoders.h"
@@ -24,64 +27,160 @@ std::vector<int> targets_to_postprocess(const std::vector<std::string>& names, c
   return find_targets(plan.labeling, names, "--largest-component", ExitCode::usage);
 }
 
+fs::path scratch_folder(const PredictOptions& options) { return options.output / ".prepared"; }
+
+using Scans = std::map<std::string, std::vector<std::string>>;
+
+// One rank's scans on their way to masks. While the device segments one, the next ones are read and the last is
+// written.
+class MaskPipeline {
+ public:
+  MaskPipeline(const Prediction& prediction, const SegmentationPlan& plan, const Scans& scans, const MaskFolder& output,
+               std::vector<int> postprocessed)
+      : prediction_(prediction),
+        plan_(plan),
+        scans_(scans),
+        output_(output),
+        postprocessed_(std::move(postprocessed)) {}
+
+  // Returns the ids that failed, each after a warning with the cause.
+  std::vector<std::string> run(const std::vector<std::string>& ids, const Predictor& predictor) {
+    constexpr int most_read_ahead = 4;  // since each holds a whole scan in memory
+    std::deque<std::future<Input>> reading;
+    std::future<void> writing;
+    Progress progress("predicting", "case", 0, std::ssize(ids), LogConfig().every);
+    for (std::size_t done = 0, started = 0; done < ids.size(); ++done) {
+      const auto read_until = [&](std::size_t end) {
+        for (; started < std::min(end, ids.size()); ++started) {
+          reading.push_back(std::async(std::launch::async, &MaskPipeline::read, this, ids[started], started));
+        }
+      };
+      prediction_.heartbeat.enter("predicting", guards_.step_deadline);
+      read_until(1);
+      reading.front().wait();
+      read_until(done + 1 + std::clamp(prediction_.workers, 1, most_read_ahead));
+      unless_bad(ids[done], [&] {
+        const Input input = reading.front().get();
+        const Activity activity("predicting " + input.id);
+        const auto on_progress = [&](double fraction) {
+          progress.update_partly(static_cast<double>(done) + (0.99 * fraction));
+        };
+        Segmentation result = segment(input.prepared, plan_, predictor,
+                                      {.overlap = prediction_.options.overlap,
+                                       .with_maps = prediction_.options.probabilities,
+                                       .tick = prediction_.tick,
+                                       .on_progress = on_progress});
+        finish(writing);
+        writing = std::async(std::launch::async, &MaskPipeline::write, this, input, std::move(result));
+      });
+      reading.pop_front();
+      progress.update(static_cast<std::int64_t>(done) + 1);
+    }
+    finish(writing);
+    return failed_;
+  }
+
+ private:
+  struct Input {
+    std::string id;
+    std::string stamp;
+    PreparedCase prepared;
+  };
+
+  Input read(const std::string& id, std::size_t number) {
+    const std::string stamp = MaskFolder::stamp(scans_.at(id));
+    PrepareJob job;
+    job.images = scans_.at(id);
+    job.preprocessing = plan_.preprocessing;
+    job.destination =
+        scratch_folder(prediction_.options) / fmt::format("{}-{}.safetensors", prediction_.group.ranks().rank, number);
+    for (const auto& warning : decoders_.prepare(id, job)) log::warn("{}", warning);
+    PreparedCase prepared = read_prepared_case(MappedFile(job.destination), job.destination, Verify::always);
+    real_file_system().remove_all(job.destination);
+    return {.id = id, .stamp = stamp, .prepared = std::move(prepared)};
+  }
+
+  void write(const Input& input, Segmentation result) {
+    const Activity activity("writing the mask of " + input.id);
+    unless_bad(input.id, [&] {
+      postprocess(result.mask, plan_.labeling, postprocessed_);
+      output_.write(input.id, input.stamp, input.prepared, std::move(result));
+      prediction_.heartbeat.report_progress("predicted " + input.id);
+    });
+  }
+
+  void finish(std::future<void>& writing) const {
+    prediction_.heartbeat.enter("writing a mask", guards_.write_deadline);
+    if (writing.valid()) writing.get();
+  }
+
+  void unless_bad(const std::string& id, const std::function<void()>& work) {
+    try {
+      return work();
+    } catch (const BadCase& fault) {
+      log::warn("{}", fault.what());
+    } catch (const IoError& error) {
+      if (!error.is_bad_name()) throw;
+      log::warn("{} Give {} a shorter or plainer name.", error.what(), scans_.at(id)[0]);
+    }
+    const std::scoped_lock lock(mutex_);
+    failed_.push_back(id);
+  }
+
+  const Prediction& prediction_;
+  const SegmentationPlan& plan_;
+  const Scans& scans_;
+  const MaskFolder& output_;
+  const std::vector<int> postprocessed_;
+  const GuardConfig guards_;
+  Decoders decoders_{prediction_.heartbeat, guards_.decode_deadline};
+  std::mutex mutex_;
+  std::vector<std::string> failed_;
+};
+
+// This rank's part of the scans that have no mask yet. Rank 0 decides, before any rank writes.
+std::vector<std::string> own_pending(const Scans& scans, const MaskFolder& output, ProcessGroup& group) {
+  std::vector<std::string> pending;
+  std::vector<std::string> all;
+  for (const auto& [id, files] : scans) {
+    all.push_back(id);
+    if (group.is_leader() && !output.is_finished(id, files)) pending.push_back(id);
+  }
+  if (group.broadcast("the scans", to_line(all)) != to_line(all)) {
+    throw Error(ExitCode::usage, "rank {} finds other scans than rank 0. Give all ranks the same --input.",
+                group.ranks().rank);
+  }
+  pending = from_line(group.broadcast("the scans to predict", to_line(pending))).get<std::vector<std::string>>();
+  if (pending.size() < scans.size())
+    log::info("skipping {} cases that are already predicted", scans.size() - pending.size());
+  std::vector<std::string> own;
+  for (std::size_t i = group.ranks().rank; i < pending.size(); i += group.size()) own.push_back(pending[i]);
+  return own;
+}
+
 }  // namespace
 
 void predict_masks(const Prediction& prediction) {
   const PredictOptions& options = prediction.options;
   const SegmentationPlan plan = segmentation_plan(prediction.plan);
-  const GuardConfig guards;
-  Heartbeat& heartbeat = prediction.heartbeat;
-  const SegmentOptions segmenting{.overlap = options.overlap,
-                                  .largest_component = targets_to_postprocess(options.largest_component, plan),
-                                  .tick = prediction.tick};
-  const auto scans =
+  const std::vector<int> postprocessed = targets_to_postprocess(options.largest_component, plan);
+  const Scans scans =
       list_scans(options.input, "--input", plan.preprocessing.one_file ? 1 : std::ssize(plan.preprocessing.channels));
-  const Predictor predictor =
-      prediction.start({{"overlap", segmenting.overlap}, {"largest_component", segmenting.largest_component}});
-  const MaskFolder output(options.output);
-
-  Decoders decoders(heartbeat, guards.decode_deadline);
-  const auto predict = [&](const std::string& id, const std::vector<std::string>& files) {
-    const std::string stamp = MaskFolder::stamp(files);
-    PrepareJob job;
-    job.images = files;
-    job.preprocessing = plan.preprocessing;
-    job.destination = options.output / ".prepared.safetensors";
-    for (const auto& warning : decoders.prepare(id, job)) log::warn("{}", warning);
-    const Activity activity("predicting " + id);
-    const PreparedCase prepared = read_prepared_case(MappedFile(job.destination), job.destination, Verify::always);
-    real_file_system().remove_all(job.destination);
-    Segmentation result = segment(prepared, plan, predictor, segmenting);
-    heartbeat.enter("writing a mask", guards.write_deadline);
-    const Labels labels = to_source_labels(std::move(result.mask), prepared.source_grid, plan.labeling);
-    output.write(id, stamp, encode_mask(prepared.source_header, labels), by_output(plan.head, result.probabilities));
-    heartbeat.report_progress("predicted " + id);
-  };
-
-  std::vector<std::string> pending;
-  for (const auto& [id, files] : scans) {
-    if (!output.is_finished(id, files)) pending.push_back(id);
-  }
-  if (pending.size() < scans.size())
-    log::info("skipping {} cases that are already predicted", scans.size() - pending.size());
+  const Predictor predictor = prediction.start({{"overlap", options.overlap}, {"largest_component", postprocessed}});
+  const MaskFolder output(options, plan);
+  ProcessGroup& group = prediction.group;
+  const auto own_failures =
+      MaskPipeline(prediction, plan, scans, output, postprocessed).run(own_pending(scans, output, group), predictor);
 
   std::vector<std::string> failed;
-  Progress progress("predicting", "case", 0, std::ssize(pending), LogConfig().every);
-  for (std::int64_t done = 0; const std::string& id : pending) {
-    heartbeat.enter("predicting", guards.step_deadline);
-    try {
-      predict(id, scans.at(id));
-    } catch (const BadCase& fault) {
-      log::warn("{}", fault.what());
-      failed.push_back(id);
-    } catch (const IoError& error) {
-      if (!error.is_bad_name()) throw;
-      log::warn("{} Give {} a shorter or plainer name.", error.what(), scans.at(id)[0]);
-      failed.push_back(id);
-    }
-    progress.update(++done);
+  for (const std::string& text : group.gather("the failed scans", to_line(own_failures))) {
+    std::ranges::copy(from_line(text).get<std::vector<std::string>>(), std::back_inserter(failed));
   }
+  if (!group.is_leader()) return;
+  real_file_system().clean_up(scratch_folder(options));
+  output.write_volumes();
   if (!failed.empty()) {
+    std::ranges::sort(failed);
     throw Error(ExitCode::bad_data,
                 "{} of {} scans have no mask, for the causes above: {}. Fix them and run this again.", failed.size(),
                 scans.size(), join(failed, ", "));

@@ -64,7 +64,11 @@ Choices plan_augmentation(const RequestedConfig& requested, const SegmentationPl
                           const std::vector<ClassOccurrences>& classes) {
   auto augment = read_keys<Augmentation>(requested.values);
   if (requested.values.is_auto("augment.mirror_axes")) {
-    for (const Laterality& found : find_laterality(classes)) std::erase(augment.mirror_axes, found.axis);
+    for (const Laterality& found : find_laterality(classes)) {
+      // A name alone says "left to right", which may be any of a file's own axes.
+      if (found.classes.size() == 1 && plan.preprocessing.orientation == AxisOrder::file) augment.mirror_axes.clear();
+      std::erase(augment.mirror_axes, found.axis);
+    }
   }
   const std::vector<int> usual_axes = rotation_axes(plan);
   if (!augment.rotate_axes) augment.rotate_axes = usual_axes;

@@ -1,115 +1,134 @@
 #include "task/segmentation/segment.h"
 
-#include <algorithm>
-#include <cmath>
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/zeros.h>
 
-#include "image/class_set.h"
+#include <algorithm>
+
+#include "base/log.h"
+#include "device/device.h"
+#include "device/tensors.h"
 #include "image/crop.h"
-#include "image/geometry.h"
-#include "image/resample.h"
+#include "inference/resample_logits.h"
 #include "inference/sliding_window.h"
-#include "task/segmentation/postprocessing.h"
 
 namespace trainer {
 namespace {
-
-float sigmoid(float logit) { return 1 / (1 + std::exp(-logit)); }
 
 // Joins the head's probabilities for the windows into one for the case. A case holds a class if any window does. A
 // case's label is the windows' mean, each weighted by how much of the lesion it sees.
 class CaseProbabilities {
  public:
-  explicit CaseProbabilities(const SegmentationPlan& plan) : plan_(plan), values_(plan.head.names.size()) {}
+  explicit CaseProbabilities(const SegmentationPlan& plan)
+      : plan_(plan), values_(at::zeros({std::ssize(plan.head.names)}, at::kDouble)) {}
 
-  void add(const Logits& logits) {
-    if (!std::ranges::all_of(logits.head, [](float logit) { return std::isfinite(logit); })) throw NotFinite();
-    if (plan_.head.target == HeadType::single_label) return add_weighted(logits);
-    for (std::size_t i = 0; i < values_.size(); ++i) {
-      values_[i] = std::max(values_[i], 1 / (1 + std::exp(-static_cast<double>(logits.head[i]))));
+  void add(const at::Tensor& voxels, const at::Tensor& head) {
+    const at::Tensor logits = head.cpu().to(at::kDouble);
+    if (!logits.isfinite().all().item<bool>()) throw NotFinite();
+    if (plan_.head.target != HeadType::single_label) {
+      values_ = values_.maximum(logits.sigmoid());
+      return;
     }
-  }
-
-  std::vector<double> result() const {
-    std::vector<double> probabilities = values_;
-    if (total_weight_ == 0) return probabilities;
-    for (double& value : probabilities) value /= total_weight_;
-    return probabilities;
-  }
-
- private:
-  void add_weighted(const Logits& logits) {
-    std::vector<std::uint8_t> classes(static_cast<std::size_t>(product(logits.voxels.shape)));
-    choose_classes(logits.voxels, plan_.labeling, classes);
-    constexpr double without_lesion = 1e-6;  // decides only if no window sees one
-    const double weight =
-        without_lesion + static_cast<double>(std::ranges::count_if(classes, ClassSet(plan_.head.within)));
-    const double highest = std::ranges::max(logits.head);
-    double sum = 0;
-    for (const float logit : logits.head) sum += std::exp(logit - highest);
-    for (std::size_t i = 0; i < values_.size(); ++i) values_[i] += weight * std::exp(logits.head[i] - highest) / sum;
+    const at::Tensor classes = choose_classes(voxels, plan_.labeling);
+    double weight = 1e-6;  // decides only if no window sees a lesion
+    for (const int lesion : plan_.head.within) weight += (classes == lesion).sum().item<double>();
+    values_ += weight * logits.softmax(0);
     total_weight_ += weight;
   }
 
+  std::vector<double> result() const {
+    const at::Tensor probabilities = total_weight_ == 0 ? values_ : values_ / total_weight_;
+    return {probabilities.const_data_ptr<double>(), probabilities.const_data_ptr<double>() + probabilities.numel()};
+  }
+
+ private:
   const SegmentationPlan& plan_;
-  std::vector<double> values_;
+  at::Tensor values_;
   double total_weight_ = 0;
 };
 
+// Few operators know unsigned 16-bit numbers, so the narrowing to the same bits is left to a signed type.
+void add_to_maps(const at::Tensor& logits, const Labeling& labeling, std::vector<ProbabilityMap>& maps,
+                 std::int64_t z) {
+  const at::Tensor probabilities = labeling.activation == Activation::softmax ? logits.softmax(0) : logits.sigmoid();
+  const at::Tensor levels = (probabilities * certainty).round_().to(at::kInt).to(at::kShort).cpu();
+  for (std::int64_t output = 0; ProbabilityMap& map : maps) {
+    at::from_blob(&map.voxels[offset_of(map.shape, 0, 0, z)], levels[0].sizes(), at::kShort).copy_(levels[output++]);
+  }
+}
+
+Segmentation segment_with(const PreparedCase& prepared, const SegmentationPlan& plan, const Predictor& model,
+                          const SegmentOptions& options, WindowOptions windowing) {
+  CaseProbabilities probabilities(plan);
+  if (plan.head.target != HeadType::none)
+    windowing.on_window = std::bind_front(&CaseProbabilities::add, &probabilities);
+  SlidingWindow windows(prepared.image, model, std::move(windowing));
+
+  const Grid grid = prepared.reoriented_grid();
+  const Box box = prepared.crop.value_or(Box::whole(grid.shape));
+  Mask mask(box.shape(), 1);
+  std::vector<ProbabilityMap> maps(options.with_maps ? plan.labeling.outputs() : 0);
+  for (ProbabilityMap& map : maps) map = ProbabilityMap(mask.shape, 1);
+  const Numerics numerics = plan.preprocessing.numerics;
+  Real3 from = plan.preprocessing.spacing_for(spacing_of(grid));
+  Real3 to = spacing_of(grid);
+  if (numerics == Numerics::legacy) std::swap(from, to);
+  resample_logits(
+      prepared.image.shape, mask.shape, sparing_coarse_axis(Interpolation::linear, from, to, numerics), numerics,
+      [&](std::int64_t z) { return windows.slice(z); },
+      [&](std::int64_t z, const at::Tensor& logits) {
+        options.tick();
+        at::from_blob(&mask.voxels[offset_of(mask.shape, 0, 0, z)], logits[0].sizes(), at::kByte)
+            .copy_(choose_classes(logits, plan.labeling));
+        if (options.with_maps) add_to_maps(logits, plan.labeling, maps, z);
+      });
+  return {.mask = uncropped(std::move(mask), box, grid.shape),
+          .maps = std::move(maps),
+          .probabilities = probabilities.result()};
+}
+
 }  // namespace
 
-void choose_classes(const Image& logits, const Labeling& labeling, std::span<std::uint8_t> classes) {
-  std::ranges::fill(classes, 0);
-  // The logit to beat. Under a sigmoid it is that of the background, whose probability is what the targets leave.
-  std::vector<float> best(classes.size());
-  if (labeling.activation == Activation::softmax) std::ranges::copy(logits.channel(0), best.begin());
-  if (labeling.activation == Activation::sigmoid) {
-    for (std::int64_t c = 0; c < logits.channels; ++c) {
-      std::ranges::transform(best, logits.channel(c), best.begin(),
-                             [](float sum, float s) { return sum + sigmoid(s); });
-    }
-    for (float& sum : best) sum = sum >= 1 ? -INFINITY : std::log((1 - sum) / sum);
+at::Tensor choose_classes(const at::Tensor& logits, const Labeling& labeling) {
+  if (labeling.activation == Activation::regions) {
+    at::Tensor classes = at::zeros(logits[0].sizes(), logits.options().dtype(at::kByte));
+    for (std::int64_t output = 0; const Target& target : labeling.targets)
+      classes.masked_fill_(logits[output++] > 0, target.painted);
+    return classes;
   }
-  const bool competes = labeling.activation != Activation::regions;
-  for (auto c = logits.channels - std::ssize(labeling.targets); const Target& target : labeling.targets) {
-    const auto logit = logits.channel(c++);
-    const auto painted = static_cast<std::uint8_t>(target.painted);
-    for (std::size_t i = 0; i < classes.size(); ++i) {
-      if (logit[i] <= best[i]) continue;
-      classes[i] = painted;
-      if (competes) best[i] = logit[i];
-    }
-  }
+  // Here the outputs are in the order of the classes. Under sigmoids, the background has what the targets leave.
+  if (labeling.activation == Activation::softmax) return std::get<1>(logits.max(0)).to(at::kByte);
+  const at::Tensor background = (1 - logits.sigmoid().sum(0, /*keepdim=*/true)).clamp_min(0).logit();
+  return std::get<1>(at::cat({background, logits}).max(0)).to(at::kByte);
 }
 
 Segmentation segment(const PreparedCase& prepared, const SegmentationPlan& plan, const Predictor& model,
                      const SegmentOptions& options) {
-  CaseProbabilities probabilities(plan);
-  const Predictor predict = skipping_blank_windows(model);
-  SlidingWindow windows(prepared.image, plan.patch_in_scan(), options.overlap, [&](Image patch) {
-    patch.shape = plan.patch;
-    Logits logits = predict(patch);
-    probabilities.add(logits);
-    logits.voxels.shape = plan.patch_in_scan();
-    return std::move(logits.voxels);
-  });
-  const Grid grid = reorient(prepared.source_grid, to_ras(prepared.source_grid));
-  const Box box = prepared.crop.value_or(Box::whole(grid.shape));
-  Mask mask(box.shape(), 1);
-  const std::int64_t area = mask.shape[0] * mask.shape[1];
-  resample_by_slices(
-      prepared.image.shape, mask.shape,
-      sparing_coarse_axis(Interpolation::linear, spacing_of(grid), plan.preprocessing.spacing_for(spacing_of(grid))),
-      [&](std::int64_t z) -> const Image& { return windows.slice(z); },
-      [&](std::int64_t z, const Image& logits) {
-        options.tick();
-        choose_classes(logits, plan.labeling, std::span(mask.voxels).subspan(z * area, area));
-      });
-  postprocess(mask, plan.labeling, options.largest_component);
-  return {.mask = uncropped(std::move(mask), box, grid.shape), .probabilities = probabilities.result()};
+  WindowOptions windowing{.patch = plan.patch_in_scan(),
+                          .network_patch = plan.patch,
+                          .overlap = options.overlap,
+                          .numerics = plan.preprocessing.numerics,
+                          .batch_size = windows_in_batch(plan.patch, model.device),
+                          .on_batch = options.on_progress};
+  for (;;) {
+    try {
+      return segment_with(prepared, plan, model, options, windowing);
+    } catch (const std::exception& error) {
+      const bool can_shrink = !windowing.sums_on_host || windowing.batch_size > 1;
+      if (dynamic_cast<const Error*>(&error) != nullptr || !is_out_of_memory(error) || !can_shrink) throw;
+    }
+    release_cached_memory();
+    if (std::exchange(windowing.sums_on_host, true)) windowing.batch_size = 1;
+    log::info(
+        "this scan does not fit in the device's memory, so its logits are summed in host memory, {} windows at a time",
+        windowing.batch_size);
+  }
 }
 
-Labels to_source_labels(Mask mask, const Grid& source_grid, const Labeling& labeling) {
-  mask = reorient(std::move(mask), inverse(to_ras(source_grid)));
+Labels to_source_labels(Mask mask, const PreparedCase& prepared, const Labeling& labeling) {
+  mask = reorient(std::move(mask), inverse(prepared.reorientation()));
   Labels labels(mask.shape, 1);
   std::ranges::transform(mask.voxels, labels.voxels.begin(),
                          [&](std::uint8_t index) { return static_cast<std::uint16_t>(labeling.values[index]); });

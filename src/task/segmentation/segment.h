@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cache/prepared_case.h"
+#include "formats/scan.h"
 #include "inference/predictor.h"
 #include "task/segmentation/planning.h"
 
@@ -10,24 +11,26 @@ namespace trainer {
 
 struct SegmentOptions {
   double overlap = default_overlap;
-  std::vector<int> largest_component = {};  // the targets of which only the largest connected component is kept
-  std::function<void()> tick = [] {};       // called for each slice
+  bool with_maps = false;
+  std::function<void()> tick = [] {};  // called for each slice
+  std::function<void(double fraction_done)> on_progress = [](double) {};
 };
 
 struct Segmentation {
-  Mask mask;                          // on the source's grid, reoriented to RAS
+  Mask mask;                          // on the source's reoriented grid, without postprocessing
+  std::vector<ProbabilityMap> maps;   // if they were asked for: of each output, on the cropped part of that grid
   std::vector<double> probabilities;  // of the head's outputs, for the whole case
 };
 
-// The class of each voxel.
-void choose_classes(const Image& logits, const Labeling& labeling, std::span<std::uint8_t> classes);
+// The class of each voxel, as bytes, from logits whose first dimension is the outputs.
+at::Tensor choose_classes(const at::Tensor& logits, const Labeling& labeling);
 
-// Throws NotFinite.
+// If the device's memory runs out, it starts again with its sums in host memory. Throws NotFinite.
 Segmentation segment(const PreparedCase& prepared, const SegmentationPlan& plan, const Predictor& model,
                      const SegmentOptions& options = {});
 
 // A mask as a label file stores it: in the source's own axis order, with the dataset's label values.
-Labels to_source_labels(Mask mask, const Grid& source_grid, const Labeling& labeling);
+Labels to_source_labels(Mask mask, const PreparedCase& prepared, const Labeling& labeling);
 
 // {"NAME": value}, for the head's outputs.
 Json by_output(const Head& head, const std::vector<double>& values);

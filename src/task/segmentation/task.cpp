@@ -10,7 +10,7 @@
 #include "plan/preprocessing.h"
 #include "task/segmentation/classes.h"
 #include "task/segmentation/diagnosis.h"
-#include "task/segmentation/overlay.h"
+#include "task/segmentation/gallery.h"
 #include "task/segmentation/prediction.h"
 #include "task/segmentation/training.h"
 
@@ -119,6 +119,7 @@ class SegmentationTask final : public Task {
   RunDescription describe(const Manifest& manifest) const override {
     const Preprocessing input = network_input(manifest.plan.preprocessing);
     std::vector<std::string> steps;
+    if (input.orientation == AxisOrder::file) steps.emplace_back("in each file's own axis order");
     if (input.slice_axis) steps.push_back(fmt::format("in slices along {}", axis_name(*input.slice_axis)));
     if (input.crop != Crop::none)
       steps.emplace_back(input.crop == Crop::body ? "cropped to the body" : "cropped to the non-zero region");

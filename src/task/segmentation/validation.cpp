@@ -60,12 +60,12 @@ Json SegmentationTraining::validate_case(const Validation& validation, std::size
   const PreparedCase prepared = cases_->open(index);
   const auto tick = [&] { validation.tick(); };
   const auto cleaned = find_targets(plan_.labeling, keys_.largest_component, "validation.largest_component");
-  Segmentation segmented = segment(prepared, plan_, validation.predictor, {.largest_component = cleaned, .tick = tick});
+  Segmentation segmented = segment(prepared, plan_, validation.predictor, {.tick = tick});
+  postprocess(segmented.mask, plan_.labeling, cleaned);
 
   std::optional<SurfaceOptions> surface;
   if (validation.is_last()) {
-    const Grid grid = reorient(prepared.source_grid, to_ras(prepared.source_grid));
-    surface = {.spacing = spacing_of(grid), .tolerance = keys_.tolerance, .tick = tick};
+    surface = {.spacing = spacing_of(prepared.reoriented_grid()), .tolerance = keys_.tolerance, .tick = tick};
   }
   const CaseAnnotation annotation = annotation_of(index);
   const auto metrics_of = [&](const Mask& predicted) {
@@ -86,8 +86,7 @@ Json SegmentationTraining::validate_case(const Validation& validation, std::size
   }
   if (validation.is_last()) {
     result["confusions"] = count_confusions(prepared.truth, segmented.mask);
-    mask = encode_mask_(prepared.source_header,
-                        to_source_labels(std::move(segmented.mask), prepared.source_grid, plan_.labeling));
+    mask = encode_mask_(prepared.source_header, to_source_labels(std::move(segmented.mask), prepared, plan_.labeling));
   }
   return result;
 }

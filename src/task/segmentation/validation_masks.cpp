@@ -68,8 +68,7 @@ void ValidationMasks::finish(const std::string& name, const std::vector<int>& ta
       const PreparedCase prepared = open();
       Mask mask = read_draft(draft_path(name), prepared.truth.shape);
       postprocess(mask, labeling_, targets);
-      const MaskFile file =
-          encode_(prepared.source_header, to_source_labels(std::move(mask), prepared.source_grid, labeling_));
+      const MaskFile file = encode_(prepared.source_header, to_source_labels(std::move(mask), prepared, labeling_));
       store(folder_ / (name + file.ending), file.contents);
     } catch (const Error& error) {
       if (error.code() != ExitCode::bad_data) throw;

@@ -1,0 +1,53 @@
+#include "run/inheritance.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "interop/nnunet_plans.h"
+#include "plan/preprocessing.h"
+#include "run/config.h"
+
+namespace trainer {
+namespace {
+
+// Each value is checked as if the user had written it.
+ConfigValues with_open_keys(ConfigValues values, const Choices& inherited, const fs::path& source) {
+  const ConfigValues given = values;
+  for (const auto& [name, value] : inherited.items()) {
+    if (given.is_set(name) && !given.is_auto(name)) continue;
+    const ConfigKey& key = *std::ranges::find(config_schema().keys(), name, &ConfigKey::name);
+    values.set(name, key.parse(to_node(value, source), name), source);
+  }
+  config_schema().check(values);
+  return values;
+}
+
+}  // namespace
+
+Inheritance inherit(const RequestedConfig& requested, const Collection& collection, InitialWeights& initial_weights) {
+  const auto keys = read_keys<PreprocessingKeys>(requested.values);
+  const std::optional<Plan> pretraining = initial_weights.are_given() ? initial_weights.plan() : std::nullopt;
+  std::optional<Plan> plan;
+  Choices choices = Choices::object();
+  if (!collection.has_masks()) return {.requested = requested, .plan = plan};
+
+  if (keys.plans) {
+    const NnUNetPlan followed = read_nnunet_plans(*keys.plans, keys.configuration);
+    plan = followed.plan;
+    choices = followed.keys;
+  } else if (pretraining && !initial_weights.inherited_keys().is_null()) {
+    plan = pretraining;
+    choices = initial_weights.inherited_keys();
+  }
+  if (pretraining) choices["data.orientation"] = pretraining->preprocessing.orientation;
+  if (plan) log::info("{}: this run follows its plan, except in the keys that the config sets", plan->source);
+
+  // On the dataset that an nnU-Net model learnt from, other folds would validate on its training cases.
+  const bool has_groups =
+      std::ranges::any_of(collection.cases, [](const CaseFiles& files) { return !files.group.empty(); });
+  if (plan && !has_groups) choices["data.split"] = Split::nnunet;
+  const fs::path source = plan ? plan->source : requested.init_from.value_or("");
+  return {.requested = read_requested(with_open_keys(requested.values, choices, source)), .plan = plan};
+}
+
+}  // namespace trainer
