@@ -67,8 +67,8 @@ Round steps(const CheckedRun& run, int count) {
                         : made_up_image(plan, i);
   }
   std::shared_ptr<const TrainingTask> task;
-  if (segments) task = std::make_shared<SegmentationTraining>(manifest, config.values, nullptr, nullptr);
-  if (!segments) task = std::make_shared<ClassificationTraining>(manifest, config.values, nullptr);
+  if (segments) task = std::make_shared<SegmentationTraining>(manifest, config, nullptr, nullptr);
+  if (!segments) task = std::make_shared<ClassificationTraining>(manifest, config.values, ClassifierInputs());
   const auto network = architecture_of(plan).build(
       {.plan = plan, .io = task_of(plan).network_io(plan), .device = config.compute.device, .values = config.values});
   const auto learner = std::make_shared<Learner>(network, *task, config);

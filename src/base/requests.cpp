@@ -13,6 +13,7 @@ namespace {
 constinit std::atomic<bool> stop{false};
 constinit std::atomic<bool> short_of_memory{false};
 constinit std::atomic<bool> save{false};
+constinit std::atomic<bool> finish{false};
 constinit std::atomic<const Error*> ending{nullptr};
 
 void on_signal(int signal) {
@@ -47,6 +48,10 @@ void request_end(ExitCode code, const std::string& message) {
 bool stop_requested() { return stop || ending != nullptr; }
 
 void request_save() { save = true; }
+
+void request_finish() { finish = true; }
+
+bool finish_requested() { return finish; }
 
 bool memory_is_short() { return short_of_memory; }
 

@@ -26,6 +26,10 @@ void request_save();
 // True once for each SIGUSR1 or request_save().
 bool take_save_request();
 
+// For `trainer finish`: training is to end now, with its validation and its model.
+void request_finish();
+bool finish_requested();
+
 // Unwinds work that has nothing to save.
 class Stopped : public Error {
  public:

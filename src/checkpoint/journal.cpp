@@ -14,7 +14,7 @@ constexpr int journal_format = 1;
 
 using enum Decision::Kind;
 
-TRAINER_ENUM(Decision::Kind, "quarantine", "release", "micro_batch", "extend", "skip", "rollback")
+TRAINER_ENUM(Decision::Kind, "quarantine", "release", "micro_batch", "extend", "skip", "rollback", "reschedule", "end")
 TRAINER_JSON(Decision, kind, step, subject, value)
 
 Journal::Journal(FileSystem& files, fs::path path) : files_(files), path_(std::move(path)) {
@@ -48,6 +48,36 @@ bool Journal::outdates(std::int64_t length, std::int64_t step) const {
   return std::ranges::any_of(decisions_ | std::views::drop(length), [&](const Decision& d) { return d.step <= step; });
 }
 
+const Decision* Journal::latest(std::initializer_list<Decision::Kind> kinds, std::int64_t step) const {
+  for (const Decision& d : std::views::reverse(decisions_)) {
+    if (d.step <= step && std::ranges::count(kinds, d.kind) > 0) return &d;
+  }
+  return nullptr;
+}
+
+std::int64_t Journal::requested_steps(std::int64_t first_steps) const {
+  return value_at(extend, INT64_MAX).value_or(first_steps);
+}
+
+std::int64_t Journal::last_step(std::int64_t first_steps) const {
+  const Decision* const decision = latest({extend, reschedule, end});
+  return decision != nullptr ? decision->value : first_steps;
+}
+
+std::int64_t Journal::schedule_length(std::int64_t step, std::int64_t first_steps) const {
+  const Decision* const decision = latest({extend, reschedule}, step);
+  return decision != nullptr ? decision->value : first_steps;
+}
+
+bool Journal::has_end() const {
+  const Decision* const decision = latest({extend, end});
+  return decision != nullptr && decision->kind == end;
+}
+
+std::int64_t Journal::decided_until() const {
+  return decisions_.empty() ? 0 : std::ranges::max(decisions_, {}, &Decision::step).step;
+}
+
 bool Journal::is_quarantined(const std::string& name, std::int64_t step) const {
   for (const Decision& d : std::views::reverse(decisions_)) {
     if ((d.kind == quarantine || d.kind == release) && d.step <= step && d.subject == name) return d.kind == quarantine;
@@ -56,10 +86,8 @@ bool Journal::is_quarantined(const std::string& name, std::int64_t step) const {
 }
 
 std::optional<std::int64_t> Journal::value_at(Decision::Kind kind, std::int64_t step) const {
-  for (const Decision& d : std::views::reverse(decisions_)) {
-    if (d.kind == kind && d.step <= step) return d.value;
-  }
-  return std::nullopt;
+  const Decision* const decision = latest({kind}, step);
+  return decision != nullptr ? std::optional(decision->value) : std::nullopt;
 }
 
 std::optional<std::int64_t> Journal::last_value(Decision::Kind kind, std::string_view subject) const {

@@ -24,6 +24,8 @@ struct Decision {
     extend,       // the run to `value` steps
     skip,         // this one step, for the reason `subject`
     rollback,     // different samples from here on
+    reschedule,   // the learning rate's decay to end at step `value`, which fits the time limit
+    end,          // the run before this step, so that its last is `value`, for the reason `subject`
   };
 
   Kind kind = Kind::skip;
@@ -52,6 +54,19 @@ class Journal {
   // Throws if the journal is shorter than that.
   bool outdates(std::int64_t length, std::int64_t step) const;
 
+  // The steps that the user has asked for, and those that the run will take, if it was started with `first_steps`.
+  std::int64_t requested_steps(std::int64_t first_steps) const;
+  std::int64_t last_step(std::int64_t first_steps) const;
+
+  // The length of the learning rate's schedule, as `step` follows it.
+  std::int64_t schedule_length(std::int64_t step, std::int64_t first_steps) const;
+
+  // Whether the run is to end early, and has not been extended since.
+  bool has_end() const;
+
+  // The highest step that any decision is about. Up to there, a start replays.
+  std::int64_t decided_until() const;
+
   bool is_quarantined(const std::string& name, std::int64_t step) const;
   std::optional<std::int64_t> value_at(Decision::Kind kind, std::int64_t step) const;
   std::optional<std::int64_t> last_value(Decision::Kind kind, std::string_view subject) const;
@@ -68,6 +83,8 @@ class Journal {
   std::int64_t rollback_target(std::int64_t step, const CheckpointConfig& schedule) const;
 
  private:
+  const Decision* latest(std::initializer_list<Decision::Kind> kinds, std::int64_t step = INT64_MAX) const;
+
   FileSystem& files_;
   fs::path path_;
   std::vector<Decision> decisions_;

@@ -22,6 +22,12 @@ struct DatasetRecord {
 };
 
 struct CaseRecord {
+  // Empty if it has none.
+  std::string group() const {
+    const std::string rest = listing.substr(listing.find('|') + 1);
+    return rest.substr(0, rest.find('|'));
+  }
+
   int dataset = 0;  // its place in data.datasets
   std::string id;
   std::string name;      // in messages and the journal; it stays when the dataset moves

@@ -76,13 +76,16 @@ bool is_torch_file(const fs::path& path) {
 ModelFile read_weights(const fs::path& path) {
   if (!is_present(path)) throw BadFile(path, "does not exist. Name a model file, or a run's output folder.");
   ModelFile model = read_tensors(fs::is_directory(path) ? weights_file_in(path) : path, Verify::if_present);
-  if (model.weights.metadata["kind"] != "checkpoint") return model;
+  if (model.weights.metadata["kind"] == "checkpoint") model.weights = weights_in(model.weights);
+  return model;
+}
+
+TensorSet weights_in(const TensorSet& checkpoint) {
   TensorSet weights;
-  for (const auto& [name, tensor] : model.weights.tensors) {
+  for (const auto& [name, tensor] : checkpoint.tensors) {
     if (name.starts_with(weights_prefix)) weights.tensors[name.substr(weights_prefix.size())] = tensor;
   }
-  model.weights = std::move(weights);
-  return model;
+  return weights;
 }
 
 std::string read_script(const fs::path& path, const std::string& expected_checksum) {

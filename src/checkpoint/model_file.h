@@ -31,6 +31,7 @@ std::optional<ModelFile> read_model_if_whole(const fs::path& path);
 
 // In a checkpoint, the weights are the tensors whose names start with this.
 constexpr std::string_view weights_prefix = "model.";
+TensorSet weights_in(const TensorSet& checkpoint);
 
 // Whether a file starts as torch.save writes it.
 bool is_torch_file(const fs::path& path);

@@ -28,9 +28,23 @@ struct RunFolder {
   fs::path script() const { return root / "network.pt"; }
   fs::path validation() const { return root / "validation"; }
   fs::path summary() const { return validation() / "summary.json"; }
+  fs::path case_results() const { return validation() / "cases.json"; }
+  fs::path validation_settings() const { return validation() / "settings.json"; }  // of `trainer validate`
+  fs::path finish_request() const { return root / ".finish"; }
   fs::path default_cache() const { return root / "cache"; }
   fs::path lease() const { return root / ".lease"; }
   fs::path remote_tokens() const { return root / ".remote"; }
+};
+
+// The names in the output folder of a cross-validation.
+struct CrossValidationFolder {
+  fs::path root;
+
+  fs::path description() const { return root / "crossval.json"; }
+  RunFolder fold(int number) const { return {root / fmt::format("fold_{}", number)}; }
+  fs::path summary() const { return root / "summary.json"; }
+  fs::path class_table() const { return root / "summary.csv"; }
+  fs::path case_table() const { return root / "cases.csv"; }
 };
 
 }  // namespace trainer

@@ -6,6 +6,7 @@
 #include "cache/prune.h"
 #include "run/evaluation.h"
 #include "run/process.h"
+#include "run/revalidation.h"
 
 // The commands that print something. They return on success, and otherwise throw Error.
 namespace trainer {
@@ -33,11 +34,15 @@ struct StatusOptions {
 };
 
 struct ReportOptions {
-  fs::path folder;
+  std::vector<fs::path> folders;
   fs::path output;
 };
 
 void train_command(Process& process, const ConfigOptions& options);
+void crossval_command(Process& process, const ConfigOptions& options, const std::vector<std::string>& arguments);
+void finish_command(Process& process, const fs::path& folder, const std::vector<std::string>& assignments);
+void validate_command(Process& process, const ValidateOptions& options, bool json);
+void compare_command(const std::vector<fs::path>& pair, bool json);
 void check_command(Process& process, const ConfigOptions& options);
 void demo_command(Process& process, const fs::path& folder, const std::vector<std::string>& assignments);
 void evaluate_command(Process& process, const EvaluateOptions& options, bool json);

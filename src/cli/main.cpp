@@ -33,11 +33,24 @@ CLI::Validator number_within(double low, double high) {
           range};
 }
 
-void add_config_options(CLI::App& command, ConfigOptions& options) {
-  command.add_option("--config", options.file, "The YAML file")->required()->type_name("FILE");
-  command.add_option("--set", options.assignments, "Override a key, such as train.steps=500")
+void add_assignments(CLI::App& command, std::vector<std::string>& assignments,
+                     const char* example = "train.steps=500") {
+  command.add_option("--set", assignments, fmt::format("Override a key, such as {}", example))
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
+}
+
+void add_config_options(CLI::App& command, ConfigOptions& options) {
+  command.add_option("--config", options.file, "The YAML file")->required()->type_name("FILE");
+  add_assignments(command, options.assignments);
+}
+
+void add_validate_options(CLI::App& command, ValidateOptions& options) {
+  command.add_option("--run", options.run, "The run's output folder")->required()->type_name("DIR");
+  add_assignments(command, options.assignments, "validation.tta=true");
+  command.add_flag("--best", options.best, "Use the run's best validated model instead of its last");
+  command.add_option("--output", options.output, "Keep the summary and the predictions in this folder")
+      ->type_name("DIR");
 }
 
 void add_predict_options(CLI::App& command, PredictOptions& options) {
@@ -111,7 +124,11 @@ void add_status_options(CLI::App& command, StatusOptions& options) {
 }
 
 void add_report_options(CLI::App& command, ReportOptions& options) {
-  command.add_option("DIR", options.folder, "The run's output folder or s3:// address")->required()->type_name("");
+  command
+      .add_option("DIR", options.folders,
+                  "The run's output folder or s3:// address; several folders are shown side by side")
+      ->required()
+      ->type_name("");
   command.add_option("--output", options.output, "The file to write; DIR/report.html by default")->type_name("FILE");
 }
 
@@ -170,7 +187,7 @@ void parse_and_run(CLI::App& app, std::vector<std::string> arguments) {
   }
 }
 
-void run(Process& process, std::vector<std::string> arguments) {
+void run(Process& process, const std::vector<std::string>& arguments) {
   CLI::App app(
       "Trains segmentation models and image classifiers, and ends with the same weights however often it is killed.",
       "trainer");
@@ -190,6 +207,33 @@ void run(Process& process, std::vector<std::string> arguments) {
   add_config_options(*check, config);
   check->callback([&] { check_command(process, config); });
 
+  auto* crossval =
+      app.add_subcommand("crossval", "Start or resume all folds of a cross-validation, and summarise them");
+  add_config_options(*crossval, config);
+  crossval->callback([&] { crossval_command(process, config, arguments); });
+
+  fs::path run_folder;
+  auto* finish = app.add_subcommand("finish", "End a live or stopped run now, with its validation and its model");
+  finish->add_option("DIR", run_folder, "The run's output folder")->required()->type_name("");
+  add_assignments(*finish, config.assignments, "data.datasets[0].path=/data/liver");
+  finish->callback([&] { finish_command(process, run_folder, config.assignments); });
+
+  bool as_json = false;
+  ValidateOptions validation;
+  auto* validate = app.add_subcommand("validate", "Score a run again, with other settings or on another test set");
+  add_validate_options(*validate, validation);
+  validate->add_flag("--json", as_json, "Print JSON, with per-case metrics");
+  validate->callback([&] { validate_command(process, validation, as_json); });
+
+  std::vector<fs::path> pair;
+  auto* compare = app.add_subcommand("compare", "Give the paired difference between two results, with its interval");
+  compare->add_option("A_B", pair, "Two runs, cross-validations or validations, or JSON files from evaluate")
+      ->required()
+      ->expected(2)
+      ->type_name("");
+  compare->add_flag("--json", as_json, "Print JSON");
+  compare->callback([&] { compare_command(pair, as_json); });
+
   InspectOptions inspection;
   auto* inspect = app.add_subcommand("inspect", "Show how a scan or 2D image is read");
   inspect->add_option("FILE", inspection.path, "A file, or a folder of DICOM slices")->required()->type_name("");
@@ -205,9 +249,8 @@ void run(Process& process, std::vector<std::string> arguments) {
   EvaluateOptions evaluation;
   auto* evaluate = app.add_subcommand("evaluate", "Compute Dice, surface Dice and HD95 against ground-truth masks");
   add_evaluate_options(*evaluate, evaluation);
-  bool evaluate_as_json = false;
-  evaluate->add_flag("--json", evaluate_as_json, "Print JSON, with per-case metrics");
-  evaluate->callback([&] { evaluate_command(process, evaluation, evaluate_as_json); });
+  evaluate->add_flag("--json", as_json, "Print JSON, with per-case metrics");
+  evaluate->callback([&] { evaluate_command(process, evaluation, as_json); });
 
   ExportOptions exporting;
   auto* exporter = app.add_subcommand("export", "Write a model's weights for timm, nnU-Net or its own Python class");
@@ -239,10 +282,10 @@ void run(Process& process, std::vector<std::string> arguments) {
   fs::path demo_folder;
   auto* demo = app.add_subcommand("demo", "Generate synthetic scans in a folder, and train on them for about a minute");
   demo->add_option("DIR", demo_folder, "Where the scans, the config and the run go")->required()->type_name("");
-  demo->add_option("--set", config.assignments, "Override a key")->type_name("KEY=VALUE")->allow_extra_args(false);
+  add_assignments(*demo, config.assignments);
   demo->callback([&] { demo_command(process, demo_folder, config.assignments); });
 
-  parse_and_run(app, std::move(arguments));
+  parse_and_run(app, arguments);
 }
 
 Process& start_process() {

@@ -1,31 +1,52 @@
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "report/page.h"
+#include "report/side_by_side.h"
 #include "report/status.h"
 #include "task/task.h"
 #include "telemetry/bounded_log.h"
 
 namespace trainer {
+namespace {
 
-void report_command(Process& process, const ReportOptions& options) {
+bool is_in_bucket(const fs::path& place) { return S3Address::is_one(place.native()); }
+
+std::string report_of_run(const fs::path& place, Heartbeat& heartbeat) {
   std::optional<RemoteCopy> copy;
-  if (S3Address::is_one(options.folder.native())) {
+  if (is_in_bucket(place)) {
     const RunFolder run;
     std::vector<std::string> names = status_files();
-    names.insert(names.end(), {run.timings(), run.monitor(), older_half(run.monitor())});
-    copy.emplace(S3Address(options.folder.native(), "DIR"), RemoteCopy::only(names), process.heartbeat());
+    names.insert(names.end(),
+                 {run.timings(), run.monitor(), older_half(run.monitor()), run.summary(), run.case_results()});
+    copy.emplace(S3Address(place.native(), "DIR"), RemoteCopy::only(names), heartbeat);
   }
-  const RunFolder folder{copy ? copy->path() : options.folder};
+  const RunFolder folder{copy ? copy->path() : place};
+  return render_report(folder, copy ? read_status(*copy) : read_status(folder), [&](const Manifest& manifest) {
+    const Task& task = task_of(manifest.plan);
+    const Metric metric = task.metric(manifest.plan);
+    // Overlays need the preprocessed cases, which a bucket does not have.
+    return TaskReport{.metric = metric.name,
+                      .metric_title = metric.title,
+                      .gallery = copy ? std::nullopt : task.gallery(folder, manifest)};
+  });
+}
+
+}  // namespace
+
+void report_command(Process& process, const ReportOptions& options) {
+  const fs::path& first = options.folders.at(0);
+  const bool is_one_folder = options.folders.size() == 1;
+  if (!is_one_folder && std::ranges::any_of(options.folders, is_in_bucket)) {
+    throw Error(ExitCode::usage,
+                "a report of several runs needs their folders, not s3:// addresses. Report each by itself.");
+  }
+  const bool is_one_run =
+      is_one_folder && (is_in_bucket(first) || !is_present(CrossValidationFolder{first}.description()));
   const std::string html =
-      render_report(folder, copy ? read_status(*copy) : read_status(folder), [&](const Manifest& manifest) {
-        const Task& task = task_of(manifest.plan);
-        const Metric metric = task.metric(manifest.plan);
-        // Overlays need the preprocessed cases, which a bucket does not have.
-        return TaskReport{.metric = metric.name,
-                          .metric_title = metric.title,
-                          .gallery = copy ? std::nullopt : task.gallery(folder, manifest)};
-      });
-  const fs::path path = options.output.empty() ? (copy ? fs::path() : options.folder) / "report.html" : options.output;
+      is_one_run ? report_of_run(first, process.heartbeat()) : render_side_by_side(options.folders);
+  const fs::path path = options.output.empty()
+                            ? (is_one_folder && !is_in_bucket(first) ? first : fs::path()) / "report.html"
+                            : options.output;
   try {
     write_durably(real_file_system(), path, html);
   } catch (const IoError& error) {

@@ -42,9 +42,11 @@ struct TrainConfig {
   // How many samples go through the network at once.
   int micro_batch_size() const { return (batch_size + accumulate - 1) / accumulate; }
 
-  std::int64_t steps = 0;
-  int batch_size = 1;  // over all ranks
+  std::int64_t steps = 0;  // at most; the journal can end the run sooner
+  int batch_size = 1;      // over all ranks
   int accumulate = 1;
+  std::optional<Duration> time_limit = {};
+  std::optional<int> patience = {};
 };
 
 struct OptimizerConfig {
@@ -53,6 +55,7 @@ struct OptimizerConfig {
   bool decay_norms = true;
   double momentum = 0;
   std::optional<double> clip_norm;
+  double encoder_lr_factor = 1;  // 0 freezes it
 };
 
 struct ScheduleConfig {

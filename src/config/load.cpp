@@ -26,17 +26,29 @@ void set_folder(Node& node, const fs::path& folder) {
   for (Node& child : node.children) set_folder(child, folder);
 }
 
-}  // namespace
-
-RequestedConfig load_config(const Schema& schema, const fs::path& file, const std::vector<std::string>& assignments) {
-  Node root = parse_tree(read_text(file), file.string());
+RequestedConfig read_tree(const Schema& schema, Node root, const fs::path& folder,
+                          const std::vector<std::string>& assignments) {
   for (const auto& assignment : assignments) {
     schema.expand_aliases(root);
     assign(root, schema.without_alias(assignment));
   }
   schema.expand_aliases(root);
-  set_folder(root, fs::absolute(file).parent_path());
-  RequestedConfig requested = read_requested(schema.read(root));
+  set_folder(root, folder);
+  return read_requested(schema.read(root));
+}
+
+}  // namespace
+
+RequestedConfig load_config(const Schema& schema, Node root, const fs::path& folder,
+                            const std::vector<std::string>& assignments) {
+  RequestedConfig requested = read_tree(schema, std::move(root), folder, assignments);
+  schema.check(requested.values);
+  return requested;
+}
+
+RequestedConfig load_config(const Schema& schema, const fs::path& file, const std::vector<std::string>& assignments) {
+  RequestedConfig requested =
+      read_tree(schema, parse_tree(read_text(file), file.string()), fs::absolute(file).parent_path(), assignments);
   if (requested.output.empty()) {
     throw Error(ExitCode::bad_config, "{}: output is missing. Add a line such as: output: runs/first", file);
   }

@@ -11,6 +11,10 @@ namespace trainer {
 // Reads the file, applies each `--set`, and makes every path absolute. Throws Error with ExitCode::bad_config.
 RequestedConfig load_config(const Schema& schema, const fs::path& file, const std::vector<std::string>& assignments);
 
+// The same from a tree, whose relative paths start at `folder`.
+RequestedConfig load_config(const Schema& schema, Node root, const fs::path& folder,
+                            const std::vector<std::string>& assignments);
+
 // Inside a container, a sentence on how to mount `missing`; elsewhere nothing.
 std::string mount_advice(const fs::path& missing);
 

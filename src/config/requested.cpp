@@ -73,6 +73,8 @@ void bind_training(KeyBinder& key, RequestedTraining& train) {
   using namespace codec;
   key("train.steps", train.steps, or_auto(step_count()), accept);
   key("train.epochs", train.epochs, or_none(step_count()), accept);
+  key("train.time_limit", train.time_limit, or_none(duration()));
+  key("train.patience", train.patience, or_none(integer(1, 1'000'000)), accept);
   key("train.batch_size", train.batch_size, or_auto(integer(1, 65536)));
   key("train.accumulate", train.accumulate, integer(1, 65536), accept, "train.gradient_accumulation");
   key("train.precision", train.precision, or_auto(choice<Precision>()));
@@ -81,6 +83,7 @@ void bind_training(KeyBinder& key, RequestedTraining& train) {
   key("train.fuse", train.fuse, boolean());
   key("train.optimizer", train.optimizer, or_auto(choice<OptimizerKind>()));
   key("train.learning_rate", train.learning_rate, or_auto(real(0, 1e30)));
+  key("train.encoder_lr_factor", train.encoder_lr_factor, fraction());
   key("train.weight_decay", train.weight_decay, or_auto(real(0, 10)));
   key("train.decay_norms", train.decay_norms, or_auto(boolean()));
   key("train.momentum", train.momentum, or_auto(real(0, 0.9999)));
@@ -147,6 +150,10 @@ void RequestedConfig::check(const ConfigValues& given) const {
     given.refuse("train.accumulate",
                  fmt::format("splits train.batch_size into micro-batches; expected at most {}.", *train.batch_size));
   }
+  if (train.encoder_lr_factor != 1 && !init_from && !network_file) {
+    given.refuse("train.encoder_lr_factor",
+                 "would hold back an encoder that has not learnt anything yet. Set init_from, or remove it.");
+  }
   const auto weighted = std::ranges::count_if(data.datasets, [](const auto& each) { return each.weight.has_value(); });
   if (weighted > 0 && weighted < std::ssize(data.datasets)) {
     given.refuse("data.datasets", "gives only some datasets a weight. Give one to each, or use data.weighting.");
@@ -174,12 +181,17 @@ Config resolve_config(const RequestedConfig& requested, const MachineConfig& mac
   // Whoever sets the interval in steps expects those steps on the disk.
   if (!config.checkpoint.sync_every && requested.values.is_set("checkpoint.every_steps"))
     config.checkpoint.sync_every = Duration::zero();
-  config.train = {.steps = train.steps.value(), .batch_size = train.batch_size.value(), .accumulate = train.accumulate};
+  config.train = {.steps = train.steps.value(),
+                  .batch_size = train.batch_size.value(),
+                  .accumulate = train.accumulate,
+                  .time_limit = train.time_limit,
+                  .patience = train.patience};
   config.optimizer = {.kind = train.optimizer.value(),
                       .weight_decay = train.weight_decay.value(),
                       .decay_norms = train.decay_norms.value_or(true),  // the earliest runs do not store it
                       .momentum = train.momentum.value(),
-                      .clip_norm = train.clip_norm};
+                      .clip_norm = train.clip_norm,
+                      .encoder_lr_factor = train.encoder_lr_factor};
   config.schedule = {.learning_rate = train.learning_rate.value(),
                      .warmup_steps = train.warmup_steps.value(),
                      .decay = train.schedule};

@@ -8,6 +8,8 @@ namespace trainer {
 struct RequestedTraining {
   std::optional<std::int64_t> steps;
   std::optional<std::int64_t> epochs;
+  std::optional<Duration> time_limit;
+  std::optional<int> patience;
   std::optional<int> batch_size;
   int accumulate = 1;
   std::optional<Precision> precision;
@@ -22,6 +24,7 @@ struct RequestedTraining {
   DecaySchedule schedule = DecaySchedule::polynomial;
   std::optional<std::int64_t> warmup_steps;
   std::optional<double> clip_norm = 12;
+  double encoder_lr_factor = 1;
 };
 
 struct RequestedConfig : RunSettings {

@@ -18,8 +18,8 @@ class KeyBinder;
 enum class OnBadCase { stop, leave_out };
 
 // How a dataset without folds of its own is divided.
-enum class Split { ids, nnunet };
-TRAINER_ENUM(Split, "ids", "nnunet")
+enum class Split { ids, nnunet, stratified };
+TRAINER_ENUM(Split, "ids", "nnunet", "stratified")
 
 constexpr int fold_count = 5;
 constexpr std::int64_t most_steps = 99'999'999;  // a checkpoint's name has eight digits

@@ -46,7 +46,8 @@ FingerprintJob fingerprint_job(const CaseFiles& files, const Dataset& dataset,
   FingerprintJob job{.images = files.images,
                      .label = files.label,
                      .segment_values = dataset.segment_values,
-                     .with_quantiles = may_need_window(dataset, normalization)};
+                     .with_quantiles = may_need_window(dataset, normalization),
+                     .is_scan_to_classify = dataset.holds_scans};
   for (const auto& [value, name] : dataset.labels) {
     if (name == background_name || name == ignore_name) job.not_foreground.push_back(value);
   }

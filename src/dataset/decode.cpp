@@ -82,6 +82,30 @@ Fingerprint fingerprint_bitmap(const fs::path& path) {
   return {.checksum = checksum(file), .image_checksum = checksum(std::array{pixels}), .is_picture = true};
 }
 
+// A CT's window then comes from all voxels but the padding outside its field of view.
+Fingerprint fingerprint_without_mask(const DecodedCase& decoded, const std::string& of_case,
+                                     const std::string& of_image) {
+  constexpr float air = -1024;
+  Fingerprint fingerprint{.checksum = of_case,
+                          .image_checksum = of_image,
+                          .shape = decoded.grid.shape,
+                          .spacing = spacing_of(decoded.grid),
+                          .nonzero = crop_box(decoded.image, Crop::nonzero),
+                          .body = crop_box(decoded.image, Crop::body),
+                          .parts = decoded.parts,
+                          .warnings = decoded.warnings,
+                          .is_picture = decoded.header == image_2d_header};
+  Labels measured(decoded.image.shape, 1);
+  for (std::int64_t c = 0; c < decoded.image.channels; ++c) {
+    const auto values = decoded.image.channel(c);
+    std::ranges::transform(values, measured.voxels.begin(), [](float value) { return value >= air ? 1 : 0; });
+    fingerprint.lowest.push_back(std::ranges::min(values));
+    fingerprint.quantiles.push_back(
+        foreground_quantiles(values, measured, {false, true}, 1 + (std::ssize(values) / most_intensities)));
+  }
+  return fingerprint;
+}
+
 // One dataset can have both greyscale and colour images.
 void fit_2d_channels(Image& image, std::int64_t channels) {
   if (image.channels == 3 && channels == 1) image = to_grey(image);
@@ -122,11 +146,12 @@ Int3 Fingerprint::prepared_shape(const Preprocessing& plan) const {
 }
 
 Fingerprint fingerprint_case(const FingerprintJob& job) {
-  if (job.label.empty()) return fingerprint_bitmap(job.images.at(0));
+  if (job.label.empty() && !job.is_scan_to_classify) return fingerprint_bitmap(job.images.at(0));
   DecodedCase decoded = decode_case(job.images, job.label, job.segment_values);
   const std::string of_case = checksum_of(decoded);
   const std::string of_image = checksum(std::array{bytes_of(decoded.image.voxels)});
   set_axis_order(decoded, job.orientation);
+  if (job.is_scan_to_classify) return fingerprint_without_mask(decoded, of_case, of_image);
   Fingerprint fingerprint{.checksum = of_case,
                           .image_checksum = of_image,
                           .shape = decoded.grid.shape,

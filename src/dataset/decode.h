@@ -46,8 +46,10 @@ struct FingerprintJob {
   std::vector<int> not_foreground;  // values
   bool with_quantiles = false;
   AxisOrder orientation = AxisOrder::ras;
+  bool is_scan_to_classify = false;
 };
-TRAINER_JSON(FingerprintJob, images, label, segment_values, not_foreground, with_quantiles, orientation)
+TRAINER_JSON(FingerprintJob, images, label, segment_values, not_foreground, with_quantiles, orientation,
+             is_scan_to_classify)
 
 Fingerprint fingerprint_case(const FingerprintJob& job);
 

@@ -37,7 +37,9 @@ bool is_surely_missing(const fs::path& path) {
 
 fs::path fingerprint_path(const fs::path& cache, const FingerprintJob& job) {
   Json asked = job;
-  if (job.orientation == AxisOrder::ras) asked.erase("orientation");  // so that release 0.2.0's entries are found
+  // So that release 0.2.0's entries are found:
+  if (job.orientation == AxisOrder::ras) asked.erase("orientation");
+  if (!job.is_scan_to_classify) asked.erase("is_scan_to_classify");
   const auto key = fmt::format("{} {} {}", fingerprint_format, to_line(asked), join(files_of(job), "\n"));
   return cache / "surveys" / (checksum(key) + ".json");
 }

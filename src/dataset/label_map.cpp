@@ -164,7 +164,45 @@ std::vector<bool> annotated_by(const DatasetRecord& dataset, const Labeling& lab
   return annotated;
 }
 
+std::optional<int> class_in(const Labeling& labeling, int value, const std::string& name) {
+  if (!is_class(name)) return name == ignore_name ? ignored_class : 0;
+  const std::string nameless = fmt::format("label {}", value);
+  bool goes_by_value = name == nameless || labeling.activation == Activation::regions;
+  for (const Target& target : labeling.targets) {
+    if (target.classes.size() == 1 && lower_case(target.name) == lower_case(name)) return target.painted;
+    goes_by_value = goes_by_value || target.name == nameless;
+  }
+  const auto found = std::ranges::find(labeling.values, value);
+  if (!goes_by_value || found == labeling.values.end()) return std::nullopt;
+  return static_cast<int>(found - labeling.values.begin());
+}
+
 }  // namespace
+
+std::vector<DatasetRecord> match_labels(const Collection& collection, const std::vector<CheckedCase>& cases,
+                                        const Labeling& labeling) {
+  std::vector<DatasetRecord> records;
+  for (int index = 0; const Dataset& dataset : collection.datasets) {
+    DatasetRecord& record = records.emplace_back(dataset.name);
+    record.coding.names = dataset.segment_values;
+    std::set<int> used;
+    for (const auto& [value, name] : labels_in_use(dataset, index, cases)) {
+      const auto known = class_in(labeling, value, name);
+      if (!known) {
+        throw Error(
+            ExitCode::bad_config,
+            "{}: has the label {} ({}), which the model does not know. Map it to one of the model's classes, or to "
+            "background or ignore, with data.datasets[{}].labels.",
+            dataset.root, value, name, index);
+      }
+      used.insert(record.coding.classes[value] = *known);
+    }
+    for (const Target& target : labeling.targets)
+      record.annotated.push_back(dataset.labels_are_open || used.contains(target.painted));
+    ++index;
+  }
+  return records;
+}
 
 void apply_label_map(Dataset& dataset, const LabelMap& map, int index) {
   dataset.labels_are_open = dataset.labels.empty();

@@ -20,4 +20,9 @@ struct RunLabels {
 RunLabels merge_labels(const Collection& collection, const std::vector<CheckedCase>& cases, const DataConfig& data,
                        bool with_usual_regions);
 
+// How to read other datasets' masks for a trained model. Labels are matched by name, or by value where either side has
+// no name for them. Throws Error for a label that the model does not know.
+std::vector<DatasetRecord> match_labels(const Collection& collection, const std::vector<CheckedCase>& cases,
+                                        const Labeling& labeling);
+
 }  // namespace trainer

@@ -31,6 +31,10 @@ Listing read_layout(const DatasetConfig& source, const DataConfig& data) {
     if (is_present(given)) continue;
     throw BadFile(given, "does not exist. Paths in a config are relative to the config file.{}", mount_advice(given));
   }
+  if (const std::string ending = lower_case(path.extension().string());
+      (ending == ".csv" || ending == ".tsv") && !fs::is_directory(path)) {
+    return read_class_table(path, source.base.value_or(path.parent_path()), data.fold);
+  }
   const auto file = fs::is_directory(path) ? find_description(path) : path;
   if (auto listing = read_coco(file.value_or(path), source.base, data.fold)) return std::move(*listing);
   const Json json = file ? read_json(*file) : Json();
@@ -105,7 +109,8 @@ Collection list_cases(const DataConfig& data, const fs::path& cache) {
     for (int use = 2; std::ranges::count(all.datasets, dataset.name, &Dataset::name) > 0; ++use) {
       dataset.name = fmt::format("{}-{}", name_of(source.path), use);
     }
-    if (index > 0 && dataset.image_labels != all.datasets[0].image_labels) {
+    if (index > 0 &&
+        (dataset.image_labels != all.datasets[0].image_labels || dataset.holds_scans != all.datasets[0].holds_scans)) {
       throw Error(ExitCode::bad_config,
                   "{} and {} have different kinds of labels: masks, class folders and COCO do not mix. Keep one kind.",
                   all.datasets[0].name, dataset.name);

@@ -49,6 +49,7 @@ struct Dataset {
   bool labels_are_open = false;               // nothing declares them, so any value in a mask is a class
   HeadType image_labels = HeadType::none;     // if it is for classifying: with one class each, or any number
   std::vector<std::string> classes;           // of those
+  bool holds_scans = false;                   // whether what it classifies are volumes
   std::vector<int> optional_labels;           // classes only if a mask has them
 };
 

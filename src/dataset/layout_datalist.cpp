@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <set>
 
+#include "base/csv.h"
+#include "base/read_file.h"
 #include "dataset/layout_readers.h"
 #include "formats/scan.h"
 #include "system/text.h"
@@ -30,7 +32,29 @@ std::map<int, std::string> read_label_names(const Json& table, const fs::path& f
   return names;
 }
 
-Entry read_entry(const Json& json, const fs::path& file, const fs::path& base) {
+// "1" for 1, 1.0 and "1.0"; empty if it is missing.
+std::string class_name_of(const Json& label) {
+  std::string name(trim(label.is_string() ? label.get<std::string>() : to_line(label)));
+  if (name.ends_with(".0") && parse_number<double>(name)) name.resize(name.size() - 2);
+  return std::ranges::count(std::array{"null", "na", "n/a", "#n/a", "nan", "-", "?"}, lower_case(name)) > 0 ? "" : name;
+}
+
+void read_class(const Json& json, const fs::path& file, CaseFiles& files) {
+  const Json label = json.value("label", Json());
+  const std::string name = class_name_of(label);
+  const bool is_fraction = parse_number<double>(name) && !parse_number<std::int64_t>(name);
+  if (label.is_structured() || is_fraction || scan_id(name)) {
+    throw BadFile(file,
+                  "gives {} the label {}, but each case needs one class, as a whole number or a name. Masks and "
+                  "classes do not mix.",
+                  files.images[0], to_line(label).substr(0, 200));
+  }
+  if (name.empty())
+    files.fault = fmt::format("{}: lists {} without a label. Add its class, or take it out.", file, files.images[0]);
+  if (!name.empty()) files.shown = {name};
+}
+
+Entry read_entry(const Json& json, const fs::path& file, const fs::path& base, bool has_classes) {
   const auto refuse = [&](std::string_view need) {
     return BadFile(file, "the entry {} needs {}.", to_line(json).substr(0, 200), need);
   };
@@ -39,9 +63,8 @@ Entry read_entry(const Json& json, const fs::path& file, const fs::path& base) {
     std::vector<std::string> paths;
     for (const Json& path : given.is_array() ? given : Json::array({given})) {
       if (!path.is_string() || path.get<std::string>().empty()) {
-        throw refuse(
-            fmt::format("a path under \"{}\"{}", key,
-                        path.is_number() ? ". A case's class goes under another key, for classification.field" : ""));
+        throw refuse(fmt::format("a path under \"{}\"{}", key,
+                                 path.is_number() ? ", like the first entry's. Masks and classes do not mix" : ""));
       }
       paths.push_back(resolve_listed(base, path));
     }
@@ -49,11 +72,13 @@ Entry read_entry(const Json& json, const fs::path& file, const fs::path& base) {
   };
   Entry entry{.files = {}, .fields = json};
   entry.files.images = paths_at("image");
-  const auto labels = paths_at("label");
+  const auto labels = has_classes ? std::vector<std::string>() : paths_at("label");
   if (entry.files.images.empty()) throw refuse("a path under \"image\"");
   if (labels.size() > 1) throw refuse("one mask under \"label\"");
   if (json.contains("fold") && !json["fold"].is_number_integer()) throw refuse("a whole number under \"fold\"");
-  if (labels.empty()) {
+  if (has_classes) {
+    read_class(json, file, entry.files);
+  } else if (labels.empty()) {
     entry.files.fault = fmt::format("{}: lists {} without a \"label\". Add its mask, or take the entry out.", file,
                                     entry.files.images[0]);
   } else {
@@ -89,7 +114,8 @@ void give_ids(std::vector<Entry>& entries) {
   }
 }
 
-std::vector<Entry> read_entries(const Json& json, const fs::path& file, const fs::path& base, std::optional<int> fold) {
+std::vector<Entry> read_entries(const Json& json, const fs::path& file, const fs::path& base, std::optional<int> fold,
+                                bool has_classes) {
   if (!json.contains("training") || !json["training"].is_array() || json["training"].empty()) {
     throw BadFile(file, R"(lists no cases. It needs "training": [{{"image": ..., "label": ...}}].)");
   }
@@ -105,22 +131,44 @@ std::vector<Entry> read_entries(const Json& json, const fs::path& file, const fs
 
   std::vector<Entry> entries;
   for (const Json& listed : json["training"]) {
-    Entry& entry = entries.emplace_back(read_entry(listed, file, base));
+    Entry& entry = entries.emplace_back(read_entry(listed, file, base, has_classes));
     if (!fold || (!has_folds && held_out.empty())) continue;
     entry.files.role = listed.value("fold", std::int64_t{-1}) == *fold ? Role::validation : Role::training;
   }
   for (const Json& listed : held_out) {
-    Entry& entry = entries.emplace_back(read_entry(listed, file, base));
+    Entry& entry = entries.emplace_back(read_entry(listed, file, base, has_classes));
     if (fold) entry.files.role = Role::validation;
   }
   give_ids(entries);
   return entries;
 }
 
-}  // namespace
+// Numbers come first, by their values, and get the names that "labels" has for them.
+void name_classes(Listing& listing, const fs::path& file) {
+  Dataset& dataset = listing.dataset;
+  const std::map<int, std::string> names = std::exchange(dataset.labels, {});
+  std::set<std::pair<std::int64_t, std::string>> ordered;
+  for (CaseFiles& files : listing.cases) {
+    for (std::string& name : files.shown) {
+      const auto number = parse_number<int>(name);
+      if (number && names.contains(*number)) name = names.at(*number);
+      ordered.emplace(number.value_or(INT32_MAX), name);
+    }
+  }
+  std::map<std::string, std::string> spellings;
+  for (const auto& [number, name] : ordered) {
+    if (const auto [first, fresh] = spellings.emplace(lower_case(name), name); !fresh) {
+      throw BadFile(file, "has both the class {} and the class {}. Spell it in one way.", first->second, name);
+    }
+    dataset.classes.push_back(name);
+  }
+  dataset.image_labels = HeadType::single_label;
+  dataset.holds_scans = !image_2d_id(listing.cases[0].images[0]);
+}
 
-Listing read_datalist(const Json& json, const fs::path& file, const fs::path& base, std::optional<int> fold) {
-  std::vector<Entry> entries = read_entries(json, file, base, fold);
+Listing read_list(const Json& json, const fs::path& file, const fs::path& base, std::optional<int> fold,
+                  bool has_classes) {
+  std::vector<Entry> entries = read_entries(json, file, base, fold, has_classes);
   Listing listing;
   Dataset& dataset = listing.dataset;
   dataset.description = file;
@@ -143,7 +191,44 @@ Listing read_datalist(const Json& json, const fs::path& file, const fs::path& ba
   }
   // Scans that lie all over a disk do not make that disk the dataset.
   if (common_folder(dataset.root, base) != base) dataset.root = fs::path(listing.cases[0].images[0]).parent_path();
+  if (has_classes) name_classes(listing, file);
   return listing;
+}
+
+// The one column that has any of these names.
+std::size_t column_named(const std::vector<std::string>& header, const std::vector<std::string>& names,
+                         const fs::path& file) {
+  for (const std::string& name : names) {
+    const auto count = std::ranges::count(header, name, lower_case);
+    if (count > 1) throw BadFile(file, "has two columns {}. Keep one.", name);
+    if (count == 1) return static_cast<std::size_t>(std::ranges::find(header, name, lower_case) - header.begin());
+  }
+  throw BadFile(file, "has no column named {}. Its first row must name the columns, and has {}.", join(names, " or "),
+                join(header, ", "));
+}
+
+}  // namespace
+
+Listing read_datalist(const Json& json, const fs::path& file, const fs::path& base, std::optional<int> fold) {
+  const Json::json_pointer first_label("/training/0/label");
+  return read_list(json, file, base, fold,
+                   json.contains(first_label) && (json[first_label].is_number() || json[first_label].is_boolean()));
+}
+
+Listing read_class_table(const fs::path& file, const fs::path& base, std::optional<int> fold) {
+  const auto rows = parse_csv(read_file(file, std::int64_t{1} << 28), file);
+  const std::size_t image = column_named(rows[0], {"image", "path", "file"}, file);
+  const std::size_t label = column_named(rows[0], {"label", "class"}, file);
+  if (rows.size() == 1) throw BadFile(file, "lists no cases. Add a row for each.");
+  Json entries = Json::array();
+  for (const auto& row : std::span(rows).subspan(1)) {
+    Json entry;
+    for (std::size_t i = 0; i < row.size(); ++i) entry[lower_case(rows[0][i])] = row[i];
+    entry.update({{"image", row[image]}, {"label", row[label]}});
+    if (const auto number = parse_number<int>(class_name_of(entry.value("fold", Json())))) entry["fold"] = *number;
+    entries.push_back(std::move(entry));
+  }
+  return read_list({{"training", std::move(entries)}}, file, base, fold, /*has_classes=*/true);
 }
 
 }  // namespace trainer

@@ -11,8 +11,10 @@ struct Listing {
   std::map<std::string, Json> fields;  // by id: what else is said of a case
 };
 
-// The Decathlon's dataset.json is one of MONAI's datalists.
+// The Decathlon's dataset.json is one of MONAI's datalists. One whose labels are numbers is for classifying.
 Listing read_datalist(const Json& json, const fs::path& file, const fs::path& base, std::optional<int> fold);
+// A CSV file with a row for each scan or 2D image to classify.
+Listing read_class_table(const fs::path& file, const fs::path& base, std::optional<int> fold);
 Listing read_nnunet(const Json& json, const fs::path& file, std::optional<int> fold);
 
 // None if the folder is not in that layout.

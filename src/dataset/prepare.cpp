@@ -21,6 +21,11 @@ PrepareJob job_for(const fs::path& cache, const Manifest& manifest, const Checke
           .destination = prepared_path(cache, manifest, record)};
 }
 
+std::int64_t entry_size(const Fingerprint& fingerprint, const Preprocessing& plan) {
+  return product(fingerprint.shape) +
+         (product(fingerprint.prepared_shape(plan)) * ((4 * std::ssize(plan.channels)) + 1));
+}
+
 void require_room(const fs::path& cache, std::int64_t needed) {
   std::error_code error;
   const auto available = static_cast<std::int64_t>(fs::space(cache, error).available);
@@ -38,6 +43,12 @@ fs::path prepared_path(const fs::path& cache, const Manifest& manifest, const Ca
       checksum(fmt::format("{} {} {} {}", prepared_case_format, record.checksum, to_line(manifest.plan.preprocessing),
                            to_line(manifest.datasets[record.dataset].coding.classes)));
   return cache / "cases" / (key + ".safetensors");
+}
+
+std::int64_t prepared_size(const std::vector<CheckedCase>& cases, const Preprocessing& plan) {
+  std::int64_t size = 0;
+  for (const CheckedCase& checked : cases) size += checked.fault ? 0 : entry_size(checked.fingerprint, plan);
+  return size;
 }
 
 void prepare_cases(const Config& config, const Manifest& manifest, std::vector<CheckedCase>& cases,
@@ -59,7 +70,7 @@ void prepare_cases(const Config& config, const Manifest& manifest, std::vector<C
     const std::int64_t before = product(fingerprint.shape);
     const std::int64_t after = product(fingerprint.prepared_shape(plan));
     if (after > most_voxels) continue;  // its decoder says what is wrong
-    disk += before + (after * ((4 * std::ssize(plan.channels)) + 1));
+    disk += entry_size(fingerprint, plan);
     memory = std::max(memory, std::max(before, after) * ((8 * std::ssize(plan.channels)) + 8));
   }
   require_room(config.cache, disk);
@@ -74,6 +85,18 @@ void prepare_cases(const Config& config, const Manifest& manifest, std::vector<C
       cases[missing[i]].fault = error.what();
     }
   });
+}
+
+PreparedCase prepare_to_predict(Decoders& decoders, const std::string& name, const std::vector<std::string>& images,
+                                const Preprocessing& plan, const fs::path& scratch) {
+  PrepareJob job;
+  job.images = images;
+  job.preprocessing = plan;
+  job.destination = scratch;
+  for (const auto& warning : decoders.prepare(name, job)) log::warn("{}", warning);
+  PreparedCase prepared = read_prepared_case(MappedFile(scratch), scratch, Verify::always);
+  real_file_system().remove_all(scratch);
+  return prepared;
 }
 
 std::shared_ptr<CaseStore> open_case_store(const Config& config, const Manifest& manifest,

@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 #include <random>
+#include <ranges>
+#include <set>
 
 #include "base/random.h"
 #include "cache/case_store.h"
@@ -12,24 +14,79 @@
 namespace trainer {
 namespace {
 
+// Cases that go into one fold together, with those of their classes that some other case lacks.
+struct Group {
+  std::vector<std::size_t> members;
+  std::map<std::string, std::size_t> classes;  // with how many of the members have each
+};
+
+std::set<std::string> classes_of(const CheckedCase& checked) {
+  std::set<std::string> classes(checked.files.shown.begin(), checked.files.shown.end());
+  for (const auto& [value, voxels] : checked.fingerprint.values) classes.insert(fmt::format("label {}", value));
+  if (!checked.files.case_class.empty()) classes.insert("case " + checked.files.case_class);
+  return classes;
+}
+
+// Gives the groups their classes, and puts those with the rarest first. Returns how many cases have each class.
+std::map<std::string, std::size_t> order_by_rarity(std::vector<Group>& groups, const std::vector<CheckedCase>& cases) {
+  std::map<std::string, std::size_t> totals;
+  std::size_t known_cases = 0;
+  for (Group& group : groups) {
+    for (const std::size_t member : group.members) {
+      const std::set<std::string> classes = classes_of(cases[member]);
+      known_cases += classes.empty() ? 0 : 1;
+      for (const std::string& name : classes) {
+        ++totals[name];
+        ++group.classes[name];
+      }
+    }
+  }
+  for (Group& group : groups)
+    std::erase_if(group.classes, [&](const auto& entry) { return totals[entry.first] == known_cases; });
+  std::ranges::stable_sort(groups, {}, [&](const Group& group) {
+    std::pair<std::size_t, std::string_view> rarest(SIZE_MAX, "");
+    for (const auto& [name, count] : group.classes) rarest = std::min(rarest, {totals[name], name});
+    return rarest;
+  });
+  return totals;
+}
+
 // The fold of each case that has no role of its own. A group that several datasets have is one group.
-std::map<std::size_t, int> folds_by_id(const std::vector<CheckedCase>& cases) {
-  std::map<int, std::map<std::uint64_t, std::vector<std::size_t>>> datasets;
+//
+// Each group in turn goes to the fold that has least of its classes, the rarest first, and then to the smallest. So if
+// all cases have the same classes, stratifying changes nothing.
+std::map<std::size_t, int> folds_by_id(const std::vector<CheckedCase>& cases, bool stratified) {
+  std::map<int, std::map<std::uint64_t, Group>> datasets;
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const CaseFiles& files = cases[i].files;
     if (files.role) continue;
-    datasets[files.dataset][Key(0).with("fold").with(files.group.empty() ? files.id : files.group).bits()].push_back(i);
+    datasets[files.dataset][Key(0).with("fold").with(files.group.empty() ? files.id : files.group).bits()]
+        .members.push_back(i);
   }
   std::map<std::size_t, int> folds;
   std::map<std::string, int> group_folds;
-  for (const auto& [dataset, groups] : datasets) {
+  for (const auto& [dataset, shuffled] : datasets) {
+    std::vector<Group> groups;
+    std::ranges::copy(std::views::values(shuffled), std::back_inserter(groups));
+    auto totals = stratified ? order_by_rarity(groups, cases) : std::map<std::string, std::size_t>();
     std::array<std::size_t, fold_count> sizes{};
-    for (const auto& [key, members] : groups) {
-      auto fold = static_cast<int>(std::ranges::min_element(sizes) - sizes.begin());
+    std::array<std::map<std::string, std::size_t>, fold_count> counts;
+    for (const auto& [members, classes] : groups) {
+      std::vector<std::string> names;
+      std::ranges::copy(std::views::keys(classes), std::back_inserter(names));
+      std::ranges::stable_sort(names, {}, [&](const std::string& name) { return totals[name]; });
+      int fold = std::ranges::min(std::views::iota(0, fold_count), {}, [&](int each) {
+        std::vector<std::size_t> held;
+        held.reserve(names.size() + 1);
+        for (const std::string& name : names) held.push_back(counts[each][name]);
+        held.push_back(sizes[each]);
+        return held;
+      });
       if (const std::string& group = cases[members[0]].files.group; !group.empty()) {
         fold = group_folds.try_emplace(group, fold).first->second;
       }
       sizes[fold] += members.size();
+      for (const auto& [name, count] : classes) counts[fold][name] += count;
       for (const std::size_t member : members) folds[member] = fold;
     }
   }
@@ -69,7 +126,8 @@ std::map<std::size_t, int> folds_of_nnunet(const std::vector<CheckedCase>& cases
 
 std::vector<Role> assign_roles(const std::vector<CheckedCase>& cases, const DataConfig& data) {
   const std::optional<int> fold = data.fold;
-  const auto folds = data.split == Split::nnunet ? folds_of_nnunet(cases) : folds_by_id(cases);
+  const auto folds =
+      data.split == Split::nnunet ? folds_of_nnunet(cases) : folds_by_id(cases, data.split == Split::stratified);
   if (!folds.empty() && fold >= fold_count) {
     throw Error(ExitCode::bad_config,
                 "data.fold is {}; expected all or 0 to {}, since a dataset has no folds of its own.", fold.value(),

@@ -7,9 +7,8 @@
 
 namespace trainer {
 
-// Each case's role in data.fold. A dataset without a split of its own is divided into five folds by its ids and groups
-// alone: not by the run's seed, so that runs can be compared and ensembled, and not by which cases are bad, so that
-// fixing one moves no other.
+// Each case's role in data.fold. A dataset without a split of its own is divided into five folds as data.split says,
+// and never by the run's seed, so that runs can be compared and ensembled. A bad case keeps its place in a fold.
 std::vector<Role> assign_roles(const std::vector<CheckedCase>& cases, const DataConfig& data);
 
 // Notes a fault on each training case whose scan or group is in validation too.

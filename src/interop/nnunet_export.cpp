@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "device/tensors.h"
+#include "inference/ensemble.h"
 #include "interop/nnunet_names.h"
 #include "task/segmentation/planning.h"
 #include "task/segmentation/postprocessing.h"
@@ -193,10 +194,12 @@ void report_differences(const SegmentationPlan& plan) {
 
 }  // namespace
 
-ExportedFiles export_to_nnunet(ModelFile model) {
-  if (model.plan.architecture != "unet") {
+ExportedFiles export_to_nnunet(const std::vector<ModelFile>& folds) {
+  ModelFile model = folds.at(0);
+  for (const ModelFile& fold : folds) model.plan = common_plan(model.plan, fold.plan);
+  if (model.plan.architecture != "unet" || model.plan.task != "segmentation") {
     throw Error(ExitCode::usage,
-                "{}: its network is {}, and nnU-Net runs only U-Nets. Export it without --format nnunet.",
+                "{}: its network is {}, and nnU-Net runs only U-Nets that segment. Export it without --format nnunet.",
                 model.plan.source, model.plan.architecture);
   }
   const SegmentationPlan plan = segmentation_plan(model.plan);
@@ -214,7 +217,11 @@ ExportedFiles export_to_nnunet(ModelFile model) {
   files.emplace_back("plans.json", to_pretty(plans_json(plan, network, configuration)));
   files.emplace_back("dataset.json", to_pretty(dataset_json(plan)));
   if (!plan.postprocessing.empty()) files.emplace_back("postprocessing.pkl", postprocessing_file(plan));
-  files.emplace_back("fold_0/checkpoint_final.pth", checkpoint_file(model.weights, plan, configuration));
+  for (std::size_t number = 0; number < folds.size(); ++number) {
+    if (number > 0) architecture_of(plan).export_model(model = folds[number], segmentation_io(plan));
+    files.emplace_back(fmt::format("fold_{}/checkpoint_final.pth", number),
+                       checkpoint_file(model.weights, plan, configuration));
+  }
   return files;
 }
 

@@ -11,11 +11,14 @@ namespace {
 // A checkpoint after 8,000 epochs takes a tenth of this. It bounds both the time and the memory.
 constexpr std::size_t most_pickle_operations = 4'000'000;
 
+// LibTorch wraps each container that it saves in a call of this, which returns it.
+constexpr std::string_view type_tag = "torch.jit._pickle.restore_type_tag";
+
 constexpr auto allowed_globals = std::to_array<std::string_view>(
-    {"collections.OrderedDict", "torch._utils._rebuild_tensor_v2", "torch._utils._rebuild_parameter", "torch.Size",
-     "torch.device", "torch.FloatStorage", "torch.DoubleStorage", "torch.HalfStorage", "torch.BFloat16Storage",
-     "torch.LongStorage", "torch.IntStorage", "torch.ShortStorage", "torch.CharStorage", "torch.ByteStorage",
-     "torch.BoolStorage",
+    {type_tag, "collections.OrderedDict", "torch._utils._rebuild_tensor_v2", "torch._utils._rebuild_parameter",
+     "torch.Size", "torch.device", "torch.FloatStorage", "torch.DoubleStorage", "torch.HalfStorage",
+     "torch.BFloat16Storage", "torch.LongStorage", "torch.IntStorage", "torch.ShortStorage", "torch.CharStorage",
+     "torch.ByteStorage", "torch.BoolStorage",
      // nnU-Net's logs hold NumPy's numbers.
      "numpy.dtype", "numpy.ndarray", "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar",
      "numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct", "_codecs.encode", "__builtin__.bytes",
@@ -206,6 +209,10 @@ class Pickle::Machine {
       case 'R': {  // REDUCE
         const Items parts = pop_items(2);
         require(parts[0]->kind == Kind::global && parts[1]->kind == Kind::sequence);
+        if (parts[0]->text == type_tag && !parts[1]->items.empty()) {
+          stack_.push_back(parts[1]->items[0]);
+          break;
+        }
         count_operations(parts[1]->items.size());
         const bool is_dict = parts[0]->text == "collections.OrderedDict";
         require(!is_dict || parts[1]->items.empty());

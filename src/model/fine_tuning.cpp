@@ -48,6 +48,13 @@ at::Tensor resize_positions(const std::string& name, const TensorView& found, co
 
 }  // namespace
 
+bool has_encoder_and_more(const Network& network) {
+  const NamedTensors parameters = network.parameters();
+  const auto in_encoder =
+      std::ranges::count_if(parameters, [&](const auto& entry) { return network.is_encoder(entry.first); });
+  return in_encoder > 0 && in_encoder < std::ssize(parameters);
+}
+
 std::vector<std::string> load_pretrained(const Network& network, const TensorSet& stored, const fs::path& source) {
   TensorSet weights = network.without_aliases(stored);
   std::vector<std::string> notes;

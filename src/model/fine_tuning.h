@@ -14,4 +14,7 @@ class Network;
 // difference is BadFile, naming `source`.
 std::vector<std::string> load_pretrained(const Network& network, const TensorSet& stored, const fs::path& source);
 
+// Whether freezing its encoder would hold back some of its parameters, but not all.
+bool has_encoder_and_more(const Network& network);
+
 }  // namespace trainer

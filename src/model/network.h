@@ -39,6 +39,9 @@ class Network {
   // Whether the weight of this name belongs to the last layer, whose size goes with the classes.
   virtual bool is_head(std::string_view name) const = 0;
 
+  // Whether it belongs to the part that fine-tuning may freeze or slow down.
+  virtual bool is_encoder(std::string_view name) const { return name.starts_with("encoder."); }
+
   // Python's state_dict: the parameters, and any buffers. One tensor may have several names.
   const NamedTensors& weights() const { return weights_; }
 

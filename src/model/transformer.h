@@ -34,6 +34,7 @@ class Transformer : public Network {
  public:
   void initialize(Key key) override;
   bool is_head(std::string_view name) const override { return name.starts_with("head."); }
+  bool is_encoder(std::string_view name) const override { return !is_head(name); }
 
  protected:
   Transformer(const NetworkSource& source, double epsilon);

@@ -311,6 +311,7 @@ class UNet final : public Network {
   at::Tensor classify(const std::vector<at::Tensor>& levels) const;
 
   std::vector<StagePlan> stages_;
+  bool has_decoder_;  // without voxel outputs, only the encoder and the head are left
   bool voxel_softmax_;
   HeadType head_;
   int dimensions_;
@@ -322,6 +323,7 @@ class UNet final : public Network {
 UNet::UNet(const NetworkSource& source)
     : Network(at::Device(source.device)),
       stages_(stages_of(source.plan)),
+      has_decoder_(source.io.voxel_outputs > 0),
       voxel_softmax_(source.io.voxel_softmax),
       head_(source.io.head.target),
       dimensions_(source.io.input.dimensions) {
@@ -333,7 +335,7 @@ UNet::UNet(const NetworkSource& source)
   add_encoder(std::ssize(source.io.input.channels));
   // The decoder's stages count from the bottom.
   const std::int64_t outputs = source.io.voxel_outputs;
-  for (std::size_t up = 0; up + 1 < stages_.size(); ++up) {
+  for (std::size_t up = 0; has_decoder_ && up + 1 < stages_.size(); ++up) {
     const StagePlan& below = stages_[stages_.size() - 1 - up];
     const StagePlan& here = stages_[stages_.size() - 2 - up];
     add(fmt::format("decoder.transpconvs.{}", up), kernel_shape(below.features, here.features, below.stride),
@@ -349,7 +351,7 @@ UNet::UNet(const NetworkSource& source)
 }
 
 bool UNet::is_head(std::string_view name) const {
-  return name.starts_with("decoder.seg_layers.") || name.starts_with("classifier.");
+  return name.starts_with(has_decoder_ ? "decoder.seg_layers." : "decoder.") || name.starts_with("classifier.");
 }
 
 std::vector<std::int64_t> UNet::kernel_shape(std::int64_t first, std::int64_t second, const Int3& kernel) const {
@@ -460,6 +462,7 @@ NetworkOutput UNet::forward(const at::Tensor& images, SampleKeys keys) const {
   const Dropout dropout{.probability = keys.empty() ? 0 : dropout_, .keys = keys};
   const std::size_t resolutions = keys.empty() ? 1 : supervised_levels_;
   std::vector<at::Tensor> skips = encode(images.to(at::MemoryFormat::ChannelsLast3d), dropout);
+  if (!has_decoder_) return {.voxel_logits = {}, .head_logits = classify(skips)};
   NetworkOutput output{.voxel_logits = std::vector<at::Tensor>(resolutions), .head_logits = classify(skips)};
   at::Tensor x = std::move(skips.back());
   skips.pop_back();
@@ -513,6 +516,11 @@ Choices shape_of_unet(const ConfigValues& values, const TensorSet& weights, int 
 }
 
 Json export_unet(ModelFile& model, const NetworkIo& io) {
+  if (io.voxel_outputs == 0) {
+    throw Error(ExitCode::usage,
+                "{}: classifies scans with a U-Net's encoder, for which Python has no class. Use trainer predict.",
+                model.plan.source);
+  }
   // nnU-Net has no place for the classification head.
   auto& tensors = model.weights.tensors;
   const auto dropped = std::erase_if(tensors, [](const auto& entry) { return entry.first.starts_with("classifier."); });

@@ -26,6 +26,11 @@ std::int64_t steps_in_epochs(std::int64_t epochs, int batch_size, std::int64_t t
   throw Error(ExitCode::bad_config, "train.epochs amounts to {} steps; expected at most {}.", steps, most_steps);
 }
 
+std::int64_t expected_steps(const RequestedTraining& requested, const ComputeConfig& compute, std::int64_t steps) {
+  const Duration usual_step = std::chrono::milliseconds(compute.on_cpu() ? 400 : 200);
+  return requested.time_limit ? std::clamp<std::int64_t>(*requested.time_limit / usual_step, 1, steps) : steps;
+}
+
 std::optional<std::int64_t> requested_steps(const RequestedTraining& requested, int batch_size,
                                             std::int64_t training_cases) {
   return requested.epochs ? steps_in_epochs(*requested.epochs, batch_size, training_cases) : requested.steps;

@@ -28,6 +28,15 @@ int batch_size_for(const RequestedTraining& requested, int suggested);
 // An epoch is as many samples as there are training cases. Throws Error for too many steps.
 std::int64_t steps_in_epochs(std::int64_t epochs, int batch_size, std::int64_t training_cases);
 
+// train.steps for a run that sets neither it nor train.epochs. Under a time limit, only the clock ends the run.
+inline std::int64_t steps_or_no_limit(const RequestedTraining& requested, std::int64_t usual) {
+  return requested.time_limit ? most_steps : usual;
+}
+
+// The length that a recipe is chosen for. Under a time limit it is a rule of thumb, so that the same config always gets
+// the same recipe.
+std::int64_t expected_steps(const RequestedTraining& requested, const ComputeConfig& compute, std::int64_t steps);
+
 // From train.steps or train.epochs, if one is set.
 std::optional<std::int64_t> requested_steps(const RequestedTraining& requested, int batch_size,
                                             std::int64_t training_cases);

@@ -12,6 +12,7 @@ namespace trainer {
 namespace {
 
 constexpr std::size_t most_points = 300;
+constexpr std::size_t colour_count = 8;
 constexpr std::string_view nothing_yet = R"(<p class="note">Nothing yet.</p>)";
 
 struct Axis {
@@ -92,8 +93,8 @@ std::string draw(const Series& series, std::size_t colour, const Frame& frame) {
     if (count <= 30)
       dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3"/>)", frame.x.place(mean[0]), frame.y.place(mean[1]));
   }
-  return fmt::format(R"(<g class="c{}"><polygon points="{}{}"/><polyline points="{}"/>{}</g>)", colour % 4, upper,
-                     lower, line, dots);
+  return fmt::format(R"(<g class="c{}"><polygon points="{}{}"/><polyline points="{}"/>{}</g>)", colour % colour_count,
+                     upper, lower, line, dots);
 }
 
 }  // namespace
@@ -123,7 +124,7 @@ std::string line_chart(const std::vector<Series>& series, std::string_view x_lab
   for (std::size_t i = 0; i < series.size(); ++i) {
     if (series[i].points.empty()) continue;
     lines += draw(series[i], i, frame);
-    legend += fmt::format(R"(<span class="c{}">&#9632;</span> {} )", i % 4, escape_html(series[i].name));
+    legend += fmt::format(R"(<span class="c{}">&#9632;</span> {} )", i % colour_count, escape_html(series[i].name));
   }
   return frame.around(lines, x_label) + fmt::format(R"(<p class="note">{}</p>)", legend);
 }
@@ -149,6 +150,35 @@ std::string histogram(const std::vector<double>& values, std::string_view x_labe
   return frame.around(R"(<g class="c0">)" + bars + "</g>", x_label) +
          fmt::format(R"(<p class="note">Of {}: median {:.4g}, 99th percentile {:.4g}, maximum {:.4g}</p>)",
                      values.size(), percentile(values, 0.5), percentile(values, 0.99), std::ranges::max(values));
+}
+
+std::string distribution_chart(const std::vector<Distribution>& rows, std::string_view x_label) {
+  constexpr double row_height = 44;
+  Frame frame(1060, 50 + (row_height * static_cast<double>(rows.size())));
+  frame.x.include(0);
+  frame.x.include(1);
+  std::string marks;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    const double top = frame.y.to + (row_height * static_cast<double>(i)) + 18;
+    marks += fmt::format(R"(<text x="{}" y="{}">{}</text><g class="c{}">)", frame.x.from, top - 5,
+                         escape_html(rows[i].name), i % colour_count);
+    std::vector<double> values;
+    for (const auto& [name, value] : rows[i].cases) values.push_back(value);
+    if (!values.empty()) {
+      const auto at = [&](double share) { return frame.x.place(percentile(values, share)); };
+      marks += fmt::format(
+          R"(<rect x="{0:.1f}" y="{1}" width="{2:.1f}" height="20" opacity=".25"/><rect x="{3:.1f}" y="{1}" width="2" height="20"/>)",
+          at(0.25), top, at(0.75) - at(0.25), at(0.5) - 1);
+    }
+    // Of very many cases, the last ones are drawn, which are the worst.
+    for (std::size_t k = values.size() - std::min(values.size(), most_points); k < values.size(); ++k) {
+      marks += fmt::format(R"(<circle cx="{:.1f}" cy="{}" r="2.5"><title>{:.3f} {}</title></circle>)",
+                           frame.x.place(values[k]), top + 3 + static_cast<double>(k * 5 % 14), values[k],
+                           escape_html(rows[i].cases[k].first));
+    }
+    marks += "</g>";
+  }
+  return frame.around(marks, x_label);
 }
 
 std::string timeline_chart(const std::vector<Span>& spans, double end, std::string_view x_label) {

@@ -23,6 +23,13 @@ std::string line_chart(const std::vector<Series>& series, std::string_view x_lab
 // Values above the 99th percentile go in the last bar.
 std::string histogram(const std::vector<double>& values, std::string_view x_label);
 
+// A row for each series, with a box plot of its values from 0 to 1, and a dot for each. Dots show their case's name.
+struct Distribution {
+  std::string name;
+  std::vector<std::pair<std::string, double>> cases;  // by falling value
+};
+std::string distribution_chart(const std::vector<Distribution>& rows, std::string_view x_label);
+
 struct Span {
   double from = 0;
   double to = 0;

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/obstacle.h"
+#include "base/requests.h"
 #include "report/history.h"
 #include "report/status.h"
 #include "system/records.h"
@@ -48,6 +49,7 @@ Monitor::Monitor(const RunSettings& config, const Heartbeat& heartbeat, const Ga
   if (!config.monitor.prometheus) return;
   const bool serves = serve_prometheus(*config.monitor.prometheus, [this] {
     Json statistics = status();
+    statistics["pseudo_dice"] = gauges_.read().pseudo_dice;
     const std::scoped_lock lock(mutex_);
     statistics.update(latest_);
     if (latest_.contains("checkpoint_time"))
@@ -93,6 +95,7 @@ void Monitor::keep_status() {
     // Closed each time, since only that makes NFS show it to other machines.
     overwrite_record(UniqueFd(::open(folder_.status().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)).get(),
                      to_sealed(status()));
+    if (std::error_code ignored; fs::exists(folder_.finish_request(), ignored)) request_finish();
     for (Duration slept{}; slept < status_interval; slept += status_interval / 10) {
       const auto before = std::chrono::steady_clock::now();
       std::this_thread::sleep_for(status_interval / 10);

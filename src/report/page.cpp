@@ -4,6 +4,9 @@
 
 #include <ranges>
 
+#include "report/curves.h"
+#include "report/html.h"
+#include "report/result_sections.h"
 #include "report/status.h"
 #include "report/timeline.h"
 #include "system/records.h"
@@ -13,25 +16,6 @@ namespace trainer {
 namespace {
 
 constexpr std::size_t most_incidents = 200;
-
-constexpr std::string_view head = R"(<!doctype html><html lang="en"><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
-<meta name="viewport" content="width=device-width"><style>
-:root { color-scheme: light dark; --faint: #8883; --dim: #777 }
-body { font: 14px/1.45 system-ui, sans-serif; max-width: 1100px; margin: 24px auto; padding: 0 16px }
-h1 { font-size: 22px; margin: 0 } h2 { font-size: 15px; margin: 18px 0 4px }
-.note, figcaption, dt { color: var(--dim); margin: 2px 0; font-size: 13px; overflow-wrap: anywhere }
-dl { display: flex; flex-wrap: wrap; gap: 8px 40px } dd { font-size: 22px; margin: 0 }
-.charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(330px, 1fr)); gap: 0 24px }
-.cases { display: grid; grid-template-columns: repeat(auto-fill, minmax(165px, 1fr)); gap: 12px }
-figure { margin: 0 } img { width: 100%; aspect-ratio: 1; object-fit: contain; background: #000 }
-svg { width: 100%; fill: currentColor } text { fill: var(--dim); font-size: 14px } .grid { stroke: var(--faint) }
-polyline { fill: none; stroke: currentColor; stroke-width: 1.6 } polygon { opacity: .2 }
-.c0 { color: #0072b2 } .c1, .incident { color: #e69f00 } .c2, .running { color: #009e73 } .c3 { color: #cc79a7 }
-.down { color: #d55e00 } .paused { color: #999 }
-table { border-collapse: collapse; width: 100% } td:nth-child(-n+2) { white-space: nowrap }
-td { border-top: 1px solid var(--faint); padding: 3px 16px 3px 0; vertical-align: top }
-</style>)";
 
 std::string base64(std::string_view bytes) {
   constexpr std::string_view digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -46,10 +30,6 @@ std::string base64(std::string_view bytes) {
   return text;
 }
 
-std::string section(std::string_view title, const std::string& content) {
-  return fmt::format("<section><h2>{}</h2>{}</section>\n", escape_html(title), content);
-}
-
 struct TimeUnit {
   double seconds;
   const char* label;
@@ -58,20 +38,6 @@ struct TimeUnit {
 TimeUnit unit_for(const Timeline& timeline) {
   if (timeline.length > 3 * 3600) return {3600, "hours"};
   return timeline.length > 180 ? TimeUnit{60, "minutes"} : TimeUnit{1, "seconds"};
-}
-
-// A step that was validated again, after a resume or a rollback, keeps only its latest metric.
-Series validation_curve(const std::vector<Json>& events, const TaskReport& task) {
-  std::map<double, double> metrics;
-  for (const Json& event : events) {
-    const double step = number_in(event, "step").value_or(0);
-    if (text_in(event, "event") == "rolled_back") metrics.erase(metrics.upper_bound(step), metrics.end());
-    if (const auto metric = number_in(event, task.metric.c_str()); metric && text_in(event, "event") == "validated")
-      metrics[step] = *metric;
-  }
-  Series series{.name = task.metric_title};
-  for (const auto& [step, metric] : metrics) series.points.push_back({step, metric});
-  return series;
 }
 
 std::string headline(const Json& status, const Timeline& timeline, const Series& metrics) {
@@ -87,19 +53,6 @@ std::string headline(const Json& status, const Timeline& timeline, const Series&
   add("restarts", std::to_string(timeline.restarts));
   add("quarantined", std::to_string(status["quarantined"].size()));
   return "<dl>" + list + "</dl>\n";
-}
-
-std::string loss_chart(const RunFolder& folder) {
-  std::vector<Series> series;  // the loss, and any parts of it
-  for_each_line(folder.metrics(), [&](const Json& line) {
-    for (const auto& [name, value] : line.items()) {
-      if (!name.ends_with("loss") || !value.is_number()) continue;
-      const auto found = std::ranges::find(series, name, &Series::name);
-      Series& curve = found == series.end() ? series.emplace_back(name) : *found;
-      curve.points.push_back({number_in(line, "step").value_or(0), value.get<double>()});
-    }
-  });
-  return line_chart(series, "step");
 }
 
 std::string memory_chart(const RunFolder& folder, const Timeline& timeline) {
@@ -130,7 +83,8 @@ std::string faults(Timeline timeline) {
   for (const char* kind : {"running", "down", "paused", "incident"})
     html += fmt::format(R"(<span class="{0}">&#9632;</span> {0} )", kind);
   const std::size_t hidden = timeline.incidents.size() - std::min(timeline.incidents.size(), most_incidents);
-  html += hidden > 0 ? fmt::format("The first {} are only in events.jsonl.</p><table>", hidden) : "</p><table>";
+  html += hidden > 0 ? fmt::format("The first {} are only in events.jsonl.", hidden) : "";
+  html += R"(</p><table class="faults">)";
   for (const auto& [time, what, detail] : std::span(timeline.incidents).subspan(hidden)) {
     html += fmt::format("<tr><td>{}<td>{}<td>{}\n", format_seconds(time), escape_html(what), escape_html(detail));
   }
@@ -156,19 +110,21 @@ std::string render_report(const RunFolder& folder, const Json& status,
   const auto manifest = read_manifest(folder.manifest());
   const Timeline timeline = read_timeline(folder, events, is_running(status));
   const TaskReport task = manifest ? ask_task(*manifest) : TaskReport();
-  const Series metrics = validation_curve(events, task);
-  const std::string title = escape_html(fs::canonical(folder.root).filename().string());
+  const Series metrics = event_curve(events, "validated", Json::json_pointer() / task.metric, task.metric_title);
 
-  std::string html = fmt::format(R"({0}<title>{1}</title><h1>{1}</h1><p class="note">As of {2}Z. {3}</p>)", head, title,
-                                 format_time().substr(0, 19),
-                                 status["state"] == "finished" ? "" : escape_html(text_in(status, "detail")));
-  html += headline(status, timeline, metrics) + R"(<div class="charts">)";
-  html += section("Loss", loss_chart(folder)) + section("Validation", line_chart({metrics}, "step"));
-  html += section("Memory, in MiB", memory_chart(folder, timeline));
-  html += section("Step times", milliseconds_chart(timeline.step_seconds));
-  html += section("Time that training waited for a checkpoint", milliseconds_chart(timeline.saving_seconds)) + "</div>";
+  std::string charts =
+      section("Loss", line_chart(loss_curves(folder), "step")) + section("Validation", line_chart({metrics}, "step"));
+  if (const std::vector<Series> dice = pseudo_dice_curves(events); !dice.empty())
+    charts += section("Pseudo-Dice of each class", line_chart(dice, "step"));
+  charts += section("Memory, in MiB", memory_chart(folder, timeline));
+  charts += section("Step times", milliseconds_chart(timeline.step_seconds));
+  charts += section("Time that training waited for a checkpoint", milliseconds_chart(timeline.saving_seconds));
+  std::string html = fmt::format(R"({}<div class="charts">{}</div>{})", headline(status, timeline, metrics), charts,
+                                 result_sections(folder.root));
   if (task.gallery) html += section(task.gallery->title, gallery_html(*task.gallery));
-  return html + section("Faults and recoveries", faults(timeline)) + "</html>\n";
+  return html_page(fs::canonical(folder.root).filename().string(),
+                   status["state"] == "finished" ? "" : text_in(status, "detail"),
+                   html + section("Faults and recoveries", faults(timeline)));
 }
 
 }  // namespace trainer

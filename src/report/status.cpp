@@ -77,8 +77,7 @@ Json describe(const Start& start) {
           {"cause", start.reason}};
 }
 
-std::vector<std::string> quarantined_cases(const RunFolder& folder) {
-  const Journal journal(no_file_system(), folder.journal());
+std::vector<std::string> quarantined_cases(const Journal& journal) {
   std::vector<std::string> names;
   for (const Json& decision : journal.decisions()) {
     const std::string name = decision["subject"];
@@ -91,6 +90,10 @@ Json status_of(const RunFolder& folder, const Present& present) {
   const auto& [holder, live, is_fresh, checkpoint] = present;
   const std::vector<Json> events = read_lines(folder.events());
   std::vector<Start> starts = list_starts(events, read_last_exit(folder));
+  if (starts.empty() && is_present(CrossValidationFolder{folder.root}.description())) {
+    throw Error(ExitCode::usage, "{}: holds a cross-validation. Name one of its folds, such as {}.", folder.root,
+                CrossValidationFolder{folder.root}.fold(0).root);
+  }
   if (starts.empty() && !holder) {
     throw Error(ExitCode::usage, "{}: holds no run. Name the folder that is the config's `output`.", folder.root);
   }
@@ -102,7 +105,13 @@ Json status_of(const RunFolder& folder, const Present& present) {
     if (starts[i].exit_code != to_int(ExitCode::ok)) restarts.push_back(describe(starts[i]));
   }
   std::map<std::string, std::string> warnings;
+  Json pseudo_dice;
   for (const Json& event : events) {
+    if (text_in(event, "event") == "pseudo_dice" && number_in(event, "mean")) {
+      pseudo_dice = {{"step", event.value("step", Json())},
+                     {"mean", event["mean"]},
+                     {"classes", event.value("classes", Json::object())}};
+    }
     if (text_in(event, "event") == "launched") warnings.clear();
     if (text_in(event, "event") == "warning") warnings[text_in(event, "kind")] = text_in(event, "cause");
   }
@@ -116,11 +125,17 @@ Json status_of(const RunFolder& folder, const Present& present) {
       return fallback;
     }
   };
-  const Json steps = or_warn("bad_manifest", Json(), [&] {
+  Json steps = or_warn("bad_manifest", Json(), [&] {
     const auto manifest = number_in(live, "steps") ? std::nullopt : read_manifest_head(folder.manifest());
     return manifest ? manifest->at("config").at("train").at("steps") : live.value("steps", Json());
   });
-  const Json quarantined = or_warn("bad_journal", Json::array(), [&] { return Json(quarantined_cases(folder)); });
+  const Json quarantined = or_warn("bad_journal", Json::array(), [&] {
+    const Journal journal(no_file_system(), folder.journal());
+    if (steps.is_number() && !holder && (journal.has_end() || journal.value_at(Decision::Kind::reschedule, most_steps)))
+      steps = journal.last_step(steps);
+    return Json(quarantined_cases(journal));
+  });
+  if (steps == most_steps) steps = Json();  // a time limit has yet to decide
   // metrics.jsonl falls behind on a full disk.
   const Json latest = number_in(live, "loss") ? live : last_line(folder.metrics());
   return {{"state", state},
@@ -128,6 +143,7 @@ Json status_of(const RunFolder& folder, const Present& present) {
           {"step", static_cast<std::int64_t>(number_in(latest, "step").value_or(0))},
           {"steps", steps},
           {"loss", latest.is_object() ? latest.value("loss", Json()) : Json()},
+          {"pseudo_dice", pseudo_dice},
           {"seconds_left", live.value("seconds_left", Json())},
           {"checkpoint",
            checkpoint ? Json{{"step", checkpoint->step}, {"age_seconds", seconds_now() - checkpoint->time}} : Json()},

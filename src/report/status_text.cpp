@@ -8,6 +8,18 @@
 
 namespace trainer {
 
+std::string format_pseudo_dice(const Json& dice) {
+  constexpr std::size_t most_classes_shown = 8;
+  std::vector<std::string> values;
+  double lowest = 1;
+  for (const Json& value : dice.at("classes")) {
+    values.push_back(value.is_null() ? "-" : fmt::format("{:.2f}", value.get<double>()));
+    if (value.is_number()) lowest = std::min(lowest, value.get<double>());
+  }
+  return fmt::format("pseudo-Dice {:.3f} [{}]", dice.at("mean").get<double>(),
+                     values.size() > most_classes_shown ? fmt::format("lowest {:.2f}", lowest) : join(values, " "));
+}
+
 std::string format_status(const Json& status) {
   constexpr std::size_t most_listed = 5;
   std::string text;
@@ -22,6 +34,12 @@ std::string format_status(const Json& status) {
   if (const auto loss = number_in(status, "loss")) progress += fmt::format(", loss {:.4f}", *loss);
   if (const auto left = number_in(status, "seconds_left")) progress += fmt::format(", {} left", format_seconds(*left));
   row("step", progress);
+  if (const Json& dice = status["pseudo_dice"]; !dice.is_null()) {
+    row("pseudo-Dice", fmt::format("{:.4f} at step {}", dice.at("mean").get<double>(), to_line(dice.at("step"))));
+    for (const auto& [name, value] : dice.at("classes").items()) {
+      row("", fmt::format("{:<6} {}", value.is_null() ? "none" : fmt::format("{:.4f}", value.get<double>()), name));
+    }
+  }
   const Json& checkpoint = status["checkpoint"];
   row("checkpoint", checkpoint.is_null() ? "none"
                                          : fmt::format("step {}, durable for {}", to_line(checkpoint["step"]),

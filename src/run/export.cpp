@@ -1,5 +1,9 @@
 #include "run/export.h"
 
+#include <fmt/ranges.h>
+
+#include <ranges>
+
 #include "base/log.h"
 #include "interop/nnunet_export.h"
 #include "run/find_model.h"
@@ -39,12 +43,14 @@ ExportedFiles export_to_safetensors(ModelFile model) {
 void run_export(const ExportOptions& options, Process& process) {
   process.heartbeat().enter("exporting", GuardConfig().write_deadline);
   const std::vector<FoundModel> found = find_models(options.run, options.best, process.heartbeat());
-  if (found.size() > 1) {
-    throw Error(ExitCode::usage, "{}: holds {} folds, and an export is of one. Name a fold's folder.", options.run,
+  if (found.size() > 1 && options.format != "nnunet") {
+    throw Error(ExitCode::usage, "{}: holds {} folds, and this format holds one. Name a fold's folder.", options.run,
                 found.size());
   }
-  const ModelFile& model = found[0].model;
-  const ExportedFiles files = options.format == "nnunet" ? export_to_nnunet(model) : export_to_safetensors(model);
+  std::vector<ModelFile> models;
+  std::ranges::transform(found, std::back_inserter(models), &FoundModel::model);
+  const ModelFile& model = models[0];
+  const ExportedFiles files = options.format == "nnunet" ? export_to_nnunet(models) : export_to_safetensors(model);
 
   process.hold(options.output);
   for (const auto& [name, contents] : files) {
@@ -58,7 +64,8 @@ void run_export(const ExportOptions& options, Process& process) {
   }
   log::info("the weights of step {} are in {}", model.step, options.output);
   if (options.format == "nnunet")
-    log::info("run it with: nnUNetv2_predict_from_modelfolder -m {} -f 0 -i SCANS -o MASKS", options.output);
+    log::info("run it with: nnUNetv2_predict_from_modelfolder -m {} -f {} -i SCANS -o MASKS", options.output,
+              fmt::join(std::views::iota(std::size_t{0}, models.size()), " "));
 }
 
 }  // namespace trainer

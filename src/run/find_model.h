@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "checkpoint/model_file.h"
+#include "inference/predictor.h"
 #include "storage/remote_run.h"
 
 // Reading a run's results from its folder, or from its s3:// address. Calls throw Error.
@@ -13,10 +14,13 @@ struct FoundModel {
   std::shared_ptr<const RemoteCopy> download = {};
 };
 
-// The model that --run and --best name, or one for each fold of an nnU-Net model.
+// The model that --run and --best name, or one for each fold of a cross-validation or an nnU-Net model. A run that
+// has not finished gives its newest checkpoint.
 std::vector<FoundModel> find_models(const fs::path& run, bool best, Heartbeat& heartbeat);
 
 // As read_weights, for init_from, which takes PyTorch's files too. Of an nnU-Net model, it prefers `fold`.
 ModelFile find_weights(const fs::path& source, std::optional<int> fold, Heartbeat& heartbeat);
+
+Predictor load_predictor(const ModelFile& model, const ComputeConfig& compute);
 
 }  // namespace trainer

@@ -29,15 +29,19 @@ Inheritance inherit(const RequestedConfig& requested, const Collection& collecti
   const std::optional<Plan> pretraining = initial_weights.are_given() ? initial_weights.plan() : std::nullopt;
   std::optional<Plan> plan;
   Choices choices = Choices::object();
-  if (!collection.has_masks()) return {.requested = requested, .plan = plan};
+  choices["data.split"] = Split::stratified;
+  if (pretraining && collection.datasets[0].holds_scans)
+    choices["data.orientation"] = pretraining->preprocessing.orientation;
+  if (!collection.has_masks())
+    return {.requested = read_requested(with_open_keys(requested.values, choices, "")), .plan = plan};
 
   if (keys.plans) {
     const NnUNetPlan followed = read_nnunet_plans(*keys.plans, keys.configuration);
     plan = followed.plan;
-    choices = followed.keys;
+    choices.update(followed.keys);
   } else if (pretraining && !initial_weights.inherited_keys().is_null()) {
     plan = pretraining;
-    choices = initial_weights.inherited_keys();
+    choices.update(initial_weights.inherited_keys());
   }
   if (pretraining) choices["data.orientation"] = pretraining->preprocessing.orientation;
   if (plan) log::info("{}: this run follows its plan, except in the keys that the config sets", plan->source);

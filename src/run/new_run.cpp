@@ -48,6 +48,10 @@ void check_network(const CheckedRun& run, InitialWeights& initial_weights, Heart
   const auto network = architecture_of(plan).build(
       {.plan = plan, .io = task_of(plan).network_io(plan), .device = "cpu", .file = config.network_file.value_or("")});
   if (config.init_from) load_pretrained(*network, initial_weights.tensors(), initial_weights.path());
+  if (config.optimizer.encoder_lr_factor != 1 && !has_encoder_and_more(*network)) {
+    config.values.refuse("train.encoder_lr_factor",
+                         "needs a network with some parameters under `encoder`, and some besides. Remove it.");
+  }
 }
 
 void warn_of_idle_settings(const CheckedRun& run) {

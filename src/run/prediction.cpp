@@ -46,17 +46,6 @@ void claim_folder(const fs::path& folder, const Json& identity) {
   write_durably(real_file_system(), marker, to_line(identity) + "\n");
 }
 
-// A scripted network lies beside its model file.
-Predictor load_predictor(const ModelFile& model, const ComputeConfig& compute) {
-  const Plan& plan = model.plan;
-  const auto network = architecture_of(plan).build({.plan = plan,
-                                                    .io = task_of(plan).network_io(plan),
-                                                    .device = compute.device,
-                                                    .file = RunFolder{plan.source.parent_path()}.script()});
-  load_weights(*network, model.weights, plan.source);
-  return as_predictor(network, compute);
-}
-
 void log_differences_from_nnunet(const PredictOptions& options, const Plan& plan, const ComputeConfig& compute) {
   if (!options.tta && !plan.mirror_axes.empty())
     log::info("nnU-Net would use test-time augmentation; pass --tta for that");

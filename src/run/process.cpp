@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <csignal>
+
 #include "base/log.h"
 #include "base/requests.h"
 #include "report/current_run.h"
@@ -117,10 +119,30 @@ void Process::exit_hung(const std::string& phase, const std::string& report) {
 void Process::leave(ExitCode code, std::string_view message) {
   if (!message.empty()) log::write(code == ExitCode::stopped ? log::Level::info : log::Level::error, message);
   exit_soon_anyway(code, storage_);
+  close(code, message);
+  ::_exit(to_int(code));
+}
+
+void Process::start_again(std::vector<std::string> arguments) {
+  heartbeat_.enter("exiting", std::chrono::minutes(1));
+  close(ExitCode::ok, "");
+  // A stop request that comes from here on must not be lost with this program's memory.
+  for (const int signal : {SIGTERM, SIGINT}) std::signal(signal, SIG_DFL);
+  if (stop_signalled()) ::_exit(to_int(ExitCode::stopped));
+  ::unsetenv("LISTEN_FDS");  // those descriptors are closed
+  const fs::path program = fs::read_symlink("/proc/self/exe");
+  arguments.insert(arguments.begin(), program);
+  std::vector<char*> pointers(arguments.size() + 1);
+  std::ranges::transform(arguments, pointers.begin(), [](std::string& argument) { return argument.data(); });
+  ::execv(program.c_str(), pointers.data());
+  log::write(log::Level::error, IoError(program, "start it again", errno).what());
+  ::_exit(to_int(ExitCode::io_error));
+}
+
+void Process::close(ExitCode code, std::string_view message) {
   if (Reporting* reporting = reporting_) reporting->close(code, message);
   if (const auto* undo = undo_.exchange(nullptr)) (*undo)();
   if (RunStorage* storage = storage_) storage->close();
-  ::_exit(to_int(code));
 }
 
 }  // namespace trainer

@@ -40,10 +40,15 @@ class Process {
   // Tells the other ranks, logs the message, if any, and exits without waiting for other threads.
   [[noreturn]] void exit(ExitCode code, std::string_view message);
 
+  // Closes the run that has finished, and replaces this program with a new start of itself, for the next run. The
+  // process stays the same for its init. `arguments` are those after the program's name.
+  [[noreturn]] void start_again(std::vector<std::string> arguments);
+
  private:
   struct Reporting;
 
   [[noreturn]] void end(ExitCode code, std::string_view message);
+  void close(ExitCode code, std::string_view message);
   [[noreturn]] void leave(ExitCode code, std::string_view message);
   [[noreturn]] void exit_deposed(const Error& cause);
   [[noreturn]] void exit_hung(const std::string& phase, const std::string& report);

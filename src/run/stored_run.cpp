@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/s3_address.h"
 #include "checkpoint/directory.h"
 #include "checkpoint/model_file.h"
+#include "config/load.h"
 #include "config/resume.h"
 #include "dataset/label_map.h"
 #include "dataset/split.h"
@@ -40,6 +42,10 @@ StoredRun::StoredRun(Manifest stored, const fs::path& source) : manifest(std::mo
 
 std::optional<StoredRun> find_run(const RunFolder& folder) {
   if (auto manifest = read_manifest(folder.manifest())) return StoredRun(std::move(*manifest), folder.manifest());
+  if (is_present(CrossValidationFolder{folder.root}.description())) {
+    throw Error(ExitCode::bad_output, "{}: holds a cross-validation. Use trainer crossval, or name one of its folds.",
+                folder.root);
+  }
   for (const auto& path : {folder.config(), folder.journal(), folder.metrics(), folder.checkpoints(), folder.model(),
                            folder.best_model(), folder.script(), folder.validation()}) {
     if (!is_present(path)) continue;
@@ -51,12 +57,23 @@ std::optional<StoredRun> find_run(const RunFolder& folder) {
   return std::nullopt;
 }
 
+StoredRun require_run(const RunFolder& folder) {
+  if (S3Address::is_one(folder.root.native()))
+    throw Error(ExitCode::usage, "{}: this command needs the run's output folder, not its bucket.", folder.root);
+  if (is_present(folder.manifest()) || is_present(CrossValidationFolder{folder.root}.description()))
+    return find_run(folder).value();
+  throw Error(ExitCode::usage, "{}: holds no run that has started. Name the folder that is the config's `output`.",
+              folder.root);
+}
+
 bool has_trained(const RunFolder& folder) {
   return is_present(folder.checkpoints()) || is_present(folder.journal()) || is_present(folder.model()) ||
          (is_present(folder.metrics()) && stamp_of(folder.metrics()).size > 0);
 }
 
-std::optional<Json> finished_summary(const RunFolder& folder, std::int64_t steps) {
+std::optional<Json> finished_summary(const RunFolder& folder, const Manifest& manifest, std::int64_t steps) {
+  const Journal journal(no_file_system(), folder.journal());
+  if (steps == journal.requested_steps(manifest.first_steps)) steps = journal.last_step(manifest.first_steps);
   const auto model = read_model_if_whole(folder.model());
   if (!model || model->step != steps || !is_present(folder.summary())) return std::nullopt;
   try {
@@ -65,6 +82,14 @@ std::optional<Json> finished_summary(const RunFolder& folder, std::int64_t steps
   } catch (const BadFile&) {
     return std::nullopt;
   }
+}
+
+RequestedConfig config_of(const RunFolder& folder, const StoredRun& stored,
+                          const std::vector<std::string>& assignments) {
+  Json here{{"output", fs::absolute(folder.root).lexically_normal().native()}};
+  if (stored.last.cache == RunFolder{stored.last.output}.default_cache()) here["data.cache"] = "auto";
+  const Node root = to_node(stored.last.values.with(here).to_sections(), folder.manifest());
+  return load_config(config_schema(), root, fs::current_path(), assignments);
 }
 
 RequestedConfig config_to_resume(const RequestedConfig& requested, const StoredRun& stored) {

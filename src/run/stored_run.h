@@ -23,6 +23,9 @@ struct StoredRun {
 // None if the folder holds no run. Throws Error if it holds something else under our file names.
 std::optional<StoredRun> find_run(const RunFolder& folder);
 
+// The same for a command that needs a run there. Throws Error if there is none.
+StoredRun require_run(const RunFolder& folder);
+
 // Holds something for each case that the datasets list now, to be matched with a manifest's cases.
 template <class T>
 class ByCase {
@@ -48,8 +51,12 @@ class ByCase {
 // Until a run has left a trace of a step, its config and data are free to change.
 bool has_trained(const RunFolder& folder);
 
-// The summary of a run that has finished `steps` steps, if its results are present and intact.
-std::optional<Json> finished_summary(const RunFolder& folder, std::int64_t steps);
+// The summary of a run that has finished `steps` steps or was ended before them, if its results are present and intact.
+std::optional<Json> finished_summary(const RunFolder& folder, const Manifest& manifest, std::int64_t steps);
+
+// The config with which the run last started, for where its folder is now, and with `assignments` from --set.
+RequestedConfig config_of(const RunFolder& folder, const StoredRun& stored,
+                          const std::vector<std::string>& assignments);
 
 // The config to resume with. It has train.steps, and only what depends on the machine can still be `auto`. Throws Error
 // for a change that is refused.

@@ -77,6 +77,13 @@ void require_sample_for_each_rank(const Config& config, const Ranks& ranks) {
               config.train.batch_size, ranks.size);
 }
 
+void require_metric_for_patience(const CheckedRun& run) {
+  const Config& config = run.config;
+  if (!config.train.patience || config.validation.every_steps || task_of(run.manifest.plan).has_pseudo_dice(config))
+    return;
+  config.values.refuse("train.patience", "has no metric to watch while this run trains. Set validation.every_steps.");
+}
+
 Json train_rank(Process& process, const RunBroadcast& prepared, InitialWeights& initial_weights, FileSystem& files,
                 ProcessGroup& group, Journal& journal, Events& events) {
   const auto& [config, manifest, cases] = prepared.run;
@@ -142,6 +149,7 @@ class Leader {
       check_folder(machine.cache, "data.cache");
       run = resumes_ ? prepare_to_resume(machine) : prepare_to_start(machine, events);
       require_sample_for_each_rank(run.config, ranks_);
+      require_metric_for_patience(run);
       prepared.repaired = review_cases(run, journal_);
       run.manifest.hardware = broadcast_run(*group, run, journal_, prepared.repaired);
     } catch (const Stopped&) {
@@ -170,13 +178,15 @@ class Leader {
     try {
       return config_to_resume(requested, *stored_);
     } catch (const Error&) {
-      if (!finished_summary(folder_, stored_->manifest.steps())) process_.report_to_folder(requested);
+      if (!finished_summary(folder_, stored_->manifest, stored_->manifest.steps()))
+        process_.report_to_folder(requested);
       throw;
     }
   }
 
   std::optional<TrainingResult> result_if_finished() {
-    const auto summary = resumes_ ? finished_summary(folder_, requested_.train.steps.value()) : std::nullopt;
+    const auto summary =
+        resumes_ ? finished_summary(folder_, stored_->manifest, requested_.train.steps.value()) : std::nullopt;
     if (!summary) return std::nullopt;
     // This result must not pass for that of other data. No device is needed to tell.
     if (names_other_files(requested_, *stored_)) {
@@ -221,20 +231,13 @@ class Leader {
   InitialWeights initial_weights_;
 };
 
-bool has_finished(const RequestedConfig& requested, const RunFolder& folder) {
-  auto manifest = read_manifest(folder.manifest());
-  if (!manifest || !has_trained(folder)) return false;
-  const StoredRun stored(std::move(*manifest), folder.manifest());
-  return finished_summary(folder, config_to_resume(requested, stored).train.steps.value()).has_value();
-}
-
 // With `remote`, the ranks need not share a folder.
-bool has_finished(const RequestedConfig& requested, Heartbeat& heartbeat) {
+bool has_finished_anywhere(const RequestedConfig& requested, Heartbeat& heartbeat) {
   if (!requested.remote) return has_finished(requested, RunFolder{requested.output});
   const RunFolder names;
   const auto results = [&](const RemoteIndex& index) -> std::vector<std::string> {
     if (!index.contains(names.model())) return {};
-    return {names.manifest(), names.summary(), names.model()};
+    return {names.manifest(), names.journal(), names.summary(), names.model()};
   };
   try {
     const RemoteCopy copy(S3Address(*requested.remote, "remote"), results, heartbeat);
@@ -251,7 +254,7 @@ void follow(Process& process, const RequestedConfig& requested, const Ranks& ran
   std::chrono::steady_clock::time_point next_look;
   ProcessGroup& group = process.join(ranks, requested, [&] {
     if (std::chrono::steady_clock::now() < next_look) return;
-    if (has_finished(requested, process.heartbeat())) process.exit(ExitCode::ok, "");
+    if (has_finished_anywhere(requested, process.heartbeat())) process.exit(ExitCode::ok, "");
     next_look = std::chrono::steady_clock::now() + std::chrono::seconds(10);
   });
   const RunBroadcast received = receive_run(group, requested);
@@ -272,8 +275,14 @@ void upload_before_exit(RunStorage& storage, const Error& cause) {
 
 }  // namespace
 
-std::optional<TrainingResult> run_training(const RequestedConfig& requested, Process& process) {
-  const Ranks ranks = ranks_from_environment();
+bool has_finished(const RequestedConfig& requested, const RunFolder& folder) {
+  auto manifest = read_manifest(folder.manifest());
+  if (!manifest || !has_trained(folder)) return false;
+  const StoredRun stored(std::move(*manifest), folder.manifest());
+  return finished_summary(folder, stored.manifest, config_to_resume(requested, stored).train.steps.value()).has_value();
+}
+
+std::optional<TrainingResult> run_training(const RequestedConfig& requested, const Ranks& ranks, Process& process) {
   if (!ranks.is_leader()) {
     follow(process, requested, ranks);
     return std::nullopt;
@@ -292,6 +301,11 @@ std::optional<TrainingResult> run_training(const RequestedConfig& requested, Pro
   return result;
 }
 
+void prepare_training(const RequestedConfig& requested, Heartbeat& heartbeat) {
+  InitialWeights initial_weights = initial_weights_of(requested, heartbeat);
+  prepare_new_run(requested, resolve_machine(requested, requested.device), initial_weights, heartbeat);
+}
+
 CheckResult check_training(const RequestedConfig& requested, Heartbeat& heartbeat) {
   RunFolder folder{requested.output};
   std::optional<RemoteCopy> copy;
@@ -308,7 +322,11 @@ CheckResult check_training(const RequestedConfig& requested, Heartbeat& heartbea
   check_folder(requested.output, "output");
   check_folder(machine.cache, "data.cache");
   InitialWeights initial_weights = initial_weights_of(requested, heartbeat);
-  if (!resumes) return {false, check_new_run(requested, machine, initial_weights, heartbeat)};
+  if (!resumes) {
+    CheckedRun run = check_new_run(requested, machine, initial_weights, heartbeat);
+    require_metric_for_patience(run);
+    return {false, std::move(run)};
+  }
 
   const Journal journal(real_file_system(), folder.journal());
   CheckedRun run =

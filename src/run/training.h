@@ -13,9 +13,15 @@ struct TrainingResult {
   Json summary;  // of the last validation
 };
 
-// Starts or resumes the run in `requested.output`, as this process's rank, and trains it to its end. A run that has
+// Starts or resumes the run in `requested.output`, as one of `ranks`, and trains it to its end. A run that has
 // finished is left as it is. Only rank 0 gets a result.
-std::optional<TrainingResult> run_training(const RequestedConfig& requested, Process& process);
+std::optional<TrainingResult> run_training(const RequestedConfig& requested, const Ranks& ranks, Process& process);
+
+// Whether the folder holds that run's results. Throws Error if it holds a run with other settings.
+bool has_finished(const RequestedConfig& requested, const RunFolder& folder);
+
+// Fills the cache for a new run, and writes nothing else.
+void prepare_training(const RequestedConfig& requested, Heartbeat& heartbeat);
 
 struct CheckResult {
   bool resumes;

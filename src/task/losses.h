@@ -28,6 +28,10 @@ at::Tensor masked_mean(const at::Tensor& values, const at::Tensor& mask);
 
 // Cross-entropy for each sample, in fp32. Both tensors are (sample, output). A negative target is unknown, and gives no
 // gradient.
-at::Tensor classification_loss(const at::Tensor& logits, const at::Tensor& targets, HeadType type);
+at::Tensor classification_loss(const at::Tensor& logits, const at::Tensor& targets, HeadType type,
+                               const std::vector<float>& class_weights = {});
+
+// `values`, whose last dimension is the outputs, times a weight for each. Without weights they stay as they are.
+at::Tensor weighted(const at::Tensor& values, const std::vector<float>& class_weights);
 
 }  // namespace trainer

@@ -5,9 +5,10 @@ namespace trainer {
 // Each is defined in its folder's task.cpp.
 const Task& segmentation_task();
 const Task& classification_task();
+const Task& scan_classification_task();
 
 const std::vector<const Task*>& tasks() {
-  static const std::vector all{&segmentation_task(), &classification_task()};
+  static const std::vector all{&segmentation_task(), &classification_task(), &scan_classification_task()};
   return all;
 }
 

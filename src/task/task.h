@@ -19,6 +19,13 @@ namespace trainer {
 
 // What a new run is planned from.
 struct Planning {
+  // The config's values, in which a network whose shape is left on `auto` has that of the weights that it starts from.
+  ConfigValues values_with_pretrained_shape(int dimensions) const {
+    if (!architecture.shape_of_weights || !initial_weights.are_given()) return requested.values;
+    return requested.values.with(
+        architecture.shape_of_weights(requested.values, initial_weights.tensors(), dimensions));
+  }
+
   const RequestedConfig& requested;
   const ComputeConfig& compute;
   const Architecture& architecture;
@@ -108,6 +115,19 @@ class Task {
 
   // Warns of what looks wrong in the summary of the run's last validation.
   virtual void diagnose(const CheckedRun& /*run*/, const Json& /*summary*/) const {}
+
+  virtual bool has_pseudo_dice(const Config& /*config*/) const { return false; }
+
+  // In bytes, of what prepare() stores.
+  virtual std::int64_t cache_size(const CheckedRun& /*run*/) const { return 0; }
+
+  // For validating a trained model on other cases. Gets the model's manifest with those cases, and gives it the
+  // collection's datasets and the cases' classes, in the model's own numbering.
+  virtual void adopt_cases(const Collection& collection, const std::vector<CheckedCase>& cases,
+                           Manifest& manifest) const = 0;
+
+  // One summary from the folds' RunFolder::case_results(), in the form that read_scores() takes.
+  virtual Json merge_folds(const Plan& plan, const std::vector<Json>& case_results) const = 0;
 
   virtual NetworkIo network_io(const Plan& plan) const = 0;
   virtual Metric metric(const Plan& plan) const = 0;

@@ -15,8 +15,10 @@ class Tensor;
 
 namespace trainer {
 
+class ProcessGroup;
 struct NetworkOutput;
 struct PendingLoss;
+struct Predictor;
 struct Validation;
 
 // The validation result that decides which model is the best.
@@ -57,6 +59,14 @@ class TrainingTask {
   // The summary, which has the metric, "left_out", and perhaps the "postprocessing" for the model's plan. Every rank
   // calls it. Throws Stopped and NotFinite.
   virtual Json validate(const Validation& validation) const = 0;
+
+  // A quick look at how training goes, on a fixed set of patches from `cases`, every so many steps: {"mean",
+  // "classes"}, or null if there is nothing to measure. Every rank calls it. Throws Stopped.
+  virtual std::optional<std::int64_t> pseudo_dice_interval() const { return std::nullopt; }
+  virtual Json pseudo_dice(const Predictor& /*model*/, std::span<const std::size_t> /*cases*/,
+                           ProcessGroup& /*group*/) const {
+    return {};
+  }
 
   // What TensorBoard shows of a summary besides the metric.
   virtual Json scalars(const Json& /*summary*/) const { return Json::object(); }

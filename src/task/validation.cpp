@@ -17,6 +17,13 @@ std::optional<Json> Validation::accept(const Json& outcome, std::size_t index) c
   return std::nullopt;
 }
 
+Json summarize_validation(const TrainingTask& task, const Validation& validation, bool held_out) {
+  constexpr int summary_format = 1;
+  Json summary{{"version", summary_format}, {"step", validation.step}, {"held_out", held_out}};
+  summary.update(task.validate(validation));
+  return summary;
+}
+
 Json outcome_of(const std::function<Json()>& evaluate) {
   try {
     return {{"result", evaluate()}};

@@ -8,15 +8,13 @@
 #include "config/config.h"
 #include "distributed/process_group.h"
 #include "inference/predictor.h"
+#include "task/training_task.h"
 #include "telemetry/events.h"
 
 namespace trainer {
 
 // One validation, as a task sees it. The ranks divide the cases, and all learn every result.
 struct Validation {
-  // At the last step, a task writes its predictions too.
-  bool is_last() const { return step == config.train.steps; }
-
   // Sends a heartbeat, and throws Stopped if a stop was requested.
   void tick() const;
 
@@ -25,6 +23,7 @@ struct Validation {
 
   const Config& config;
   std::int64_t step;
+  bool is_last;  // then a task writes its predictions too
   Predictor predictor;
   std::function<std::string()> weights_checksum;
   std::vector<std::size_t> cases;  // in the manifest, with the quarantined ones
@@ -36,6 +35,9 @@ struct Validation {
   Heartbeat& heartbeat;
   Events& events;
 };
+
+// All of summary.json. Throws Stopped and NotFinite.
+Json summarize_validation(const TrainingTask& task, const Validation& validation, bool held_out);
 
 // What became of one case, in a form that the ranks can exchange: {"result"}, {"fault"}, or null if the model's logits
 // are not finite.

@@ -33,6 +33,16 @@ void Gauges::set_metric(double metric) {
   reading_.metric = metric;
 }
 
+void Gauges::set_last_step(std::int64_t last_step) {
+  const std::scoped_lock lock(mutex_);
+  reading_.last_step = last_step;
+}
+
+void Gauges::set_pseudo_dice(Json by_class) {
+  const std::scoped_lock lock(mutex_);
+  reading_.pseudo_dice = std::move(by_class);
+}
+
 Gauges::Reading Gauges::read() const {
   std::unique_lock lock(mutex_);
   Reading reading = reading_;

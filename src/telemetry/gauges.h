@@ -33,6 +33,7 @@ class Gauges {
     std::optional<double> loss;
     std::optional<double> learning_rate;
     std::optional<double> metric;        // of this start's latest validation
+    Json pseudo_dice = Json::object();   // by class
     StepTimes total;                     // in this start
     std::optional<double> step_seconds;  // the recent median, which a pause does not affect
   };
@@ -40,7 +41,9 @@ class Gauges {
   void start_at(std::int64_t step, std::int64_t last_step);
   void add_step(std::int64_t step, const Json& metrics, const StepTimes& times);
   void add_saving(double seconds);
+  void set_last_step(std::int64_t last_step);
   void set_metric(double metric);
+  void set_pseudo_dice(Json by_class);
 
   Reading read() const;
 

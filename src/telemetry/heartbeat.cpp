@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "base/obstacle.h"
-#include "system/awake_clock.h"
 #include "telemetry/activity.h"
 
 namespace trainer {
@@ -63,13 +62,17 @@ std::string Heartbeat::phase() const {
   return phase_;
 }
 
+Duration Heartbeat::awake_time() {
+  const std::scoped_lock lock(mutex_);
+  return clock_.advance(pace);
+}
+
 Heartbeat::Pulse Heartbeat::pulse() const {
   const std::scoped_lock lock(mutex_);
   return {.phase = phase_, .silence = silence_, .deadline = deadline_};
 }
 
 void Heartbeat::watch(const std::stop_token& stop) {
-  AwakeClock clock;
   Duration last_beat{};
   std::uint64_t seen = 0;
   while (true) {
@@ -81,7 +84,7 @@ void Heartbeat::watch(const std::stop_token& stop) {
     const bool ending = ending_.has_value();
     lock.unlock();
 
-    const Duration now = clock.advance(pace);
+    const Duration now = awake_time();
     silence_ = seen == beats ? now - last_beat : Duration::zero();
     if (std::exchange(seen, beats) != beats) {
       last_beat = now;

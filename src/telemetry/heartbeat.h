@@ -7,6 +7,7 @@
 #include <string>
 #include <thread>
 
+#include "system/awake_clock.h"
 #include "system/notify.h"
 #include "system/units.h"
 
@@ -34,6 +35,9 @@ class Heartbeat {
 
   std::string phase() const;
 
+  // Since it was made, without the time under SIGSTOP.
+  Duration awake_time();
+
   struct Pulse {
     std::string phase;
     Duration silence;  // since the last beat
@@ -48,6 +52,7 @@ class Heartbeat {
   const OnHang on_hang_;
   std::atomic<std::uint64_t> beats_ = 0;
   mutable std::mutex mutex_;
+  AwakeClock clock_;
   std::string phase_;
   Duration deadline_;
   std::atomic<Duration> silence_ = Duration::zero();

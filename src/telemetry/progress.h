@@ -19,6 +19,8 @@ class Progress {
 
   void update(std::int64_t done, const std::string& detail = "") { update_partly(static_cast<double>(done), detail); }
 
+  void set_total(std::int64_t total) { total_ = static_cast<double>(total); }
+
   // For units that take long, and whose own progress is known.
   void update_partly(double done, const std::string& detail = "");
 

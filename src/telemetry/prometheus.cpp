@@ -2,6 +2,7 @@
 
 #include <httplib.h>
 
+#include <algorithm>
 #include <array>
 
 namespace trainer {
@@ -52,6 +53,12 @@ std::string line(const Metric& metric, const Json& fields, const std::string& la
   return value.is_number() ? fmt::format("trainer_{}{} {}\n", metric.name, labels, value.get<double>()) : "";
 }
 
+// A label's value is quoted as in JSON, but knows no escapes for control characters.
+std::string printable(std::string name) {
+  std::ranges::replace_if(name, [](unsigned char letter) { return letter < ' '; }, ' ');
+  return name;
+}
+
 std::string exposition(const Json& statistics) {
   std::string text;
   for (const Metric& metric : run_metrics) text += heading(metric) + line(metric, statistics, "");
@@ -60,6 +67,12 @@ std::string exposition(const Json& statistics) {
     for (int index = 0; const Json& gpu : statistics.value("gpus", Json())) {
       text += line(metric, gpu, fmt::format("{{gpu=\"{}\"}}", index++));
     }
+  }
+  constexpr Metric dice{"dice", "pseudo_dice", "Dice of a class on a fixed set of validation patches."};
+  text += heading(dice);
+  const Json by_class = statistics.value("pseudo_dice", Json::object());
+  for (const auto& [name, value] : by_class.items()) {
+    text += line(dice, {{"dice", value}}, fmt::format("{{class={}}}", to_lossy_line(printable(name))));
   }
   return text;
 }

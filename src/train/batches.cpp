@@ -39,7 +39,7 @@ Batch Batches::load(std::int64_t step) {
     const std::vector<Draw> needed = needed_here(batch.draws);
     const std::int64_t steps_ahead = 1 + (config.workers / std::ssize(needed));
     std::vector<Draw> expected = needed;
-    for (auto later = step + 1; later <= std::min(step + steps_ahead, config.train.steps); ++later) {
+    for (auto later = step + 1; later <= std::min(step + steps_ahead, run_.last_step()); ++later) {
       std::ranges::copy(needed_here(draws_for(later)), std::back_inserter(expected));
     }
     loader_.expect(expected);

@@ -34,9 +34,10 @@ void wait_for_disk(CheckpointStore& store, StepLog* step_log, bool leaving) {
 
 }  // namespace
 
-Checkpointer::Checkpointer(const Run& run, Learner& learner)
+Checkpointer::Checkpointer(const Run& run, Learner& learner, Stopping& stopping)
     : run_(run),
       learner_(learner),
+      stopping_(stopping),
       step_log_(run),
       store_(run.files, run.folder(), run.manifest.run_id, run.config.checkpoint, run.events,
              [&run](std::int64_t step) { run.heartbeat.report_progress(fmt::format("checkpoint {}", step)); }) {}
@@ -49,6 +50,7 @@ std::int64_t Checkpointer::resume(Validator& validator) {
   } else {
     start_from_step_zero();
   }
+  stopping_.restore(checkpoint ? checkpoint->state : TensorSet());
   run_.initial_weights.release();
   const std::int64_t step = checkpoint ? checkpoint->label.step : 0;
   const std::int64_t reached = step_log_.rewind(step, checkpoint ? checkpoint->state.metadata["metrics"] : "");
@@ -78,6 +80,7 @@ bool Checkpointer::save(std::int64_t step, const Validator& validator, Durable d
   const Activity activity(fmt::format("the checkpoint of step {}", step));
   TensorSet state = learner_.state();
   state.metadata["metrics"] = step_log_.unsynced();
+  stopping_.add_to(state);
   const auto best_model = validator.add_to(state);
   store_.save(step, run_.journal, std::move(state), durable, on_compute_threads);
   step_log_.add_saving(stopwatch.seconds());

@@ -4,6 +4,7 @@
 #include "train/learner.h"
 #include "train/run.h"
 #include "train/step_log.h"
+#include "train/stopping.h"
 #include "train/validator.h"
 
 namespace trainer {
@@ -11,7 +12,7 @@ namespace trainer {
 // What a run stores as it trains: metrics, checkpoints and results. Only rank 0 has one.
 class Checkpointer {
  public:
-  Checkpointer(const Run& run, Learner& learner);
+  Checkpointer(const Run& run, Learner& learner, Stopping& stopping);
 
   CheckpointStore& store() { return store_; }
   StepLog& step_log() { return step_log_; }
@@ -36,6 +37,7 @@ class Checkpointer {
 
   const Run& run_;
   Learner& learner_;
+  Stopping& stopping_;
   StepLog step_log_;
   CheckpointStore store_;
 };

@@ -22,7 +22,7 @@ void record(const Run& run, const Decision& decision) {
 
 void adopt_changes(const Run& run, std::int64_t step) {
   const std::int64_t steps = run.config.train.steps;
-  if (const auto before = total_steps_at(run, most_steps); steps > before) {
+  if (const auto before = run.journal.requested_steps(run.manifest.first_steps); steps > before) {
     record(run, {.kind = Kind::extend, .step = step, .value = steps});
     run.events.record("extended", {{"step", step}, {"from", before}, {"to", steps}});
     log::info("the run is extended from {} to {} steps", before, steps);
@@ -100,12 +100,19 @@ void roll_back(const Run& run, std::int64_t step) {
     log::warn("{} steps in a row were not finite. Rolling back to step {}, with different samples.", in_a_row, anchor);
 }
 
-int micro_batch_at(const Run& run, std::int64_t step) {
-  return static_cast<int>(run.journal.value_at(Kind::micro_batch, step).value_or(run.manifest.first_micro_batch));
+void reschedule(const Run& run, std::int64_t step, std::int64_t steps) {
+  record(run, {.kind = Kind::reschedule, .step = step + 1, .value = steps});
+  run.events.record("rescheduled", {{"step", step}, {"steps", steps}});
 }
 
-std::int64_t total_steps_at(const Run& run, std::int64_t step) {
-  return run.journal.value_at(Kind::extend, step).value_or(run.manifest.first_steps);
+void end_at(const Run& run, std::int64_t step, const std::string& reason) {
+  record(run, {.kind = Kind::end, .step = step + 1, .subject = reason, .value = step});
+  run.events.record("ended_early", {{"step", step}, {"cause", reason}});
+  log::info("step {} is the last, {}", step, reason == "request" ? "on request" : "because of " + reason);
+}
+
+int micro_batch_at(const Run& run, std::int64_t step) {
+  return static_cast<int>(run.journal.value_at(Kind::micro_batch, step).value_or(run.manifest.first_micro_batch));
 }
 
 }  // namespace trainer

@@ -20,8 +20,13 @@ void skip_step(const Run& run, std::int64_t step, const char* reason, const std:
 // checkpoint before them. Throws Error with ExitCode::cannot_continue if that was tried already.
 void roll_back(const Run& run, std::int64_t step);
 
+// From the step after `step` on, the schedule has this many steps in all.
+void reschedule(const Run& run, std::int64_t step, std::int64_t steps);
+
+// `step` becomes the last. `reason` is a key of the config, or "request".
+void end_at(const Run& run, std::int64_t step, const std::string& reason);
+
 // Of all ranks together.
 int micro_batch_at(const Run& run, std::int64_t step);
-std::int64_t total_steps_at(const Run& run, std::int64_t step);
 
 }  // namespace trainer

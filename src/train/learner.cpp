@@ -57,6 +57,20 @@ void on_all_ranks_or_none(ProcessGroup& group, const Work& work) {
   if (!failure.empty()) throw SharedFailure(failure);
 }
 
+NamedTensors buffers_of(const Network& network) {
+  NamedTensors buffers = network.weights();
+  std::erase_if(buffers, [](const auto& entry) { return entry.second.requires_grad(); });
+  return buffers;
+}
+
+// A frozen encoder needs no gradients, which saves its backward pass.
+NamedTensors parameters_to_train(const Network& network, const OptimizerConfig& config) {
+  for (const auto& [name, parameter] : network.parameters()) {
+    if (config.encoder_lr_factor == 0 && network.is_encoder(name)) parameter.set_requires_grad(false);
+  }
+  return network.parameters();
+}
+
 using MicroBatches = std::vector<std::span<const Sample>>;
 
 MicroBatches split_into(std::span<const Sample> samples, std::size_t size) {
@@ -126,8 +140,8 @@ struct Learner::State {
   }
 
   void save_buffers() {
-    for (const auto& [name, weight] : network->weights()) {
-      if (!weight.requires_grad() && !buffers_before.contains(name)) buffers_before.emplace(name, weight.clone());
+    for (const auto& [name, buffer] : buffers) {
+      if (!buffers_before.contains(name)) buffers_before.emplace(name, buffer.clone());
     }
   }
 
@@ -149,8 +163,10 @@ struct Learner::State {
   const at::Device device{config.compute.device};
   const std::int64_t loss_count = 1 + std::ssize(task.loss_parts());
   const std::int64_t row_size = std::max(loss_count, least_row_size);
-  const NamedTensors parameters = network->parameters();
-  Optimizer optimizer{config.optimizer, parameters, [this](std::string_view name) { return network->is_head(name); }};
+  const NamedTensors buffers = buffers_of(*network);
+  const NamedTensors parameters = parameters_to_train(*network, config.optimizer);
+  Optimizer optimizer{config.optimizer, parameters, std::bind_front(&Network::is_head, network),
+                      std::bind_front(&Network::is_encoder, network)};
   std::optional<GradientSum> sum = {};  // with several ranks
   UpdateCounters counters = {};
   bool update_failed = false;
@@ -165,7 +181,7 @@ struct Learner::State {
 Learner::Learner(std::shared_ptr<Network> network, const TrainingTask& task, const Config& config, ProcessGroup& group)
     : self_(new State{.network = std::move(network), .task = task, .config = config, .group = group}) {
   if (group.size() == 1) return;
-  self_->sum.emplace(group, self_->parameters, self_->network->weights(), self_->row_size * config.train.batch_size);
+  self_->sum.emplace(group, self_->parameters, self_->buffers, self_->row_size * config.train.batch_size);
 }
 
 Learner::~Learner() = default;

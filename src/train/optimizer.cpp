@@ -20,9 +20,11 @@ bool is_kernel(const std::string& name, const at::Tensor& parameter) {
 }  // namespace
 
 Optimizer::Optimizer(const OptimizerConfig& config, const NamedTensors& parameters,
-                     const std::function<bool(std::string_view name)>& is_head)
+                     const std::function<bool(std::string_view name)>& is_head,
+                     const std::function<bool(std::string_view name)>& is_encoder)
     : config_(config) {
   for (const auto& [name, parameter] : parameters) {
+    if (config_.encoder_lr_factor != 1 && is_encoder(name)) slowed_.insert(name);
     state_["momentum." + name] = at::zeros_like(parameter);
     if (config_.kind == OptimizerKind::muon && is_kernel(name, parameter) && !(is_head && is_head(name))) {
       muon_parameters_[name] = parameter;
@@ -34,7 +36,10 @@ Optimizer::Optimizer(const OptimizerConfig& config, const NamedTensors& paramete
 }
 
 void Optimizer::update(std::int64_t count, double learning_rate, double divisor) {
-  for (const bool decaying : {true, false}) update_group(decaying, count, learning_rate, divisor);
+  for (const bool decaying : {true, false}) {
+    update_group(decaying, /*slowed=*/false, count, learning_rate, divisor);
+    update_group(decaying, /*slowed=*/true, count, learning_rate * config_.encoder_lr_factor, divisor);
+  }
   update_with_muon(learning_rate, divisor);
 }
 
@@ -44,11 +49,12 @@ void Optimizer::update_with_muon(double learning_rate, double divisor) {
     if (!parameter.grad().defined()) continue;
     const at::Tensor gradient = parameter.grad().div(divisor);
     const at::Tensor direction = muon_direction(gradient, state_.at("momentum." + name), config_.momentum);
-    parameter.mul_(1 - (learning_rate * config_.weight_decay)).sub_(direction, learning_rate);
+    const double rate = slowed_.contains(name) ? learning_rate * config_.encoder_lr_factor : learning_rate;
+    parameter.mul_(1 - (rate * config_.weight_decay)).sub_(direction, rate);
   }
 }
 
-void Optimizer::update_group(bool decaying, std::int64_t count, double learning_rate, double divisor) {
+void Optimizer::update_group(bool decaying, bool slowed, std::int64_t count, double learning_rate, double divisor) {
   const c10::NoGradGuard no_gradients;
   std::vector<at::Tensor> parameters;
   std::vector<at::Tensor> gradients;
@@ -56,6 +62,7 @@ void Optimizer::update_group(bool decaying, std::int64_t count, double learning_
   std::vector<at::Tensor> variances;
   for (const auto& [name, parameter] : parameters_) {
     if (!parameter.grad().defined() || decaying != (config_.decay_norms || is_kernel(name, parameter))) continue;
+    if (slowed != slowed_.contains(name)) continue;
     parameters.push_back(parameter);
     gradients.push_back(parameter.grad().contiguous());  // the fused kernels walk raw memory
     momenta.push_back(state_.at("momentum." + name));

@@ -24,6 +24,8 @@ class Network;
 struct Run {
   RunFolder folder() const { return {config.output}; }
 
+  std::int64_t last_step() const { return journal.last_step(manifest.first_steps); }
+
   // Indices into `manifest.cases`. With `fold: all`, the training cases are validated.
   std::vector<std::size_t> cases_for(Role role) const {
     const Role wanted = config.data.fold ? role : Role::training;

@@ -18,4 +18,10 @@ double learning_rate_at(const ScheduleConfig& schedule, std::int64_t step, std::
   return peak;
 }
 
+double learning_rate_at(const Config& config, std::int64_t step, std::int64_t total_steps) {
+  ScheduleConfig schedule = config.schedule;
+  if (config.train.time_limit) schedule.warmup_steps = std::min(schedule.warmup_steps, total_steps / 2);
+  return learning_rate_at(schedule, step, total_steps);
+}
+
 }  // namespace trainer

@@ -67,7 +67,7 @@ void StepGuard::recover_memory(const std::string& cause) {
   } else if (micro_batch() > 1) {
     shrink_micro_batch(run_, step_, (micro_batch() + 1) / 2 * run_.group.size(), cause);
   } else if (run_.journal.skips_in_a_row(step_ - 1, out_of_memory) + 1 < run_.config.guards.skips_in_a_row &&
-             step_ < run_.config.train.steps) {
+             step_ < run_.last_step()) {
     skip(out_of_memory, cases_);
   } else {
     throw Error(ExitCode::cannot_continue,

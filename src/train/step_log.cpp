@@ -8,13 +8,13 @@ namespace {
 
 double rounded(double seconds) { return std::round(seconds * 1e6) / 1e6; }
 
-// A resumed run validates the step of its checkpoint again, and TensorBoard must not get that twice.
-bool was_validated(const RunFolder& folder, std::int64_t step) {
+// A resumed run measures the step of its checkpoint again, and TensorBoard must not get that twice.
+bool was_measured(const RunFolder& folder, std::string_view event_name, std::int64_t step) {
   bool validated = false;
   for_each_line(folder.events(), [&](const Json& event) {
     const std::string kind = text_in(event, "event");
     const auto at = number_in(event, "step");
-    if (kind == "validated" && at == step) validated = true;
+    if (kind == event_name && at == step) validated = true;
     if ((kind == "started" || kind == "resumed") && at < step) validated = false;
   });
   return validated;
@@ -42,7 +42,8 @@ std::int64_t StepLog::rewind(std::int64_t step, std::string_view unsynced) {
                      [&] { timings_.emplace(run_.files, run_.folder().timings()).rewind(step, ""); });
   open_or_do_without(tensorboard_, "TensorBoard files", [&] {
     if (!run_.config.log.tensorboard) return;
-    validated_step_ = was_validated(run_.folder(), step) ? step : -1;
+    validated_step_ = was_measured(run_.folder(), "validated", step) ? step : -1;
+    pseudo_dice_step_ = was_measured(run_.folder(), "pseudo_dice", step) ? step : -1;
     tensorboard_.emplace(run_.files, run_.folder().tensorboard(), step + 1);
   });
   return metrics_.rewind(step, unsynced);
@@ -77,6 +78,12 @@ void StepLog::add_validation(std::int64_t step, const Json& summary) {
   Json scalars{{run_.metric.name, summary[run_.metric.name]}};
   scalars.update(run_.task->scalars(summary));
   tensorboard_->record(step, "validation", scalars);
+}
+
+void StepLog::add_pseudo_dice(std::int64_t step, const Json& dice) {
+  if (!tensorboard_ || std::exchange(pseudo_dice_step_, step) == step) return;
+  tensorboard_->record(step, "validation", {{"mean_pseudo_dice", dice["mean"]}});
+  tensorboard_->record(step, "pseudo_dice", dice["classes"]);
 }
 
 bool StepLog::flush(Duration patience) {

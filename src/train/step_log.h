@@ -18,6 +18,7 @@ class StepLog {
   void add_step(std::int64_t step, const Json& line, const StepTimes& times);
   void add_saving(double seconds);  // after the latest step
   void add_validation(std::int64_t step, const Json& summary);
+  void add_pseudo_dice(std::int64_t step, const Json& dice);
 
   std::string unsynced() const { return metrics_.unsynced(); }
 
@@ -34,6 +35,7 @@ class StepLog {
   std::int64_t timed_step_ = 0;
   Json timing_;  // of that step, held back in case a checkpoint follows
   std::int64_t validated_step_ = -1;
+  std::int64_t pseudo_dice_step_ = -1;
 };
 
 }  // namespace trainer

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/requests.h"
+#include "report/status_text.h"
 #include "telemetry/progress.h"
 #include "train/checkpointer.h"
 #include "train/decisions.h"
@@ -53,7 +54,8 @@ Json take_step(const Run& run, Learner& learner, Batches& batches, std::int64_t 
   if (const char* reason = guard.skip_reason()) return skipped_line(reason);
 
   // Nothing from here on may be retried, or the step would be applied twice.
-  const double learning_rate = learning_rate_at(run.config.schedule, step, total_steps_at(run, step));
+  const std::int64_t length = run.journal.schedule_length(step, run.manifest.first_steps);
+  const double learning_rate = learning_rate_at(run.config, step, length);
   learner.update(statistics, learning_rate);
   return metrics_line(run, statistics, learning_rate);
 }
@@ -66,9 +68,9 @@ class Training {
   explicit Training(const Run& run)
       : run_(run),
         config_(run.config),
-        last_step_(config_.train.steps),
         learner_(run.network, *run.task, config_, run.group),
-        checkpointer_(run.group.is_leader() ? std::make_unique<Checkpointer>(run, learner_) : nullptr),
+        stopping_(run),
+        checkpointer_(run.group.is_leader() ? std::make_unique<Checkpointer>(run, learner_, stopping_) : nullptr),
         validator_(run, learner_, checkpointer_ ? &checkpointer_->store() : nullptr),
         batches_(run) {}
 
@@ -76,6 +78,7 @@ class Training {
     try {
       load_newest_state();
       adopt_changes(run_, step_ + 1);
+      if (run_.group.is_leader() && is_present(run_.folder().finish_request())) request_finish();
       loop();
       return finish();
     } catch (const Error& error) {
@@ -87,8 +90,7 @@ class Training {
  private:
   void loop() {
     if (steps_not_finite() >= config_.guards.skips_in_a_row) roll_back_and_reload();
-    while (step_ < last_step_) {
-      if (is_due(config_.validation.every_steps)) validate_if_sound();
+    while (has_next_step()) {
       const Stopwatch stopwatch;
       const Json line = take_step(run_, learner_, batches_, step_ + 1);
       record(++step_, line, stopwatch.seconds());
@@ -102,6 +104,30 @@ class Training {
     }
   }
 
+  // A resumed run measures the step of its checkpoint again, so it comes to the same decision.
+  bool has_next_step() {
+    if (step_ < run_.last_step() && is_due(config_.validation.every_steps)) validate_if_sound();
+    if (is_due(run_.task->pseudo_dice_interval())) measure_pseudo_dice();
+    stopping_.decide(step_);
+    run_.gauges.set_last_step(run_.last_step());
+    progress_.value().set_total(run_.last_step());
+    return step_ < run_.last_step();
+  }
+
+  void measure_pseudo_dice() {
+    const Stopwatch stopwatch;
+    const Json dice = validator_.pseudo_dice();
+    if (dice.is_null()) return;
+    run_.events.record(
+        "pseudo_dice",
+        {{"step", step_}, {"mean", dice["mean"]}, {"classes", dice["classes"]}, {"seconds", stopwatch.seconds()}});
+    if (checkpointer_) checkpointer_->step_log().add_pseudo_dice(step_, dice);
+    run_.gauges.set_pseudo_dice(dice["classes"]);
+    recent_dice_ = "  " + format_pseudo_dice(dice);
+    if (!config_.validation.every_steps)
+      stopping_.note_metric(step_, dice["mean"], run_.task->pseudo_dice_interval().value());
+  }
+
   bool is_due(std::optional<std::int64_t> every) const { return every && step_ > 0 && step_ % *every == 0; }
 
   int steps_not_finite() const { return run_.journal.skips_in_a_row(step_, not_finite); }
@@ -112,8 +138,8 @@ class Training {
     is_loaded_ = true;
     reserve_checkpoint_memory();
     if (run_.group.size() > 1) broadcast_state();
-    run_.gauges.start_at(step_, last_step_);
-    progress_.emplace("training", "step", step_, last_step_, config_.log.every);
+    run_.gauges.start_at(step_, run_.last_step());
+    progress_.emplace("training", "step", step_, run_.last_step(), config_.log.every);
   }
 
   void broadcast_state() {
@@ -132,7 +158,7 @@ class Training {
       const double loss = line["loss"];
       recent_loss_ = std::lerp(recent_loss_.value_or(loss), loss, 0.1);
     }
-    progress_.value().update(step, recent_loss_ ? fmt::format("loss {:.4f}", *recent_loss_) : "");
+    progress_.value().update(step, recent_loss_ ? fmt::format("loss {:.4f}{}", *recent_loss_, recent_dice_) : "");
   }
 
   // Weights whose last loss was not finite are under suspicion until a finite step or a validation clears them.
@@ -150,7 +176,8 @@ class Training {
     if (steps_not_finite() > 0) return;
     save(due_save_.value_or(Durable::when_due));
     try {
-      run_validation();
+      const Json value = run_validation(/*is_last=*/false)[run_.metric.name];
+      if (value.is_number()) stopping_.note_metric(step_, value, config_.validation.every_steps.value());
     } catch (const NotFinite&) {
       log::warn("step {} is not validated: its logits are not finite", step_);
       run_.events.record("validation_skipped", {{"step", step_}, {"reason", not_finite}});
@@ -162,9 +189,9 @@ class Training {
     if (checkpointer_) checkpointer_->reserve_memory();
   }
 
-  Json run_validation() {
+  Json run_validation(bool is_last) {
     if (checkpointer_) checkpointer_->store().release_memory();  // whole scans need it
-    Json summary = validator_.validate(step_);
+    Json summary = validator_.validate(step_, is_last);
     if (checkpointer_) checkpointer_->step_log().add_validation(step_, summary);
     if (const Json& value = summary[run_.metric.name]; value.is_number()) run_.gauges.set_metric(value);
     return summary;
@@ -178,8 +205,9 @@ class Training {
   }
 
   Json finish() {
+    if (finish_requested()) run_.files.clean_up(run_.folder().finish_request());  // the journal has it now
     save_if_sound();
-    const Json summary = run_validation();
+    const Json summary = run_validation(/*is_last=*/true);
     save();
     if (checkpointer_) checkpointer_->write_results(summary);
     return summary;
@@ -200,13 +228,14 @@ class Training {
 
   const Run& run_;
   const Config& config_;
-  const std::int64_t last_step_;
   Learner learner_;
+  Stopping stopping_;
   std::unique_ptr<Checkpointer> checkpointer_;
   Validator validator_;
   Batches batches_;
   std::optional<Progress> progress_;
   std::optional<double> recent_loss_;
+  std::string recent_dice_;
   bool is_loaded_ = false;
   std::optional<Durable> due_save_;
   std::int64_t step_ = 0;  // how many steps the learner has taken

@@ -2,17 +2,13 @@
 
 #include "base/checksum.h"
 #include "base/log.h"
+#include "base/requests.h"
 #include "checkpoint/model_file.h"
 #include "inference/ensemble.h"
 #include "task/validation.h"
 #include "train/decisions.h"
 
 namespace trainer {
-namespace {
-
-constexpr int summary_format = 1;
-
-}  // namespace
 
 Validator::Validator(const Run& run, Learner& learner, CheckpointStore* store)
     : run_(run), learner_(learner), store_(store) {
@@ -21,13 +17,14 @@ Validator::Validator(const Run& run, Learner& learner, CheckpointStore* store)
   if (best && best->metrics.contains(run.metric.name)) best_value_ = best->metrics.at(run.metric.name);
 }
 
-Json Validator::validate(std::int64_t step) {
+Json Validator::validate(std::int64_t step, bool is_last) {
   const Config& config = run_.config;
   run_.heartbeat.enter("validating", config.guards.step_deadline);
   const auto mirror_axes = config.validation.tta ? run_.manifest.plan.mirror_axes : std::vector<int>();
   const Validation validation{
       .config = config,
       .step = step,
+      .is_last = is_last,
       .predictor = as_ensemble({as_predictor(run_.network, config.compute)}, mirror_axes, [&] { validation.tick(); }),
       .weights_checksum = [&] { return checksum(EncodedTensors(learner_.weights()).pieces()); },
       .cases = run_.cases_for(Role::validation),
@@ -41,12 +38,20 @@ Json Validator::validate(std::int64_t step) {
       .group = run_.group,
       .heartbeat = run_.heartbeat,
       .events = run_.events};
-  Json summary{{"version", summary_format}, {"step", step}, {"held_out", config.data.fold.has_value()}};
-  summary.update(run_.task->validate(validation));
+  const Json summary = summarize_validation(*run_.task, validation, config.data.fold.has_value());
   const Json& value = summary[run_.metric.name];
   run_.events.record("validated", {{"step", step}, {run_.metric.name, value}});
   if (store_ != nullptr && !value.is_null()) keep_if_best(summary);
   return summary;
+}
+
+Json Validator::pseudo_dice() const {
+  const auto tick = [&] {
+    run_.heartbeat.enter("validating", std::max(run_.config.guards.step_deadline, run_.config.guards.load_deadline));
+    throw_if_stop_requested();
+  };
+  return run_.task->pseudo_dice(as_ensemble({as_predictor(run_.network, run_.config.compute)}, {}, tick),
+                                run_.cases_for(Role::validation), run_.group);
 }
 
 std::shared_ptr<const std::string> Validator::add_to(TensorSet& state) const {

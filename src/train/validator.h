@@ -13,7 +13,10 @@ class Validator {
   Validator(const Run& run, Learner& learner, CheckpointStore* store);
 
   // The summary for the learner's weights, which are those of `step`. Throws Stopped and NotFinite.
-  Json validate(std::int64_t step);
+  Json validate(std::int64_t step, bool is_last);
+
+  // As TrainingTask::pseudo_dice.
+  Json pseudo_dice() const;
 
   // A checkpoint carries a best model that is not durable yet, since no later start would validate its step again.
   // Keep the result for as long as `state` is used.

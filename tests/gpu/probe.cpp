@@ -167,10 +167,12 @@ Json probe(const fs::path& output, const Settings& settings, ProcessGroup& group
   const Plan& plan = manifest.plan;
   const bool segments = plan.task == "segmentation";
   const auto no_mask = [](Bytes, const Labels&) { return MaskFile(); };
-  std::shared_ptr<const TrainingTask> task =
-      std::make_shared<ClassificationTraining>(manifest, config.values, make_bitmap);
+  std::shared_ptr<const TrainingTask> task;
+  if (!segments)
+    task = std::make_shared<ClassificationTraining>(manifest, config.values,
+                                                    image_inputs(plan, config.values, make_bitmap));
   if (segments)
-    task = std::make_shared<SegmentationTraining>(manifest, config.values, make_cases(manifest, config.cache), no_mask);
+    task = std::make_shared<SegmentationTraining>(manifest, config, make_cases(manifest, config.cache), no_mask);
   const NetworkIo io{.input = plan.preprocessing,
                      .patch = plan.patch,
                      .voxel_outputs = segments ? 2 : 0,

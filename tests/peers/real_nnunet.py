@@ -28,7 +28,7 @@ def make_scan(seed, spacing, outside):
     label = np.zeros(shape, np.uint8)
     for value, centre in ((1, [0.36, 0.4, 0.4]), (2, [0.62, 0.62, 0.58])):
         label[np.linalg.norm((place - centre - random.uniform(-0.03, 0.03, 3)) / [0.9, 1, 1.2], axis=-1) < 0.17] = value
-    image = 150 + 30 * place[..., 0] + random.normal(0, 15, shape) + 70 * (label == 1) - 70 * (label == 2)
+    image = 150 + 30 * place[..., 0] + random.normal(0, 15, shape) + 90 * (label == 1) - 90 * (label == 2)
     image[np.linalg.norm(place - 0.5, 4, axis=-1) > 0.41] = outside
     return image.astype(np.float32), label
 
@@ -124,7 +124,7 @@ def train(plans, configuration, folds=(0,), trainer_name="nnUNetTrainer"):
         trainer = get_trainer_from_args(
             plans.parent.name, configuration, fold, trainer_name, plans.stem, device=torch.device("cpu")
         )
-        trainer.num_epochs, trainer.num_iterations_per_epoch, trainer.num_val_iterations_per_epoch = 1, 100, 1
+        trainer.num_epochs, trainer.num_iterations_per_epoch, trainer.num_val_iterations_per_epoch = 1, 150, 1
         trainer.initialize()
         trainer.optimizer = torch.optim.Adam(trainer.network.parameters(), 0.01)
         with with_threads(), mock.patch.dict(os.environ, nnUNet_n_proc_DA="0"):

@@ -73,6 +73,11 @@ class Experiment:
     def staged(self) -> dict[int, Path]:
         return {step: path for run in self.shm.glob("*") for step, path in checkpoints_in(run).items()}
 
+    def checkpoint_metadata(self) -> Any:
+        """Of the newest durable one."""
+        file = [*self.durable().values()][-1].read_bytes()
+        return json.loads(file[8 : 8 + int.from_bytes(file[:8], "little")])["__metadata__"]
+
     def cases(self, role: str) -> list[str]:
         manifest = json.loads((self.out / "manifest.json").read_text())
         return [case["id"] for case in manifest["cases"] if case["role"] == role]

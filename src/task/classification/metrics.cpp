@@ -66,6 +66,7 @@ Json summarize_classes(const std::vector<Classified>& images, const Head& head) 
       if (images[i].targets[c] >= 0) (images[i].targets[c] == 1 ? yes : no).push_back(images[i].logits[c] - totals[i]);
     }
     classes[head.names[c]] = {{"ap", yes.empty() ? Json() : Json(precisions.emplace_back(average_precision(yes, no)))},
+                              {"auc", yes.empty() || no.empty() ? Json() : Json(area_under_roc(yes, no))},
                               {"pictures", yes.size()}};
   }
   return {{"top1", within(1)},
@@ -73,6 +74,22 @@ Json summarize_classes(const std::vector<Classified>& images, const Head& head) 
           {"map", ratio(std::reduce(precisions.begin(), precisions.end()), precisions.size())},
           {"pictures", images.size()},
           {"classes", classes}};
+}
+
+Json results_by_image(const std::vector<Classified>& images, const Head& head) {
+  const bool single_label = head.target == HeadType::single_label;
+  Json cases = Json::object();
+  for (const Classified& image : images) {
+    const auto place_of_highest = [](const std::vector<float>& values) {
+      return std::ranges::max_element(values) - values.begin();
+    };
+    append_member(cases, image.name,
+                  single_label ? Json{{"class", place_of_highest(image.targets)},
+                                      {"predicted", place_of_highest(image.logits)},
+                                      {"correct", rank_of(image) == 0}}
+                               : Json{{"targets", image.targets}, {"logits", image.logits}});
+  }
+  return {{"metric", single_label ? "top1" : "map"}, {"class_names", head.names}, {"cases", std::move(cases)}};
 }
 
 std::string format_classification(const Json& summary) {

@@ -18,6 +18,10 @@ struct Classified {
 Json summarize_classes(const std::vector<Classified>& images, const Head& head);
 std::string format_classification(const Json& summary);
 
+// For RunFolder::case_results(): {"metric", "class_names", "cases"}. An image of one class has the numbers of its
+// "class" and of the "predicted" one, and whether that is "correct". One of several has its "targets" and "logits".
+Json results_by_image(const std::vector<Classified>& images, const Head& head);
+
 // A row for each image: its name, its likeliest class with that probability, and every class's.
 std::string to_csv(const std::vector<Classified>& images, const Head& head);
 

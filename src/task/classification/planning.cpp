@@ -7,11 +7,45 @@
 #include "dataset/split.h"
 #include "plan/recipe.h"
 #include "task/classification/sampling.h"
+#include "task/loss_keys.h"
 
 namespace trainer {
 namespace {
 
-// Classes with one name are one class. Gives the manifest its datasets, and each case its classes.
+// One of our own models says how its images were normalised, and what its head's outputs mean.
+void follow_initial_weights(InitialWeights& weights, const Plan& plan, NetworkDesign& design) {
+  const auto first = weights.are_given() ? weights.plan() : std::nullopt;
+  if (!first || first->task != plan.task) return;
+  for (std::size_t c = 0; c < 3; ++c) {
+    design.rgb_mean[c] = first->preprocessing.channels.at(c).mean;
+    design.rgb_std[c] = first->preprocessing.channels.at(c).deviation;
+  }
+  if (first->head.names.size() == plan.head.names.size() && first->head.names != plan.head.names) {
+    log::warn("{}: its head is kept, since it has the right size, but it learnt different classes.", weights.path());
+  }
+}
+
+Recipe classification_recipe(const Planning& planning, std::int64_t training_cases, bool decay_norms) {
+  const RequestedTraining& train = planning.requested.train;
+  const bool on_cpu = planning.compute.on_cpu();
+  const bool fine_tuning = planning.initial_weights.are_given();
+  const int batch = batch_size_for(train, static_cast<int>(std::min<std::int64_t>(on_cpu ? 16 : 128, training_cases)));
+  auto steps = requested_steps(train, batch, training_cases);
+  if (!steps)
+    steps = steps_or_no_limit(train, on_cpu ? 1000 : steps_in_epochs(fine_tuning ? 30 : 100, batch, training_cases));
+  const bool sgd = train.optimizer == OptimizerKind::sgd;
+  return {.batch_size = batch,
+          .steps = *steps,
+          .optimizer = OptimizerKind::adamw,
+          .learning_rate = (sgd ? 1e-2 : 5e-4) / (fine_tuning ? 5 : 1),
+          .weight_decay = sgd ? 1e-4 : 0.05,
+          .decay_norms = decay_norms,
+          .momentum = 0.9,
+          .warmup_steps = std::min<std::int64_t>(expected_steps(train, planning.compute, *steps) / 20, 10'000)};
+}
+
+}  // namespace
+
 Head merge_classes(const Collection& collection, Manifest& manifest) {
   Head head{.target = collection.datasets[0].image_labels};
   std::vector<std::string>& names = head.names;
@@ -47,39 +81,6 @@ Head merge_classes(const Collection& collection, Manifest& manifest) {
   return head;
 }
 
-// One of our own models says how its images were normalised, and what its head's outputs mean.
-void follow_initial_weights(InitialWeights& weights, const Plan& plan, NetworkDesign& design) {
-  const auto first = weights.are_given() ? weights.plan() : std::nullopt;
-  if (!first || first->task != plan.task) return;
-  for (std::size_t c = 0; c < 3; ++c) {
-    design.rgb_mean[c] = first->preprocessing.channels.at(c).mean;
-    design.rgb_std[c] = first->preprocessing.channels.at(c).deviation;
-  }
-  if (first->head.names.size() == plan.head.names.size() && first->head.names != plan.head.names) {
-    log::warn("{}: its head is kept, since it has the right size, but it learnt different classes.", weights.path());
-  }
-}
-
-Recipe classification_recipe(const Planning& planning, std::int64_t training_cases, bool decay_norms) {
-  const RequestedTraining& train = planning.requested.train;
-  const bool on_cpu = planning.compute.on_cpu();
-  const bool fine_tuning = planning.initial_weights.are_given();
-  const int batch = batch_size_for(train, static_cast<int>(std::min<std::int64_t>(on_cpu ? 16 : 128, training_cases)));
-  auto steps = requested_steps(train, batch, training_cases);
-  if (!steps) steps = on_cpu ? 1000 : steps_in_epochs(fine_tuning ? 30 : 100, batch, training_cases);
-  const bool sgd = train.optimizer == OptimizerKind::sgd;
-  return {.batch_size = batch,
-          .steps = *steps,
-          .optimizer = OptimizerKind::adamw,
-          .learning_rate = (sgd ? 1e-2 : 5e-4) / (fine_tuning ? 5 : 1),
-          .weight_decay = sgd ? 1e-4 : 0.05,
-          .decay_norms = decay_norms,
-          .momentum = 0.9,
-          .warmup_steps = std::min<std::int64_t>(*steps / 20, 10'000)};
-}
-
-}  // namespace
-
 void ImageKeys::bind(KeyBinder& key) {
   using namespace codec;
   key("pictures.size", size, or_auto(integer<std::int64_t>(16, 2048)));
@@ -98,6 +99,7 @@ Choices plan_classification(const Planning& planning, Manifest& manifest) {
   const auto keys = read_keys<ImageKeys>(requested.values);
   Plan& plan = manifest.plan;
   plan.head = merge_classes(planning.collection, manifest);
+  class_weights(read_keys<LossKeys>(requested.values), plan.head.names);
   const bool single_label = plan.head.target == HeadType::single_label;
   const std::int64_t size = keys.size.value_or(224);
   plan.patch = {size, size, 1};

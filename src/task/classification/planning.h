@@ -17,6 +17,9 @@ struct ImageKeys {
 
 NetworkIo classification_io(const Plan& plan);
 
+// Classes with one name are one class. Gives the manifest its datasets, and each case its classes.
+Head merge_classes(const Collection& collection, Manifest& manifest);
+
 // As Task::plan.
 Choices plan_classification(const Planning& planning, Manifest& manifest);
 

@@ -1,5 +1,7 @@
 #include "task/classification/prediction.h"
 
+#include <ranges>
+
 #include "base/log.h"
 #include "cache/case_store.h"
 #include "config/load.h"
@@ -26,7 +28,8 @@ std::map<std::string, fs::path> list_images(const fs::path& input) {
 
 }  // namespace
 
-void predict_classes(const Prediction& prediction) {
+void predict_classes(const Prediction& prediction, const std::vector<std::string>& names,
+                     const std::function<Image(const std::string& name)>& view) {
   const PredictOptions& options = prediction.options;
   if (!options.largest_component.empty()) {
     throw Error(ExitCode::usage, "--largest-component is for masks, but this model classifies images. Remove it.");
@@ -35,24 +38,20 @@ void predict_classes(const Prediction& prediction) {
     log::warn("--probabilities has no effect on an image classifier, whose table has them always");
   if (options.preview) log::warn("--preview has no effect on an image classifier");
   if (options.overlap != default_overlap) log::warn("--overlap has no effect on an image classifier");
-  const auto images = list_images(options.input);
   const Predictor predictor = prediction.start({{"overlap", options.overlap}, {"largest_component", Json::array()}});
   const Plan& plan = prediction.plan;
   const fs::path table = options.output / predictions_name;
   const GuardConfig guards;
   Heartbeat& heartbeat = prediction.heartbeat;
-  Decoders decoders(heartbeat, guards.decode_deadline);
   ProcessGroup& group = prediction.group;
   Json own = Json::array();
-  Progress progress("predicting", "image", 0, std::ssize(images), LogConfig().every);
-  for (std::int64_t done = 0; const auto& [name, path] : images) {
+  Progress progress("predicting", "image", 0, std::ssize(names), LogConfig().every);
+  for (std::int64_t done = 0; const std::string& name : names) {
     if (done++ % group.size() != group.ranks().rank) continue;
     heartbeat.enter("predicting", guards.step_deadline);
     const Activity activity("predicting " + name);
     try {
-      const Fingerprint fingerprint = decoders.fingerprint(name, {.images = {path}});
-      const Bitmap bitmap = load_bitmap(name, path, fingerprint.checksum, guards.load_deadline);
-      own.push_back(Json::array({name, classify(view_to_classify(bitmap, plan), predictor)}));
+      own.push_back(Json::array({name, classify(view(name), predictor)}));
     } catch (const BadCase& fault) {
       log::warn("{}", fault.what());
     }
@@ -67,10 +66,22 @@ void predict_classes(const Prediction& prediction) {
   heartbeat.enter("writing predictions.csv", guards.write_deadline);
   write_durably(real_file_system(), table, to_csv(rows, plan.head));
   log::info("the predictions are in {}", table);
-  if (rows.size() == images.size()) return;
+  if (rows.size() == names.size()) return;
   throw Error(ExitCode::bad_data,
               "{} of {} images have no prediction, for the causes above. Fix them and run this again.",
-              images.size() - rows.size(), images.size());
+              names.size() - rows.size(), names.size());
+}
+
+void classify_images(const Prediction& prediction) {
+  const auto images = list_images(prediction.options.input);
+  const GuardConfig guards;
+  Decoders decoders(prediction.heartbeat, guards.decode_deadline);
+  const auto names = std::views::keys(images);
+  predict_classes(prediction, {names.begin(), names.end()}, [&](const std::string& name) {
+    const Fingerprint fingerprint = decoders.fingerprint(name, {.images = {images.at(name)}});
+    return view_to_classify(load_bitmap(name, images.at(name), fingerprint.checksum, guards.load_deadline),
+                            prediction.plan);
+  });
 }
 
 }  // namespace trainer

@@ -2,9 +2,14 @@
 
 #include "task/task.h"
 
+// Each writes predictions.csv. It continues past bad files, and throws Error once the others are done.
 namespace trainer {
 
-// Writes one table of all images. It continues past bad ones, and throws Error once the table of the others is written.
-void predict_classes(const Prediction& prediction);
+// `view` gives the network's input for one of `names`, and throws BadCase.
+void predict_classes(const Prediction& prediction, const std::vector<std::string>& names,
+                     const std::function<Image(const std::string& name)>& view);
+
+// For the 2D images that --input names.
+void classify_images(const Prediction& prediction);
 
 }  // namespace trainer

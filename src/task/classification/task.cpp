@@ -1,11 +1,7 @@
 // Single-label and multi-label classification of 2D images.
 
-#include "task/task.h"
-
-#include <fmt/ranges.h>
-
 #include "dataset/load_bitmap.h"
-#include "task/classification/metrics.h"
+#include "task/classification/classifier.h"
 #include "task/classification/planning.h"
 #include "task/classification/prediction.h"
 #include "task/classification/training.h"
@@ -34,25 +30,20 @@ LoadBitmap open_images(const CheckedRun& run) {
   };
 }
 
-class ClassificationTask final : public Task {
+class ClassificationTask final : public ClassifierTask {
  public:
   std::string name() const override { return "classification"; }
-  std::vector<KeyGroup> keys() const override { return {key_group<ImageKeys>(), key_group<ImageAugmentation>()}; }
-  bool accepts(const Collection& collection) const override { return !collection.has_masks(); }
+  std::vector<KeyGroup> keys() const override {
+    return {key_group<ImageKeys>(), key_group<ImageAugmentation>(), key_group<LossKeys>()};
+  }
+  bool accepts(const Collection& collection) const override {
+    return !collection.has_masks() && !collection.datasets[0].holds_scans;
+  }
   std::string default_architecture() const override { return "vit_small"; }
   bool can_use(const Architecture& architecture) const override { return architecture.has_image_outputs; }
 
   void check(const RequestedConfig& requested, const Architecture& /*architecture*/) const override {
-    for (int i = 0; const DatasetConfig& dataset : requested.data.datasets) {
-      for (const auto& [key, is_set] :
-           {std::pair("modality", dataset.modality.has_value()), std::pair("labels", dataset.labels.has_value()),
-            std::pair("absent", !dataset.absent.empty()), std::pair("weight", dataset.weight.has_value())}) {
-        if (!is_set) continue;
-        throw Error(ExitCode::bad_config, "data.datasets[{}].{} is set, but has no effect on {}. Remove it.", i, key,
-                    name());
-      }
-      ++i;
-    }
+    refuse_mask_keys(requested, /*takes_modality=*/false);
   }
 
   Choices plan(const Planning& planning, Manifest& manifest) const override {
@@ -61,17 +52,11 @@ class ClassificationTask final : public Task {
 
   std::shared_ptr<const TrainingTask> open(const CheckedRun& run, Heartbeat& /*heartbeat*/,
                                            Events& /*events*/) const override {
-    return std::make_shared<ClassificationTraining>(run.manifest, run.config.values, open_images(run));
+    return std::make_shared<ClassificationTraining>(
+        run.manifest, run.config.values, image_inputs(run.manifest.plan, run.config.values, open_images(run)));
   }
 
-  NetworkIo network_io(const Plan& plan) const override { return classification_io(plan); }
-
-  Metric metric(const Plan& plan) const override {
-    if (plan.head.target == HeadType::single_label) return {.name = "top1", .title = "top-1 accuracy"};
-    return {.name = "map", .title = "mAP"};
-  }
-
-  void predict(const Prediction& prediction) const override { predict_classes(prediction); }
+  void predict(const Prediction& prediction) const override { classify_images(prediction); }
 
   // In the format of timm's hub.
   Json export_config(const Plan& plan) const override {
@@ -92,15 +77,8 @@ class ClassificationTask final : public Task {
   }
 
   RunDescription describe(const Manifest& manifest) const override {
-    const Head& head = manifest.plan.head;
-    const auto shown = std::span(head.names).first(std::min<std::size_t>(head.names.size(), 4));
-    return {
-        .data = fmt::format("each with {} of {} classes ({}{})", head.target == HeadType::single_label ? "one" : "any",
-                            head.names.size(), fmt::join(shown, ", "), shown.size() < head.names.size() ? ", ..." : ""),
-        .samples = "images"};
+    return {.data = describe_classes(manifest.plan.head), .samples = "images"};
   }
-
-  std::string format_summary(const Json& summary) const override { return format_classification(summary); }
 };
 
 }  // namespace

@@ -5,14 +5,24 @@
 
 namespace trainer {
 
-ClassificationTraining::ClassificationTraining(const Manifest& manifest, const ConfigValues& values, LoadBitmap load)
+ClassifierInputs image_inputs(const Plan& plan, const ConfigValues& values, const LoadBitmap& load) {
+  auto augment = read_keys<ImageAugmentation>(values);
+  augment.crop_range = values.at("augment.crop_range");
+  return {.sample =
+              [=](const Draw& draw, std::vector<float> targets) {
+                return make_image_sample(load(draw.case_index), std::move(targets), draw, plan, augment);
+              },
+          .view = [=](std::size_t index) { return view_to_classify(load(index), plan); },
+          .mixup = augment.mixup};
+}
+
+ClassificationTraining::ClassificationTraining(const Manifest& manifest, const ConfigValues& values,
+                                               ClassifierInputs inputs)
     : datasets_(manifest.datasets),
       records_(manifest.cases),
       plan_(manifest.plan),
-      augment_(read_keys<ImageAugmentation>(values)),
-      load_(std::move(load)) {
-  augment_.crop_range = values.at("augment.crop_range");
-}
+      class_weights_(class_weights(read_keys<LossKeys>(values), plan_.head.names)),
+      inputs_(std::move(inputs)) {}
 
 std::vector<float> ClassificationTraining::targets_of(std::size_t index) const {
   const CaseRecord& record = records_[index];
@@ -20,15 +30,16 @@ std::vector<float> ClassificationTraining::targets_of(std::size_t index) const {
 }
 
 Sample ClassificationTraining::sample(const Draw& draw) const {
-  return make_image_sample(load_(draw.case_index), targets_of(draw.case_index), draw, plan_, augment_);
+  return inputs_.sample(draw, targets_of(draw.case_index));
 }
 
 std::optional<int> ClassificationTraining::partner_of(int slot, int batch_size) const {
-  return augment_.mixup > 0 ? std::optional(batch_size - 1 - slot) : std::nullopt;
+  return inputs_.mixup > 0 ? std::optional(batch_size - 1 - slot) : std::nullopt;
 }
 
 PendingLoss ClassificationTraining::loss(NetworkOutput output, const NamedTensors& targets) const {
-  return finished_loss(classification_loss(output.head_logits, targets.at("classes"), plan_.head.target));
+  return finished_loss(
+      classification_loss(output.head_logits, targets.at("classes"), plan_.head.target, class_weights_));
 }
 
 }  // namespace trainer

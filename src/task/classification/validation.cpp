@@ -39,8 +39,8 @@ Json ClassificationTraining::validate(const Validation& validation) const {
     }
   }
 
-  Loader loader(config.workers, [load = load_, plan = plan_](const Draw& draw) {
-    return Sample{.draw = draw, .image = view_to_classify(load(draw.case_index), plan)};
+  Loader loader(config.workers, [view = inputs_.view](const Draw& draw) {
+    return Sample{.draw = draw, .image = view(draw.case_index)};
   });
   std::vector<Classified> images;
   Progress progress("validating", "image", 0, std::ssize(draws), config.log.every);
@@ -68,8 +68,9 @@ Json ClassificationTraining::validate(const Validation& validation) const {
     }
     progress.update(end);
   }
-  if (validation.is_last()) {
+  if (validation.is_last) {
     validation.publish(RunFolder{config.output}.validation() / predictions_name, to_csv(images, plan_.head));
+    validation.publish(RunFolder{config.output}.case_results(), to_line(results_by_image(images, plan_.head)));
   }
   Json summary{{"left_out", left_out}};
   summary.update(summarize_classes(images, plan_.head));

@@ -131,4 +131,14 @@ ClassSums class_sums_generic(const at::Tensor& logits, const at::Tensor& labels,
               if_counted(at::binary_cross_entropy_with_logits(logits, truth, {}, {}, at::Reduction::None)).sum(2));
 }
 
+at::Tensor voxel_losses(const at::Tensor& logits, const at::Tensor& labels, const Labeling& labeling, double gamma) {
+  const at::Tensor truth = truth_of(logits, labels, labeling);
+  at::Tensor losses = labeling.activation == Activation::softmax
+                          ? -logits.log_softmax(1) * truth
+                          : at::binary_cross_entropy_with_logits(logits, truth, {}, {}, at::Reduction::None);
+  // The power's gradient is infinite at 0 for a gamma under 1.
+  if (gamma != 0) losses = losses * (-(-losses).expm1()).clamp_min(1e-12).pow(gamma);
+  return labeling.with_ignored ? losses * labels.ne(ignored_class) : losses;
+}
+
 }  // namespace trainer

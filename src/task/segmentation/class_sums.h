@@ -21,4 +21,8 @@ ClassSums class_sums(const at::Tensor& logits, const at::Tensor& labels, const L
 // The same from LibTorch's operators, which is what other devices use.
 ClassSums class_sums_generic(const at::Tensor& logits, const at::Tensor& labels, const Labeling& labeling);
 
+// The focal loss of each voxel, which for a `gamma` of 0 is its cross-entropy, as (sample, output, voxel). Under a
+// softmax, it is under the voxel's own class. An ignored voxel has 0.
+at::Tensor voxel_losses(const at::Tensor& logits, const at::Tensor& labels, const Labeling& labeling, double gamma);
+
 }  // namespace trainer

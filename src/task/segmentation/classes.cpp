@@ -71,7 +71,8 @@ void review_mirroring(const CheckedRun& run) {
     }
   }
   const bool may_mirror = read_keys<Augmentation>(run.config.values).mirror > 0;
-  if (was_chosen && may_mirror && plan.mirror_axes.empty() && is_short_run(run.config.train.steps)) {
+  if (was_chosen && may_mirror && plan.mirror_axes.empty() && !run.config.train.time_limit &&
+      is_short_run(run.config.train.steps)) {
     log::info("training does not mirror, since {} steps are too few to gain from it; augment.mirror overrides that",
               run.config.train.steps);
   }

@@ -27,6 +27,7 @@ std::string why_not_learnt(const ClassOccurrences& occurrences, const CheckedRun
   if (const double size = percentile(sizes, 0.5); size < fewest_voxels) {
     return fmt::format("it typically has only {:.0f} voxels at the planned spacing. Set a finer data.spacing", size);
   }
+  if (run.config.train.time_limit) return "the time was too short. Raise train.time_limit";
   return fmt::format(
       "{} steps are too few. Raise train.steps; if the loss is no longer falling, check in trainer report that the "
       "masks lie on their scans",

@@ -3,6 +3,7 @@
 #include "dataset/label_map.h"
 #include "plan/preprocessing.h"
 #include "plan/resolution.h"
+#include "task/loss_keys.h"
 #include "task/segmentation/classes.h"
 #include "task/segmentation/head.h"
 #include "task/segmentation/recipe.h"
@@ -56,14 +57,6 @@ Real3 limited_by_pretraining(Real3 coarser, const Real3& planned, const Planning
   return coarser;
 }
 
-// The config's values, in which a network whose shape is left on `auto` has that of the weights that it starts from.
-ConfigValues with_pretrained_shape(const Planning& planning, int dimensions) {
-  const ConfigValues& values = planning.requested.values;
-  const auto& shape_of = planning.architecture.shape_of_weights;
-  if (!shape_of || !planning.initial_weights.are_given()) return values;
-  return values.with(shape_of(values, planning.initial_weights.tensors(), dimensions));
-}
-
 }  // namespace
 
 void SegmentationKeys::bind(KeyBinder& key) {
@@ -77,6 +70,10 @@ void SegmentationKeys::bind(KeyBinder& key) {
   key("classification.within", within, names());
   key.now_auto("validation.largest_component", largest_component, names());
   key("validation.tolerance", tolerance, real(0, 1000));
+  key("validation.pseudo_dice_every", pseudo_dice_every, or_auto(integer<std::int64_t>(1, most_steps)),
+      OnChange::accept);
+  key("validation.pseudo_dice_patches", pseudo_dice_patches, or_auto(integer<std::int64_t>(0, 100'000)),
+      OnChange::accept);
 }
 
 void SegmentationKeys::check(const ConfigValues& values) const {
@@ -89,6 +86,13 @@ void SegmentationKeys::check(const ConfigValues& values) const {
   if (head != HeadType::single_label && class_field) {
     values.refuse("classification.field", "would not be used. Set classification.target to case, or remove it.");
   }
+}
+
+std::vector<std::string> output_names(const Labeling& labeling) {
+  std::vector<std::string> names;
+  if (labeling.activation == Activation::softmax) names.emplace_back(background_name);
+  for (const Target& target : labeling.targets) names.push_back(target.name);
+  return names;
 }
 
 NetworkIo segmentation_io(const SegmentationPlan& plan) {
@@ -114,10 +118,11 @@ Choices plan_segmentation(const Planning& planning, Manifest& manifest) {
   plan.preprocessing = plan_preprocessing(collection, cases, preprocessing_keys, inherited);
   plan.head = plan_head(keys, plan.labeling, cases, manifest.cases);
   find_targets(plan.labeling, keys.largest_component, "validation.largest_component");
+  class_weights(read_keys<LossKeys>(requested.values), output_names(plan.labeling));
   const std::vector<ClassOccurrences> classes = all_occurrences(cases, manifest, plan.labeling);
 
   const int dimensions = network_input(plan.preprocessing).dimensions;
-  const ConfigValues values = with_pretrained_shape(planning, dimensions);
+  const ConfigValues values = planning.values_with_pretrained_shape(dimensions);
   const auto design_for = [&](const Int3& wanted) {
     NetworkIo io = segmentation_io(plan);
     io.patch = wanted;
@@ -139,7 +144,7 @@ Choices plan_segmentation(const Planning& planning, Manifest& manifest) {
   plan.parts = design.plan_parts;
   plan.parts["labeling"] = plan.labeling;
 
-  Choices choices = plan_augmentation(requested, plan, recipe.steps, classes);
+  Choices choices = plan_augmentation(requested, plan, expected_steps(requested.train, compute, recipe.steps), classes);
   if (values.is_auto("train.batch_dice")) choices["train.batch_dice"] = suits_batch_dice(patch, dimensions);
   choices["train.patch_size"] = patch.size;
   choices["train.memory_budget"] = patch.memory_budget;

@@ -25,6 +25,8 @@ struct SegmentationKeys {
   // Validation:
   std::vector<std::string> largest_component;
   double tolerance = 1;
+  std::optional<std::int64_t> pseudo_dice_patches;
+  std::optional<std::int64_t> pseudo_dice_every;
 };
 
 // Its `patch` and `mirror_axes` are along the network's axes; see plan/slices.h.
@@ -35,6 +37,8 @@ struct SegmentationPlan : Plan {
 };
 
 inline SegmentationPlan segmentation_plan(const Plan& plan) { return {plan, plan.part<Labeling>("labeling")}; }
+
+std::vector<std::string> output_names(const Labeling& labeling);
 
 NetworkIo segmentation_io(const SegmentationPlan& plan);
 

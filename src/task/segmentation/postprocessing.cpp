@@ -67,6 +67,17 @@ std::vector<int> choose_postprocessing(CaseMetrics& results, const Labeling& lab
   return chosen;
 }
 
+Json summarize_with_postprocessing(CaseMetrics results, const Labeling& labeling) {
+  Json summary = Json::object();
+  const Json unprocessed = summarize_masks(results, labeling).at("mean_dice");
+  if (const std::vector<int> chosen = choose_postprocessing(results, labeling); !chosen.empty()) {
+    summary = {{"postprocessing", postprocessing_steps(labeling, chosen)},
+               {"mean_dice_without_postprocessing", unprocessed}};
+  }
+  summary.update(summarize_masks(results, labeling));
+  return summary;
+}
+
 std::vector<Json> postprocessing_steps(const Labeling& labeling, const std::vector<int>& targets) {
   std::vector<Json> steps;
   steps.reserve(targets.size());

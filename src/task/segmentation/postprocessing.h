@@ -21,6 +21,10 @@ void postprocess(Mask& mask, const Labeling& labeling, const std::vector<int>& t
 // Regions overlap, so removing part of one changes the others. They are postprocessed all or none.
 std::vector<int> choose_postprocessing(CaseMetrics& results, const Labeling& labeling);
 
+// As summarize_masks, after that choice. If it is for any, "postprocessing" and "mean_dice_without_postprocessing" say
+// so.
+Json summarize_with_postprocessing(CaseMetrics results, const Labeling& labeling);
+
 // For Plan::postprocessing, and back. Reading throws UnknownName.
 std::vector<Json> postprocessing_steps(const Labeling& labeling, const std::vector<int>& targets);
 std::vector<int> postprocessed_targets(const Plan& plan, const Labeling& labeling);

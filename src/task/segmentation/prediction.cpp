@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "cache/case_store.h"
-#include "dataset/decoders.h"
+#include "dataset/prepare.h"
 #include "dataset/scan_folder.h"
 #include "formats/scan.h"
 #include "system/text.h"
@@ -89,14 +89,9 @@ class MaskPipeline {
 
   Input read(const std::string& id, std::size_t number) {
     const std::string stamp = MaskFolder::stamp(scans_.at(id));
-    PrepareJob job;
-    job.images = scans_.at(id);
-    job.preprocessing = plan_.preprocessing;
-    job.destination =
-        scratch_folder(prediction_.options) / fmt::format("{}-{}.safetensors", prediction_.group.ranks().rank, number);
-    for (const auto& warning : decoders_.prepare(id, job)) log::warn("{}", warning);
-    PreparedCase prepared = read_prepared_case(MappedFile(job.destination), job.destination, Verify::always);
-    real_file_system().remove_all(job.destination);
+    const fs::path scratch =
+        scratch_folder(prediction_.options) / fmt::format("{}-{}", prediction_.group.ranks().rank, number);
+    PreparedCase prepared = prepare_to_predict(decoders_, id, scans_.at(id), plan_.preprocessing, scratch);
     return {.id = id, .stamp = stamp, .prepared = std::move(prepared)};
   }
 

@@ -47,8 +47,10 @@ std::vector<int> rotation_axes(const SegmentationPlan& plan) {
 Recipe segmentation_recipe(const Planning& planning, int planned_batch, std::int64_t training_cases, bool decay_norms) {
   const RequestedTraining& train = planning.requested.train;
   const int batch = batch_size_for(train, planned_batch);
-  const auto steps = requested_steps(train, batch, training_cases).value_or(planning.compute.on_cpu() ? 2000 : 250'000);
-  const auto optimizer = train.optimizer.value_or(default_optimizer(planning, steps));
+  const auto steps = requested_steps(train, batch, training_cases)
+                         .value_or(steps_or_no_limit(train, planning.compute.on_cpu() ? 2000 : 250'000));
+  const auto expected = expected_steps(train, planning.compute, steps);
+  const auto optimizer = train.optimizer.value_or(default_optimizer(planning, expected));
   const bool sgd = optimizer == OptimizerKind::sgd;
   return {.batch_size = batch,
           .steps = steps,
@@ -57,7 +59,7 @@ Recipe segmentation_recipe(const Planning& planning, int planned_batch, std::int
           .weight_decay = sgd ? 3e-5 : 1e-2,
           .decay_norms = decay_norms,
           .momentum = sgd ? 0.99 : 0.9,
-          .warmup_steps = sgd ? 0 : std::min<std::int64_t>(steps / 50, 1000)};
+          .warmup_steps = sgd ? 0 : std::min<std::int64_t>(expected / 50, 1000)};
 }
 
 Choices plan_augmentation(const RequestedConfig& requested, const SegmentationPlan& plan, std::int64_t steps,

@@ -5,12 +5,14 @@
 #include <fmt/ranges.h>
 
 #include "base/log.h"
+#include "dataset/label_map.h"
 #include "dataset/prepare.h"
 #include "formats/scan.h"
 #include "plan/preprocessing.h"
 #include "task/segmentation/classes.h"
 #include "task/segmentation/diagnosis.h"
 #include "task/segmentation/gallery.h"
+#include "task/segmentation/postprocessing.h"
 #include "task/segmentation/prediction.h"
 #include "task/segmentation/training.h"
 
@@ -54,7 +56,7 @@ class SegmentationTask final : public Task {
 
   std::vector<KeyGroup> keys() const override {
     return {key_group<PreprocessingKeys>(), key_group<PatchKeys>(), key_group<Augmentation>(),
-            key_group<SegmentationKeys>()};
+            key_group<SegmentationKeys>(),  key_group<LossKeys>(),  key_group<SegmentationLossOptions>()};
   }
 
   bool accepts(const Collection& collection) const override { return collection.has_masks(); }
@@ -88,11 +90,32 @@ class SegmentationTask final : public Task {
 
   std::shared_ptr<const TrainingTask> open(const CheckedRun& run, Heartbeat& heartbeat, Events& events) const override {
     return std::make_shared<SegmentationTraining>(
-        run.manifest, run.config.values, open_case_store(run.config, run.manifest, run.cases, heartbeat, events),
-        encode_mask);
+        run.manifest, run.config, open_case_store(run.config, run.manifest, run.cases, heartbeat, events), encode_mask);
   }
 
   void diagnose(const CheckedRun& run, const Json& summary) const override { diagnose_masks(run, summary); }
+
+  bool has_pseudo_dice(const Config& config) const override { return schedule_pseudo_dice(config).patches > 0; }
+  std::int64_t cache_size(const CheckedRun& run) const override {
+    return prepared_size(run.cases, run.manifest.plan.preprocessing);
+  }
+
+  void adopt_cases(const Collection& collection, const std::vector<CheckedCase>& cases,
+                   Manifest& manifest) const override {
+    const SegmentationPlan plan = segmentation_plan(manifest.plan);
+    manifest.datasets = match_labels(collection, cases, plan.labeling);
+    for (std::size_t i = 0; i < cases.size(); ++i) {
+      const auto known = std::ranges::find(plan.head.names, cases[i].files.case_class);
+      if (known != plan.head.names.end())
+        manifest.cases[i].case_class = static_cast<int>(known - plan.head.names.begin());
+    }
+  }
+
+  Json merge_folds(const Plan& plan, const std::vector<Json>& case_results) const override {
+    CaseMetrics results;
+    for (const Json& fold : case_results) results.merge(fold.get<CaseMetrics>());
+    return summarize_with_postprocessing(std::move(results), segmentation_plan(plan).labeling);
+  }
 
   NetworkIo network_io(const Plan& plan) const override { return segmentation_io(segmentation_plan(plan)); }
   Metric metric(const Plan& /*plan*/) const override { return {.name = "mean_dice", .title = "mean Dice"}; }

@@ -8,14 +8,16 @@
 
 namespace trainer {
 
-SegmentationTraining::SegmentationTraining(const Manifest& manifest, const ConfigValues& values,
+SegmentationTraining::SegmentationTraining(const Manifest& manifest, const Config& config,
                                            std::shared_ptr<CaseStore> cases, EncodeMask encode_mask)
     : datasets_(manifest.datasets),
       records_(manifest.cases),
       plan_(segmentation_plan(manifest.plan)),
-      keys_(read_keys<SegmentationKeys>(values)),
-      chooses_postprocessing_(values.is_auto("validation.largest_component")),
-      augment_(read_keys<Augmentation>(values)),
+      keys_(read_keys<SegmentationKeys>(config.values)),
+      chooses_postprocessing_(config.values.is_auto("validation.largest_component")),
+      augment_(read_keys<Augmentation>(config.values)),
+      loss_(segmentation_loss_options(config.values, output_names(plan_.labeling))),
+      pseudo_dice_(schedule_pseudo_dice(config)),
       cases_(std::move(cases)),
       encode_mask_(std::move(encode_mask)) {}
 
@@ -34,7 +36,7 @@ Sample SegmentationTraining::sample(const Draw& draw) const {
 
 PendingLoss SegmentationTraining::loss(NetworkOutput output, const NamedTensors& targets) const {
   const SegmentationLoss of_masks(std::exchange(output.voxel_logits, {}), targets.at("mask"), targets.at("annotated"),
-                                  plan_.labeling);
+                                  plan_.labeling, loss_);
   at::Tensor head;
   if (plan_.head.target != HeadType::none) {
     head = classification_loss(output.head_logits, targets.at("head"), plan_.head.target);

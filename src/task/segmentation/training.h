@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cache/case_store.h"
+#include "task/loss_keys.h"
 #include "task/segmentation/metrics.h"
 #include "task/segmentation/sampling.h"
 #include "task/segmentation/validation_masks.h"
@@ -8,9 +9,15 @@
 
 namespace trainer {
 
+struct PseudoDiceSchedule {
+  std::int64_t every = 1;
+  std::int64_t patches = 0;
+};
+PseudoDiceSchedule schedule_pseudo_dice(const Config& config);
+
 class SegmentationTraining final : public TrainingTask {
  public:
-  SegmentationTraining(const Manifest& manifest, const ConfigValues& values, std::shared_ptr<CaseStore> cases,
+  SegmentationTraining(const Manifest& manifest, const Config& config, std::shared_ptr<CaseStore> cases,
                        EncodeMask encode_mask);
 
   std::vector<Draw> draw(const BatchRequest& request) const override;
@@ -19,6 +26,12 @@ class SegmentationTraining final : public TrainingTask {
   bool pools_over_batch() const override { return keys_.batch_dice; }
   std::vector<std::string> loss_parts() const override;
   Json scalars(const Json& summary) const override;
+
+  // As in nnU-Net, the voxels of all patches are pooled. It is in pseudo_dice.cpp.
+  Json pseudo_dice(const Predictor& model, std::span<const std::size_t> cases, ProcessGroup& group) const override;
+  std::optional<std::int64_t> pseudo_dice_interval() const override {
+    return pseudo_dice_.patches > 0 ? std::optional(pseudo_dice_.every) : std::nullopt;
+  }
 
   // On each case's original grid. Cases that were validated before a restart, with the same weights, are not repeated.
   // At the last step it measures surface distances and writes the masks too. It is in validation.cpp.
@@ -36,6 +49,8 @@ class SegmentationTraining final : public TrainingTask {
   const SegmentationKeys keys_;
   const bool chooses_postprocessing_;
   const Augmentation augment_;
+  const SegmentationLossOptions loss_;
+  const PseudoDiceSchedule pseudo_dice_;
   const std::shared_ptr<CaseStore> cases_;
   const EncodeMask encode_mask_;
 };

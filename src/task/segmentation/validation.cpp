@@ -64,7 +64,7 @@ Json SegmentationTraining::validate_case(const Validation& validation, std::size
   postprocess(segmented.mask, plan_.labeling, cleaned);
 
   std::optional<SurfaceOptions> surface;
-  if (validation.is_last()) {
+  if (validation.is_last) {
     surface = {.spacing = spacing_of(prepared.reoriented_grid()), .tolerance = keys_.tolerance, .tick = tick};
   }
   const CaseAnnotation annotation = annotation_of(index);
@@ -77,14 +77,14 @@ Json SegmentationTraining::validate_case(const Validation& validation, std::size
     postprocess(postprocessed, plan_.labeling, all_targets(plan_.labeling));
     if (postprocessed.voxels != segmented.mask.voxels) {
       result["postprocessed"] = metrics_of(postprocessed);
-      if (validation.is_last()) draft = to_runs(segmented.mask);
+      if (validation.is_last) draft = to_runs(segmented.mask);
     }
   }
   if (plan_.head.target != HeadType::none) {
     result["probabilities"] = by_output(plan_.head, segmented.probabilities);
     result["answers"] = named_targets(head_targets(prepared.label.voxels, prepared, annotation, plan_), plan_.head);
   }
-  if (validation.is_last()) {
+  if (validation.is_last) {
     result["confusions"] = count_confusions(prepared.truth, segmented.mask);
     mask = encode_mask_(prepared.source_header, to_source_labels(std::move(segmented.mask), prepared, plan_.labeling));
   }
@@ -122,9 +122,10 @@ Json SegmentationTraining::validate(const Validation& validation) const {
   const Config& config = validation.config;
   ProcessGroup& group = validation.group;
   const fs::path progress_path = RunFolder{config.output}.validation() / ".progress.json";
-  const auto subject = fmt::format(
-      "{} of {}: {} {} {} {}", validation.step, config.train.steps, validation.weights_checksum(),
-      config.validation.tta, chooses_postprocessing_ ? "auto" : to_line(keys_.largest_component), keys_.tolerance);
+  const auto subject =
+      fmt::format("{} of {}: {} {} {} {}", validation.step, validation.is_last ? validation.step : config.train.steps,
+                  validation.weights_checksum(), config.validation.tta,
+                  chooses_postprocessing_ ? "auto" : to_line(keys_.largest_component), keys_.tolerance);
   CaseMetrics results = group.is_leader() ? read_progress(progress_path, subject) : CaseMetrics();
   results = from_line(group.broadcast("the metrics so far", to_line(results))).get<CaseMetrics>();
   if (!results.empty()) {
@@ -158,17 +159,16 @@ Json SegmentationTraining::summarize(const Validation& validation, CaseMetrics r
     if (!results.contains(records_[index].name)) left_out.push_back(records_[index].name);
   }
   Json summary{{"left_out", left_out}};
-  if (validation.is_last()) summary["tolerance"] = keys_.tolerance;
+  if (validation.is_last) summary["tolerance"] = keys_.tolerance;
   if (const Json confused = take_confusions(results, plan_.labeling); !confused.empty())
     summary["confusions"] = confused;
 
-  const Json unprocessed = summarize_masks(results, plan_.labeling).at("mean_dice");
-  const std::vector<int> chosen = choose_postprocessing(results, plan_.labeling);
-  if (!chosen.empty()) {
-    summary["postprocessing"] = postprocessing_steps(plan_.labeling, chosen);
-    summary["mean_dice_without_postprocessing"] = unprocessed;
-  }
-  if (validation.is_last() && validation.group.is_leader()) {
+  if (validation.is_last) validation.publish(RunFolder{validation.config.output}.case_results(), to_line(results));
+  summary.update(summarize_with_postprocessing(results, plan_.labeling));
+  Plan chosen_plan;
+  chosen_plan.postprocessing = summary.value("postprocessing", std::vector<Json>());
+  const std::vector<int> chosen = postprocessed_targets(chosen_plan, plan_.labeling);
+  if (validation.is_last && validation.group.is_leader()) {
     const ValidationMasks masks(validation, plan_.labeling, encode_mask_);
     for (const std::size_t index : validation.cases) {
       if (results.contains(records_[index].name))
@@ -176,7 +176,6 @@ Json SegmentationTraining::summarize(const Validation& validation, CaseMetrics r
     }
     masks.remove_drafts();
   }
-  summary.update(summarize_masks(results, plan_.labeling));
   return summary;
 }
 

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+
+// A model's results case by case, and bootstrap intervals over the cases.
+namespace trainer {
+
+struct Scores {
+  // One case's result for one class: its Dice, 1 or 0 for whether it was classified correctly, or its logit.
+  struct Entry {
+    std::size_t case_index = 0;
+    double value = 0;
+    bool is_positive = false;  // with a logit: whether the case has the class
+  };
+
+  struct Class {
+    std::string key;  // a mask's label value, or else the name
+    std::string name;
+    std::vector<Entry> entries;  // by falling value
+  };
+
+  // The metric and then each class's, as if each case came `counts` times. NaN where no case has a result.
+  std::vector<double> evaluate(std::span<const int> counts) const;
+  std::vector<double> evaluate() const { return evaluate(std::vector(cases.size(), 1)); }
+
+  std::string metric;              // "mean_dice", "top1" or "map"
+  std::string class_metric;        // "dice", "recall" or "ap"
+  std::vector<std::string> cases;  // sorted
+  std::vector<Class> classes;
+};
+
+// From a summary of masks, or a classifier's RunFolder::case_results(). Throws BadFile, naming `source`.
+Scores read_scores(const Json& results, const fs::path& source);
+
+// The 95% percentile intervals of a statistic's values, as [low, high] or null, from resampling with replacement.
+// `groups` has one name for each case, and a group is drawn whole; a case with an empty name is a group by itself.
+// `cost` is about the number of values that the statistic reads. The same arguments always give the same result.
+std::vector<Json> bootstrap_intervals(const std::vector<std::string>& groups, std::size_t cost,
+                                      const std::function<std::vector<double>(std::span<const int> counts)>& statistic);
+
+// The number of entries.
+std::size_t cost_of(const Scores& scores);
+
+Json number_or_null(double value);
+
+// For people: "0.8123" and "0.8001 to 0.8240", or "none" for null.
+std::string format_score(const Json& value);
+std::string format_interval(const Json& interval);
+
+}  // namespace trainer

@@ -1,0 +1,138 @@
+// Classification of whole 3D scans that have no masks.
+
+#include <fmt/ranges.h>
+
+#include <ranges>
+
+#include "base/log.h"
+#include "dataset/decoders.h"
+#include "dataset/prepare.h"
+#include "dataset/scan_folder.h"
+#include "plan/preprocessing.h"
+#include "sampling/intensity_augmentation.h"
+#include "sampling/placement.h"
+#include "task/classification/classifier.h"
+#include "task/classification/prediction.h"
+#include "task/classification/training.h"
+#include "task/scan_classification/planning.h"
+
+namespace trainer {
+namespace {
+
+Image centred_view(const PreparedCase& prepared, const Int3& size) {
+  Placement placement;
+  for (int axis = 0; axis < 3; ++axis)
+    placement.origin[axis] = std::trunc(static_cast<double>(prepared.image.shape[axis] - size[axis]) / 2);
+  return warp(prepared.image, placement, size);
+}
+
+// Rounding may cost a voxel at each end.
+bool is_cut_off(const Int3& shape, const Int3& size) {
+  return shape[0] > size[0] + 2 || shape[1] > size[1] + 2 || shape[2] > size[2] + 2;
+}
+
+ClassifierInputs scan_inputs(const std::shared_ptr<CaseStore>& cases, const Int3& size, const Augmentation& augment) {
+  const auto sample = [=](const Draw& draw, std::vector<float> targets) {
+    const PreparedCase prepared = cases->open(draw.case_index);
+    const Key key(draw.seed);
+    Sample made{
+        .draw = draw,
+        .image = warp(prepared.image, draw_placement(prepared, size, /*on_foreground=*/false, augment, key), size)};
+    augment_intensities(made.image, augment, key);
+    made.targets["classes"] = std::move(targets);
+    return made;
+  };
+  return {.sample = sample, .view = [=](std::size_t index) { return centred_view(cases->open(index), size); }};
+}
+
+class ScanClassificationTask final : public ClassifierTask {
+ public:
+  std::string name() const override { return "scan_classification"; }
+
+  std::vector<KeyGroup> keys() const override {
+    return {key_group<PreprocessingKeys>(), key_group<PatchKeys>(), key_group<Augmentation>(), key_group<LossKeys>()};
+  }
+
+  bool accepts(const Collection& collection) const override { return collection.datasets[0].holds_scans; }
+  std::string default_architecture() const override { return "unet"; }
+  bool can_use(const Architecture& architecture) const override { return architecture.has_voxel_outputs; }
+
+  void check(const RequestedConfig& requested, const Architecture& /*architecture*/) const override {
+    refuse_mask_keys(requested, /*takes_modality=*/true);
+    for (const char* key : {"data.slice_axis", "data.plans", "train.memory_budget"}) {
+      if (requested.values.at(key) != "none" && !requested.values.is_auto(key))
+        requested.values.refuse(key, "is set, but has no effect on whole scans. Remove it.");
+    }
+  }
+
+  Choices plan(const Planning& planning, Manifest& manifest) const override {
+    return plan_scan_classification(planning, manifest);
+  }
+
+  void review(const CheckedRun& run) const override {
+    const Plan& plan = run.manifest.plan;
+    const auto count = std::ranges::count_if(run.cases, [&](const CheckedCase& checked) {
+      return !checked.fault && is_cut_off(checked.fingerprint.prepared_shape(plan.preprocessing), plan.patch);
+    });
+    if (count > 0)
+      log::warn(
+          "{} scans are larger than train.patch_size at data.spacing, so the network sees only part of each. Remove "
+          "one of those keys.",
+          count);
+  }
+
+  void prepare(CheckedRun& run, Heartbeat& heartbeat) const override {
+    prepare_cases(run.config, run.manifest, run.cases, heartbeat);
+  }
+  std::int64_t cache_size(const CheckedRun& run) const override {
+    return prepared_size(run.cases, run.manifest.plan.preprocessing);
+  }
+
+  std::shared_ptr<const TrainingTask> open(const CheckedRun& run, Heartbeat& heartbeat, Events& events) const override {
+    const auto cases = open_case_store(run.config, run.manifest, run.cases, heartbeat, events);
+    return std::make_shared<ClassificationTraining>(
+        run.manifest, run.config.values,
+        scan_inputs(cases, run.manifest.plan.patch, read_keys<Augmentation>(run.config.values)));
+  }
+
+  void predict(const Prediction& prediction) const override {
+    const Plan& plan = prediction.plan;
+    const auto scans = list_scans(prediction.options.input, "--input", std::ssize(plan.preprocessing.channels));
+    const auto names = std::views::keys(scans);
+    Decoders decoders(prediction.heartbeat, GuardConfig().decode_deadline);
+    const fs::path scratch = prediction.options.output / fmt::format(".prepared-{}", prediction.group.ranks().rank);
+    predict_classes(prediction, {names.begin(), names.end()}, [&](const std::string& name) {
+      const PreparedCase prepared = prepare_to_predict(decoders, name, scans.at(name), plan.preprocessing, scratch);
+      if (is_cut_off(prepared.image.shape, plan.patch)) {
+        log::warn(
+            "{}: covers more than the training scans did, so only its middle is classified. Crop it to the same "
+            "region.",
+            scans.at(name)[0]);
+      }
+      return centred_view(prepared, plan.patch);
+    });
+  }
+
+  Json export_config(const Plan& plan) const override {
+    return {{"input_size", in_tensor_order(plan.patch, 3)},
+            {"spacing", in_tensor_order(plan.preprocessing.spacing, 3)},
+            {"crop", plan.preprocessing.crop},
+            {"channels", plan.preprocessing.channels},
+            {"label_names", plan.head.names}};
+  }
+
+  RunDescription describe(const Manifest& manifest) const override {
+    return {.data = fmt::format("at {:.3g} mm, {}", fmt::join(manifest.plan.preprocessing.spacing, "x"),
+                                describe_classes(manifest.plan.head)),
+            .samples = "whole scans"};
+  }
+};
+
+}  // namespace
+
+const Task& scan_classification_task() {
+  static const ScanClassificationTask task;
+  return task;
+}
+
+}  // namespace trainer

@@ -1,0 +1,108 @@
+#include "train/estimate.h"
+
+#include <ATen/ops/rand.h>
+#include <c10/core/Allocator.h>
+#include <c10/util/ThreadLocalDebugInfo.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "device/autocast.h"
+#include "model/network.h"
+#include "telemetry/gauges.h"
+#include "train/optimizer.h"
+
+namespace trainer {
+namespace {
+
+// LibTorch's allocators tell it of each tensor that comes or goes, on a CPU and on a GPU alike.
+class PeakMemory final : public c10::MemoryReportingInfoBase {
+ public:
+  void reportMemoryUsage(void* /*block*/, std::int64_t change, std::size_t /*allocated*/, std::size_t /*reserved*/,
+                         c10::Device /*device*/) override {
+    peak_ = std::max<std::int64_t>(peak_, in_use_ += change);
+  }
+  bool memoryProfilingEnabled() const override { return true; }
+  std::int64_t peak() const { return peak_; }
+
+ private:
+  std::atomic<std::int64_t> in_use_ = 0;
+  std::atomic<std::int64_t> peak_ = 0;
+};
+
+Int3 patch_to_measure(const Config& config, const Plan& plan, const NetworkIo& io) {
+  constexpr std::int64_t most_on_cpu = 1 << 18;
+  Int3 patch = io.patch;
+  if (!config.compute.on_cpu() || (io.voxel_outputs == 0 && io.input.dimensions == 2)) return patch;
+  const Int3 multiple = architecture_of(plan).design(config.values, io, /*on_cpu=*/true).limits.multiple;
+  while (product(patch) > most_on_cpu) {
+    const int axis = std::ranges::max({0, 1, 2}, {}, [&](int each) { return patch[each] / multiple[each]; });
+    if (patch[axis] < 2 * multiple[axis]) break;
+    patch[axis] -= multiple[axis];
+  }
+  return patch;
+}
+
+std::int64_t size_of(const NamedTensors& tensors) {
+  std::int64_t bytes = 0;
+  for (const auto& [name, tensor] : tensors) bytes += static_cast<std::int64_t>(tensor.nbytes());
+  return bytes;
+}
+
+// A softmax stands in for the loss.
+void pass_through(const Network& network, const at::Tensor& images, Precision precision) {
+  const std::vector keys(static_cast<std::size_t>(images.size(0)), Key(0));
+  NetworkOutput output;
+  {
+    const Autocast autocast(images.device(), precision);
+    output = network.forward(images, keys);
+  }
+  const at::Tensor& logits = output.voxel_logits.empty() ? output.head_logits : output.voxel_logits[0];
+  const at::Tensor loss = logits.to(at::kFloat).contiguous().log_softmax(1).mean();
+  loss.backward();
+  loss.item();  // waits for the device
+}
+
+}  // namespace
+
+StepCost measure_step(const Config& config, const Plan& plan, NetworkIo io) {
+  const auto whole_patch = static_cast<double>(product(io.patch));
+  io.patch = patch_to_measure(config, plan, io);
+  const auto network = architecture_of(plan).build({.plan = plan,
+                                                    .io = io,
+                                                    .device = config.compute.device,
+                                                    .file = config.network_file.value_or(""),
+                                                    .values = config.values});
+  network->initialize(Key(0));
+  const NamedTensors parameters = network->parameters();
+  Optimizer optimizer(config.optimizer, parameters, std::bind_front(&Network::is_head, network),
+                      std::bind_front(&Network::is_encoder, network));
+  const int samples = std::min(config.train.micro_batch_size(), config.compute.on_cpu() ? 2 : 16);
+  const auto [x, y, z] = io.patch;
+  const at::Tensor images =
+      at::rand({samples, std::ssize(io.input.channels), z, y, x}, at::Device(config.compute.device));
+  const double each_sample = whole_patch / static_cast<double>(product(io.patch)) / samples;
+
+  pass_through(*network, images, config.compute.precision);  // which chooses the kernels, and allocates the gradients
+  const auto memory = std::make_shared<PeakMemory>();
+  {
+    const c10::DebugInfoGuard counting(c10::DebugInfoKind::PROFILER_STATE, memory);
+    pass_through(*network, images, config.compute.precision);
+  }
+  StepCost cost{.seconds = INFINITY, .weights = size_of(network->weights())};
+  const Stopwatch in_all;
+  for (int round = 0; round < 5 && in_all.seconds() < 1; ++round) {
+    const Stopwatch stopwatch;
+    pass_through(*network, images, config.compute.precision);
+    const double pass = stopwatch.seconds();
+    optimizer.update(1, /*learning_rate=*/0, /*divisor=*/1);
+    parameters.begin()->second.sum().item();
+    cost.seconds = std::min(cost.seconds, (pass * each_sample * config.train.batch_size) + stopwatch.seconds() - pass);
+  }
+  cost.state = cost.weights + size_of(optimizer.state());
+  cost.memory = cost.state + cost.weights +
+                std::llround(static_cast<double>(memory->peak()) * each_sample * config.train.micro_batch_size());
+  return cost;
+}
+
+}  // namespace trainer

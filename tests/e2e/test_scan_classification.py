@@ -1,0 +1,77 @@
+"""Classifying whole scans that have no masks."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+
+from tests.e2e.faults import reach
+from tests.rig.processes import TRAINER
+from tests.rig.runs import Experiment, run
+from tests.rig.scans import make_case, save_scan
+
+
+def write_scan(path, seed, spacing=1):
+    """Odd ones lack the dark ball."""
+    image, label = make_case(seed)
+    save_scan(path, image + 60 * (label == 3) * np.float32(seed % 2), np.diag([spacing] * 3 + [1]))
+
+
+@pytest.fixture
+def scans(tmp_path):
+    experiment = Experiment(tmp_path)
+    experiment.config.write_text(
+        "output: out\ndevice: cpu\ndata: {datasets: [{path: data/list.csv, group_by: patient}]}\n"
+        "model: {features: [4, 8]}\ntrain: {steps: 150, threads: 1, learning_rate: 0.01}\ncheckpoint: {every_steps: 20}\n"
+    )
+    for number in range(30):
+        write_scan(experiment.data / f"scans/{number}.nii.gz", number)
+    rows = [f"scans\\{number}.nii.gz;{['lesion', 'clear'][number % 2]};p{number // 2}" for number in range(30)]
+    (experiment.data / "list.csv").write_text("\r\n".join(["Image;Label;Patient", *rows]), "utf-8-sig")
+    return experiment
+
+
+def test_it_learns_from_a_table_resumes_exactly_and_predicts(scans):
+    scans.run("output=calm")
+    with scans.start() as job:
+        reach(scans, job, 50)
+    scans.run()
+    assert scans.result()[0] == (scans.folder / "calm/model.safetensors").read_bytes()
+    assert scans.summary()["top1"] == 1 and scans.summary()["classes"]["lesion"]["auc"] == 1
+
+    for seed in (100, 101):
+        write_scan(scans.folder / f"new/{seed}.nii.gz", seed)
+    write_scan(scans.folder / "new/wide.nii.gz", 102, spacing=3)
+    output = run(
+        [TRAINER, "predict", "--run", scans.out, "--input", scans.folder / "new", "--output", scans.folder / "p"]
+    )
+    rows = list(csv.DictReader((scans.folder / "p/predictions.csv").read_text().splitlines()))
+    assert [row["class"] for row in rows[:2]] == ["lesion", "clear"]
+    assert output.count("only its middle is classified") == 1
+
+
+def test_a_datalist_with_numbers_starts_from_a_segmentation_models_encoder(scans, reference):
+    entries = [{"image": f"scans/{number}.nii.gz", "label": number % 2} for number in range(30)]
+    (scans.data / "dataset.json").write_text(json.dumps({"labels": {"0": "lesion", "1": "clear"}, "training": entries}))
+    settings = ["data.datasets=[{path: data}]", "model={}", f"init_from={reference.out}", "train.encoder_lr_factor=0"]
+    assert "(lesion, clear)" in scans.run(*settings, "loss.class_weights={lesion: 2}")
+    assert scans.summary()["top1"] == 1
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("scans/0.nii.gz;;p", "Keep one entry"),
+        ("scans/new.nii.gz;N/A;p", "without a label"),
+        ("scans/new.nii.gz;Lesion;p", "Spell it in one way"),
+        ("scans/new.nii.gz;0.5;p", "as a whole number or a name"),
+        ("scans/new.nii.gz;masks/new.nii.gz;p", "Masks and classes do not mix"),
+        ("scans/missing.nii.gz;clear;p", "is missing"),
+    ],
+)
+def test_a_bad_row_is_named(scans, row, cause):
+    write_scan(scans.data / "scans/new.nii.gz", 200)
+    with (scans.data / "list.csv").open("a") as table:
+        table.write("\n" + row)
+    assert cause in scans.run(verb="check", code=65)
