@@ -30,8 +30,9 @@ VolumeView<T> to_volume(const char* dtype, const TensorView& tensor) {
 void write_prepared_case(const fs::path& path, const PreparedCase& prepared) {
   TensorSet set;
   set.metadata["version"] = std::to_string(prepared_case_format);
-  set.metadata["source_grid"] =
-      to_line({{"shape", prepared.source_grid.shape}, {"affine", prepared.source_grid.affine}});
+  set.metadata["source_grid"] = to_line({{"shape", prepared.source_grid.shape},
+                                         {"affine", prepared.source_grid.affine},
+                                         {"stated_spacing", prepared.source_grid.stated_spacing}});
   if (prepared.crop) set.metadata["crop"] = to_line(*prepared.crop);
   if (prepared.orientation == AxisOrder::file) set.metadata["orientation"] = name_of(prepared.orientation);
   set.tensors["image"] = to_tensor("F32", prepared.image);
@@ -54,7 +55,9 @@ PreparedCase read_prepared_case(const MappedFile& file, const fs::path& source, 
   prepared.owner = std::make_shared<MappedFile>(file);
   try {
     const Json grid = parse_json(set.metadata.at("source_grid"), source);
-    prepared.source_grid = {.shape = grid.at("shape"), .affine = grid.at("affine")};
+    prepared.source_grid = {.shape = grid.at("shape"),
+                            .affine = grid.at("affine"),
+                            .stated_spacing = grid.value("stated_spacing", Real3())};
     if (set.metadata.contains("crop")) prepared.crop = parse_json(set.metadata.at("crop"), source).get<Box>();
     if (set.metadata.contains("orientation")) prepared.orientation = Json(set.metadata.at("orientation"));
     prepared.source_header = set.tensors.at("source_header").bytes;

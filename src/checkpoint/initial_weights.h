@@ -20,6 +20,7 @@ class InitialWeights {
   bool are_given() const { return path_.has_value(); }
   const fs::path& path() const { return path_.value(); }
 
+  const ModelFile& file();
   const TensorSet& tensors() { return file().weights; }
 
   // The plan of one of our own models or nnU-Net's; none for a checkpoint or bare weights.
@@ -38,8 +39,6 @@ class InitialWeights {
   void release() { file_.reset(); }
 
  private:
-  const ModelFile& file();
-
   std::optional<fs::path> path_;
   Reader read_;
   std::optional<ModelFile> file_;

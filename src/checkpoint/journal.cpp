@@ -74,6 +74,11 @@ bool Journal::has_end() const {
   return decision != nullptr && decision->kind == end;
 }
 
+std::int64_t Journal::last_extension(std::int64_t step) const {
+  const Decision* const decision = latest({extend}, step + 1);
+  return decision != nullptr ? decision->step - 1 : 0;
+}
+
 std::int64_t Journal::decided_until() const {
   return decisions_.empty() ? 0 : std::ranges::max(decisions_, {}, &Decision::step).step;
 }

@@ -64,6 +64,9 @@ class Journal {
   // Whether the run is to end early, and has not been extended since.
   bool has_end() const;
 
+  // The steps that were done when the run was last extended, as of `step`; 0 if it was not.
+  std::int64_t last_extension(std::int64_t step) const;
+
   // The highest step that any decision is about. Up to there, a start replays.
   std::int64_t decided_until() const;
 

@@ -34,8 +34,9 @@ struct CaseRecord {
   std::string checksum;  // of the decoded voxels and geometry, or of the file of an image to classify
   std::string listing;   // what its dataset says of it: its role, group and label
   Role role = Role::training;
-  int case_class = -1;          // among the head's outputs, if it is known
-  std::vector<int> shown = {};  // the classes of an image to classify, as indices of the head's outputs
+  int case_class = -1;              // among the head's outputs, if it is known
+  std::vector<int> shown = {};      // the classes of an image to classify, as indices of the head's outputs
+  std::string image_checksum = {};  // without the label; release 0.2.0 did not store it
 
   bool operator==(const CaseRecord&) const = default;
 };

@@ -19,6 +19,7 @@ struct ModelFile {
   TensorSet weights;
   std::shared_ptr<const void> owner = {};  // of the weights' memory, once read
   Choices inherited_keys = {};             // only of nnU-Net's models: the config values that give a new run this plan
+  bool is_transient = false;               // whether it is the newest checkpoint of a run that has not finished
 };
 
 EncodedTensors encode_model(const ModelFile& model);

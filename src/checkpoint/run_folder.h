@@ -25,6 +25,7 @@ struct RunFolder {
   fs::path checkpoints() const { return root / "checkpoints"; }
   fs::path model() const { return root / "model.safetensors"; }
   fs::path best_model() const { return root / "best.safetensors"; }
+  fs::path initial_weights() const { return root / "initial.safetensors"; }
   fs::path script() const { return root / "network.pt"; }
   fs::path validation() const { return root / "validation"; }
   fs::path summary() const { return validation() / "summary.json"; }

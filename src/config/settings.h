@@ -46,6 +46,7 @@ struct DataConfig {
   std::vector<DatasetConfig> datasets;
   std::optional<int> fold = 0;  // empty is `all`
   Split split = Split::ids;
+  std::map<std::string, int> fixed_folds = {};  // no key: by case, as a cross-validation drew them at its start
   OnBadCase on_bad_case = OnBadCase::stop;
   std::optional<std::string> class_field;  // classification.field
 };

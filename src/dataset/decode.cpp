@@ -218,7 +218,7 @@ std::vector<std::string> prepare_case(const PrepareJob& job) {
   }
   const Mask truth =
       job.label.empty() ? Mask() : to_classes(std::exchange(decoded.mask.labels, {}), job.coding.classes, job.label);
-  const Real3 spacing = spacing_of(decoded.grid);
+  const Real3 spacing = spacing_of(decoded.grid, plan.numerics);
   require_plausible_spacing(path, decoded.grid.shape, spacing, plan);
   const Box box = crop_box(decoded.image, plan.crop);
   if (box.shape() != decoded.image.shape) decoded.image = cropped<float>(decoded.image, box);

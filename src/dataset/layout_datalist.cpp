@@ -2,6 +2,7 @@
 #include <set>
 
 #include "base/csv.h"
+#include "base/log.h"
 #include "base/read_file.h"
 #include "dataset/layout_readers.h"
 #include "formats/scan.h"
@@ -32,10 +33,11 @@ std::map<int, std::string> read_label_names(const Json& table, const fs::path& f
   return names;
 }
 
-// "1" for 1, 1.0 and "1.0"; empty if it is missing.
+// "1" for 1, 1.0 and "01"; empty if it is missing.
 std::string class_name_of(const Json& label) {
   std::string name(trim(label.is_string() ? label.get<std::string>() : to_line(label)));
   if (name.ends_with(".0") && parse_number<double>(name)) name.resize(name.size() - 2);
+  if (const auto number = parse_number<std::int64_t>(name)) return std::to_string(*number);
   return std::ranges::count(std::array{"null", "na", "n/a", "#n/a", "nan", "-", "?"}, lower_case(name)) > 0 ? "" : name;
 }
 
@@ -162,6 +164,8 @@ void name_classes(Listing& listing, const fs::path& file) {
     }
     dataset.classes.push_back(name);
   }
+  if (spellings.contains("-1") && spellings.contains("0"))
+    log::warn("{}: has the label -1, which is trained as a class. If it means unlabelled, take those cases out.", file);
   dataset.image_labels = HeadType::single_label;
   dataset.holds_scans = !image_2d_id(listing.cases[0].images[0]);
 }
@@ -195,6 +199,21 @@ Listing read_list(const Json& json, const fs::path& file, const fs::path& base, 
   return listing;
 }
 
+// The list of a datalist that a row belongs in, by its column "split".
+std::string list_for(const Json& row, const fs::path& file) {
+  static const std::map<std::string, std::string> lists{
+      {"train", "training"},        {"training", "training"}, {"val", "validation"}, {"valid", "validation"},
+      {"validation", "validation"}, {"test", "test"},         {"testing", "test"}};
+  for (const char* column : {"split", "set", "subset"}) {
+    if (!row.contains(column)) continue;
+    if (const auto list = lists.find(lower_case(row[column].get<std::string>())); list != lists.end())
+      return list->second;
+    throw BadFile(file, "has {} in its column {}; expected train, validation or test. Fix that, or rename the column.",
+                  to_line(row[column]), column);
+  }
+  return "training";
+}
+
 // The one column that has any of these names.
 std::size_t column_named(const std::vector<std::string>& header, const std::vector<std::string>& names,
                          const fs::path& file) {
@@ -220,15 +239,16 @@ Listing read_class_table(const fs::path& file, const fs::path& base, std::option
   const std::size_t image = column_named(rows[0], {"image", "path", "file"}, file);
   const std::size_t label = column_named(rows[0], {"label", "class"}, file);
   if (rows.size() == 1) throw BadFile(file, "lists no cases. Add a row for each.");
-  Json entries = Json::array();
+  Json lists = Json::object();
   for (const auto& row : std::span(rows).subspan(1)) {
     Json entry;
     for (std::size_t i = 0; i < row.size(); ++i) entry[lower_case(rows[0][i])] = row[i];
     entry.update({{"image", row[image]}, {"label", row[label]}});
     if (const auto number = parse_number<int>(class_name_of(entry.value("fold", Json())))) entry["fold"] = *number;
-    entries.push_back(std::move(entry));
+    lists[list_for(entry, file)].push_back(std::move(entry));
   }
-  return read_list({{"training", std::move(entries)}}, file, base, fold, /*has_classes=*/true);
+  if (lists.contains("test")) log::info("{}: its {} test cases are not used", file, lists["test"].size());
+  return read_list(lists, file, base, fold, /*has_classes=*/true);
 }
 
 }  // namespace trainer

@@ -137,6 +137,10 @@ std::map<std::string, std::vector<std::string>> list_scans(const fs::path& path,
   });
   std::map<std::string, std::vector<std::string>> scans;
   for (const FoundScan& scan : found) scans[numbered ? channel_of(scan.id).value().id : scan.id].push_back(scan.path);
+  for (const auto& [id, files] : scans) {
+    if (id.empty() || id == "." || id == "..")
+      throw BadFile(files[0], "has no name besides its ending and its channel's number. Rename it.");
+  }
   return scans;
 }
 

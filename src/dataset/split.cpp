@@ -124,10 +124,19 @@ std::map<std::size_t, int> folds_of_nnunet(const std::vector<CheckedCase>& cases
 
 }  // namespace
 
+std::map<std::size_t, int> assign_folds(const std::vector<CheckedCase>& cases, const DataConfig& data) {
+  auto folds =
+      data.split == Split::nnunet ? folds_of_nnunet(cases) : folds_by_id(cases, data.split == Split::stratified);
+  for (auto& [index, fold] : folds) {
+    if (const auto fixed = data.fixed_folds.find(cases[index].files.name); fixed != data.fixed_folds.end())
+      fold = fixed->second;
+  }
+  return folds;
+}
+
 std::vector<Role> assign_roles(const std::vector<CheckedCase>& cases, const DataConfig& data) {
   const std::optional<int> fold = data.fold;
-  const auto folds =
-      data.split == Split::nnunet ? folds_of_nnunet(cases) : folds_by_id(cases, data.split == Split::stratified);
+  const auto folds = assign_folds(cases, data);
   if (!folds.empty() && fold >= fold_count) {
     throw Error(ExitCode::bad_config,
                 "data.fold is {}; expected all or 0 to {}, since a dataset has no folds of its own.", fold.value(),
@@ -184,7 +193,8 @@ std::vector<CaseRecord> split_cases(const std::vector<CheckedCase>& cases, const
                        .name = checked.files.name,
                        .checksum = checked.fingerprint.checksum,
                        .listing = listing_of(checked.files),
-                       .role = checked.fault ? Role::left_out : roles[records.size()]});
+                       .role = checked.fault ? Role::left_out : roles[records.size()],
+                       .image_checksum = checked.fingerprint.image_checksum});
   }
   for (const Role role : {Role::training, Role::validation}) {
     if (data.fold && std::ranges::count(records, role, &CaseRecord::role) == 0) {

@@ -7,6 +7,9 @@
 
 namespace trainer {
 
+// By its index, the fold of each case whose dataset has no split of its own.
+std::map<std::size_t, int> assign_folds(const std::vector<CheckedCase>& cases, const DataConfig& data);
+
 // Each case's role in data.fold. A dataset without a split of its own is divided into five folds as data.split says,
 // and never by the run's seed, so that runs can be compared and ensembled. A bad case keeps its place in a fold.
 std::vector<Role> assign_roles(const std::vector<CheckedCase>& cases, const DataConfig& data);

@@ -144,6 +144,10 @@ void read_affine(const Header& h, const fs::path& source, Scan& result) {
                   h.sform_code > 0 ? "sform" : "qform");
   }
   const Real3 spacing = spacing_of(result.grid);
+  for (int axis = 0; axis < 3; ++axis) {
+    if (std::abs((h.pixdim[axis + 1] / spacing[axis]) - 1) < 1e-5)
+      result.grid.stated_spacing[axis] = h.pixdim[axis + 1];
+  }
   std::copy_n(spacing.begin(), std::min<std::size_t>(result.stored_spacing.size(), 3), result.stored_spacing.begin());
 }
 

@@ -15,6 +15,14 @@ Real3 spacing_of(const Grid& grid) {
   return spacing;
 }
 
+Real3 spacing_of(const Grid& grid, Numerics numerics) {
+  Real3 spacing = spacing_of(grid);
+  for (int axis = 0; axis < 3 && numerics == Numerics::nnunet; ++axis) {
+    if (grid.stated_spacing[axis] > 0) spacing[axis] = grid.stated_spacing[axis];
+  }
+  return spacing;
+}
+
 double voxel_volume(const Affine& a) {
   double determinant = 0;
   for (int i = 0; i < 3; ++i) {
@@ -108,6 +116,7 @@ Grid reorient(const Grid& grid, const Orientation& orientation) {
   for (int axis = 0; axis < 3; ++axis) {
     const int source = orientation.source[axis];
     result.shape[axis] = grid.shape[source];
+    result.stated_spacing[axis] = grid.stated_spacing[source];
     for (int row = 0; row < 3; ++row) {
       const double step = grid.affine[row][source];
       result.affine[row][axis] = orientation.flipped[axis] ? -step : step;

@@ -16,6 +16,10 @@ using Affine = std::array<std::array<double, 4>, 3>;
 struct Grid {
   Int3 shape{};
   Affine affine{{{1, 0, 0, 0}, {0, 1, 0, 0}, {0, 0, 1, 0}}};
+
+  // NIfTI's pixdim, where it agrees with the affine, and otherwise 0. An oblique affine has it only with rounding
+  // errors.
+  Real3 stated_spacing{};
 };
 
 // Channels one after another, each with x varying fastest.

@@ -168,9 +168,19 @@ void report_differences(const SegmentationPlan& plan) {
         "same "
         "masks, train with data.crop at nonzero_box.");
   } else if (data.crop == Crop::none) {
-    log::info(
-        "nnU-Net cuts off any border of zeros and this model does not, so the masks of scans with such a border will "
-        "differ a little");
+    const bool by_scan = std::ranges::any_of(data.channels, [](const ChannelPlan& channel) {
+      return channel.normalization == Normalization::zscore || channel.normalization == Normalization::rescale_to_0_1;
+    });
+    log::write(by_scan ? log::Level::warning : log::Level::info,
+               fmt::format("nnU-Net cuts off any border of zeros, and this model does not. If your scans have one, "
+                           "their masks will differ{}. "
+                           "For the same masks, train with data.crop at nonzero_box.",
+                           by_scan ? ", since that also changes how they are normalised" : " a little"));
+  }
+  if (data.orientation == AxisOrder::file) {
+    log::warn(
+        "this model takes each file's axes as they are stored, so in nnU-Net too, scans need the orientation of its "
+        "training data");
   }
   if (data.numerics == Numerics::legacy) {
     log::warn(

@@ -161,10 +161,17 @@ std::vector<fs::path> nnunet_checkpoints(const fs::path& given, bool best) {
 }
 
 fs::path nnunet_checkpoint_for(const fs::path& path, std::optional<int> fold) {
-  const std::vector<fs::path> checkpoints = nnunet_checkpoints(path, /*best=*/false);
-  const auto own = std::ranges::find(checkpoints, fold ? fmt::format("fold_{}", *fold) : "fold_all",
-                                     [](const fs::path& each) { return each.parent_path().filename().native(); });
-  return own == checkpoints.end() ? checkpoints[0] : *own;
+  const std::string wanted = fold ? fmt::format("fold_{}", *fold) : "fold_all";
+  if (fs::path own = plain_path(path) / wanted / "checkpoint_final.pth"; fs::is_directory(path) && is_present(own))
+    return own;
+  fs::path first = nnunet_checkpoints(path, /*best=*/false)[0];
+  if (fold && first.parent_path().filename() != wanted) {
+    log::warn(
+        "{}: is not of {}. If it learnt from this dataset, it has seen this run's validation cases, and their Dice "
+        "will be too high.",
+        first, wanted);
+  }
+  return first;
 }
 
 ModelFile read_nnunet_model(const fs::path& checkpoint) {

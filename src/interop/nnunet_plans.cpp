@@ -133,7 +133,10 @@ class PlansFile {
       if (channel.normalization == Normalization::zscore)
         masked.push_back(configuration_.at("use_mask_for_norm").at(c));
       if (channel.normalization != Normalization::ct) continue;
-      const Json& intensities = plans_.at("foreground_intensity_properties_per_channel").at(std::to_string(c));
+      const char* const older = "foreground_intensity_properties_by_modality";
+      const Json& intensities =
+          plans_.at(plans_.contains(older) ? older : "foreground_intensity_properties_per_channel")
+              .at(std::to_string(c));
       channel.low = intensities.at("percentile_00_5");
       channel.high = intensities.at("percentile_99_5");
       channel.mean = intensities.at("mean");

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <map>
 
 namespace trainer {
 namespace {
 
-// A checkpoint after 8,000 epochs takes a tenth of this. It bounds both the time and the memory.
-constexpr std::size_t most_pickle_operations = 4'000'000;
+// nnU-Net's log takes 18 for each class and epoch, so this allows 200 classes for 4,000 epochs. It bounds both the time
+// and the memory.
+constexpr std::size_t most_pickle_operations = 16'000'000;
 
 // LibTorch wraps each container that it saves in a call of this, which returns it.
 constexpr std::string_view type_tag = "torch.jit._pickle.restore_type_tag";
@@ -53,9 +53,10 @@ class Pickle::Machine {
   void count_operations(std::size_t count) {
     operations_ += count;
     if (operations_ <= most_pickle_operations) return;
-    throw BadFile(source_,
-                  "has a pickle of over {} operations, which is too large for a checkpoint. Save only the weights.",
-                  most_pickle_operations);
+    throw BadFile(
+        source_,
+        "has a pickle of over {} operations, which is too large for a checkpoint. Save it again without its logging.",
+        most_pickle_operations);
   }
 
   std::string_view take(std::uint64_t count) {
@@ -117,6 +118,13 @@ class Pickle::Machine {
     top().items.insert(top().items.end(), items.begin(), items.end());
   }
 
+  // Picklers number what they remember from 0 or 1 up.
+  void remember(std::uint64_t place) {
+    require(place <= operations_);
+    if (place >= memo_.size()) memo_.resize(place + 1);
+    memo_[place] = &top();
+  }
+
   void push_global(std::string_view module, std::string_view name) {
     constexpr std::size_t longest_name = 100;
     const auto full_name = fmt::format("{}.{}", module.substr(0, longest_name), name.substr(0, longest_name));
@@ -133,7 +141,7 @@ class Pickle::Machine {
 
   bool read_constant(char opcode) {
     switch (opcode) {
-      case 'N': push({}); break;
+      case 'N': stack_.push_back(none_); break;
       case '\x88': push({.kind = Kind::boolean, .number = 1}); break;
       case '\x89': push({.kind = Kind::boolean}); break;
       case 'K': push_integer(static_cast<std::int64_t>(take_unsigned(1))); break;
@@ -179,14 +187,14 @@ class Pickle::Machine {
     switch (opcode) {
       case '\x80': take(1); break;  // PROTO
       case '\x95': take(8); break;  // FRAME
-      case 'q': memo_[take_unsigned(1)] = &top(); break;
-      case 'r': memo_[take_unsigned(4)] = &top(); break;
-      case '\x94': memo_.try_emplace(memo_.size(), &top()); break;
+      case 'q': remember(take_unsigned(1)); break;
+      case 'r': remember(take_unsigned(4)); break;
+      case '\x94': remember(memo_.size()); break;
       case 'h':
       case 'j': {
-        const auto found = memo_.find(take_unsigned(opcode == 'h' ? 1 : 4));
-        require(found != memo_.end());
-        stack_.push_back(found->second);
+        const std::uint64_t place = take_unsigned(opcode == 'h' ? 1 : 4);
+        require(place < memo_.size() && memo_[place] != nullptr);
+        stack_.push_back(memo_[place]);
         break;
       }
       default: return false;
@@ -231,7 +239,8 @@ class Pickle::Machine {
   std::deque<Value>& values_;
   Items stack_;
   std::vector<std::size_t> marks_;
-  std::map<std::uint64_t, Value*> memo_;
+  Value* none_ = &values_.emplace_back();
+  Items memo_;
   std::size_t operations_ = 0;
 };
 

@@ -157,7 +157,7 @@ ModelFile TorchFile::read_tensors(const Value& state) const {
     if (std::ssize(storage) != stored.storage_length * width) archive_->refuse_damaged();
     const at::Tensor view = borrow(storage.data(), {stored.storage_length}, stored.type)
                                 .as_strided(stored.shape, stored.strides, stored.offset);
-    archive_->spend(view.numel() * width);
+    archive_->spend(view.numel() * width * ((std::ssize(aliases) + 3) / 4));  // nnU-Net has up to four names for one
     const at::Tensor tensor = view.clone(at::MemoryFormat::Contiguous);
     for (const std::string& name : aliases) tensors[name] = tensor;
   }

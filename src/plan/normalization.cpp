@@ -81,22 +81,23 @@ void plan_window(ChannelPlan& channel, std::size_t index, const std::vector<Chec
   if (channel.low == channel.high || channel.deviation == 0) throw refuse("all have the same value");
 }
 
-std::vector<ChannelPlan> inherit_channels(const Plan& inherited, const Names& names) {
-  std::vector<ChannelPlan> channels = inherited.preprocessing.channels;
-  if (channels.size() != names.size()) {
-    throw Error(ExitCode::bad_config,
-                "{}: is planned for {} channels, but the scans have {}. Use one that was made for such data.",
-                inherited.source, channels.size(), names.size());
-  }
-  for (std::size_t c = 0; c < names.size(); ++c) {
-    channels[c].name = names[c];
-    if (channels[c].normalization == default_normalization(names[c])) continue;
+// None if the keys ask for another scheme.
+std::optional<ChannelPlan> inherit_channel(const Plan& inherited, std::size_t index, const std::string& name,
+                                           const PreprocessingKeys& keys) {
+  ChannelPlan channel = inherited.preprocessing.channels[index];
+  if (keys.normalization.value_or(channel.normalization) != channel.normalization) return std::nullopt;
+  if (!keys.normalization && channel.normalization != default_normalization(name)) {
     log::warn(
         "{}: gives the channel {} the normalisation {}, where its name asks for {}. If that is wrong, set "
         "data.normalization.",
-        inherited.source, names[c], name_of(channels[c].normalization), name_of(default_normalization(names[c])));
+        inherited.source, name, name_of(channel.normalization), name_of(default_normalization(name)));
   }
-  return channels;
+  channel.name = name;
+  if (channel.normalization != Normalization::ct) return channel;
+  if (keys.window) std::tie(channel.low, channel.high) = std::pair(keys.window->front(), keys.window->back());
+  channel.mean = keys.mean.value_or(channel.mean);
+  channel.deviation = keys.deviation.value_or(channel.deviation);
+  return channel;
 }
 
 }  // namespace
@@ -104,10 +105,17 @@ std::vector<ChannelPlan> inherit_channels(const Plan& inherited, const Names& na
 std::vector<ChannelPlan> plan_channels(const Collection& collection, const std::vector<CheckedCase>& cases,
                                        const PreprocessingKeys& keys, const std::optional<Plan>& inherited) {
   const Names names = channel_names(collection, cases, keys);
-  if (inherited && !keys.normalization && !keys.window && !keys.mean && !keys.deviation)
-    return inherit_channels(*inherited, names);
+  if (inherited && inherited->preprocessing.channels.size() != names.size()) {
+    throw Error(ExitCode::bad_config,
+                "{}: is planned for {} channels, but the scans have {}. Use one that was made for such data.",
+                inherited->source, inherited->preprocessing.channels.size(), names.size());
+  }
   std::vector<ChannelPlan> channels;
   for (const std::string& name : names) {
+    if (auto kept = inherited ? inherit_channel(*inherited, channels.size(), name, keys) : std::nullopt) {
+      channels.push_back(std::move(*kept));
+      continue;
+    }
     ChannelPlan& channel = channels.emplace_back(name, keys.normalization.value_or(default_normalization(name)));
     if (channel.normalization == Normalization::ct) plan_window(channel, channels.size() - 1, cases, keys);
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "report/results.h"
 #include "system/text.h"
 
@@ -85,6 +86,9 @@ Json compare_results(const fs::path& path_a, const fs::path& path_b) {
   const Results b = read_results(path_b);
   const std::vector<std::size_t> cases = pair_cases(a, b, path_a, path_b);
   const std::vector<std::size_t> classes = pair_classes(a.scores, b.scores, path_a, path_b);
+  for (const auto& [results, path] : {std::tie(a, path_a), std::tie(b, path_b)}) {
+    if (!results.is_held_out) log::warn("{}: was scored on its own training cases, so its result is too good", path);
+  }
   const auto of_b = [&](std::span<const int> counts) {
     std::vector<int> own_counts(counts.size());
     for (std::size_t i = 0; i < cases.size(); ++i) own_counts[cases[i]] = counts[i];

@@ -57,6 +57,7 @@ Results read_results(const fs::path& path) {
   results.stored =
       is_folder && !has_folds ? results_of_validation(run) : read_json(has_folds ? crossval.summary() : path);
   results.scores = read_scores(results.stored, path);
+  results.is_held_out = (is_folder && !has_folds ? read_json(run.summary()) : results.stored).value("held_out", true);
   for (const auto& [name, result] : results.stored.at("cases").items()) {
     if (result.contains("group")) results.groups[name] = result["group"];
   }
@@ -64,7 +65,7 @@ Results read_results(const fs::path& path) {
 
   if (const auto manifest = read_manifest(run.manifest())) {
     results.config = keys_that_matter(manifest->config);
-    if (has_folds) results.config.erase("data.fold");
+    if (has_folds) results.config["data.fold"] = "each";
     for (const CaseRecord& record : manifest->cases) {
       results.groups[record.name] = record.group();
       if (record.role != Role::left_out) results.checksums[record.name] = record.checksum;

@@ -11,6 +11,7 @@ namespace trainer {
 struct Results {
   Json stored;  // what the scores were read from
   Scores scores;
+  bool is_held_out = true;
   Json config;                                // by dotted key; null for an evaluation
   std::map<std::string, std::string> groups;  // by case, where they are known, like the next
   std::map<std::string, std::string> checksums;

@@ -1,10 +1,12 @@
 #include "run/cross_validation.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "base/log.h"
 #include "base/requests.h"
+#include "dataset/split.h"
 #include "run/fold_summary.h"
 #include "run/stored_run.h"
 
@@ -15,32 +17,38 @@ constexpr int cross_validation_format = 1;
 
 // Five, unless the datasets have folds of their own.
 int count_folds(const RequestedConfig& requested, const fs::path& cache) {
+  constexpr int longest_gap = 5;
   DataConfig data = requested.data;
   std::set<std::string> validated;
+  std::string cause = "only one fold has cases to validate.";
   int count = 0;
-  for (std::string cause = "only one fold has cases to validate.";; ++count) {
+  for (int number = 0; number <= count + longest_gap; ++number) {
+    data.fold = number;
+    std::vector<CaseFiles> cases;
     try {
-      data.fold = count;
-      const Collection collection = list_cases(data, cache);
-      const auto has = [&](std::optional<Role> role) {
-        return std::ranges::count(collection.cases, role, &CaseFiles::role);
-      };
-      if (has(std::nullopt) == std::ssize(collection.cases)) return fold_count;
-      // A datalist's own validation list is in every fold, so a fold must bring a case of its own.
-      const std::size_t before = validated.size();
-      for (const CaseFiles& files : collection.cases) {
-        if (files.role == Role::validation) validated.insert(files.name);
-      }
-      if (has(std::nullopt) > 0 ? count < fold_count : validated.size() > before) continue;
+      cases = list_cases(data, cache).cases;
     } catch (const Error& error) {
-      if (count == 0 || error.code() != ExitCode::bad_config) throw;
+      if (number == 0 || error.code() != ExitCode::bad_config) throw;
       cause = error.what();
+      break;
     }
-    if (count >= 2) return count;
-    throw Error(ExitCode::bad_config,
-                "a cross-validation needs several folds, but {} Remove the dataset's own split, or use trainer train.",
-                cause);
+    const auto without_role = std::ranges::count(cases, std::optional<Role>(), &CaseFiles::role);
+    if (without_role == std::ssize(cases) || (without_role > 0 && number == fold_count)) return fold_count;
+    // A datalist's own validation list is in every fold, so a fold must bring a case of its own.
+    const std::size_t before = validated.size();
+    for (const CaseFiles& files : cases) {
+      if (files.role == Role::validation) validated.insert(files.name);
+    }
+    if (without_role == 0 && validated.size() == before) continue;
+    if (number != count++) {
+      throw Error(ExitCode::bad_data, "{}: has a fold {}, but no fold {}. Number the folds from 0, without gaps.",
+                  data.datasets[0].path, number, count - 1);
+    }
   }
+  if (count >= 2) return count;
+  throw Error(ExitCode::bad_config,
+              "a cross-validation needs several folds, but {} Remove the dataset's own split, or use trainer train.",
+              cause);
 }
 
 RequestedConfig config_of_fold(const RequestedConfig& requested, int number, const fs::path& cache) {
@@ -61,9 +69,17 @@ FolderLock wait_for_turn(const fs::path& folder, Heartbeat& heartbeat) {
   return lock;
 }
 
-void describe_folder(const CrossValidationFolder& folder, int folds, Heartbeat& heartbeat) {
+// Returns the fold of each case. They are drawn once, so that a case which goes bad or is repaired later moves no
+// other. Until a fold has started, the config and the data are free to change.
+std::map<std::string, int> open_folder(const RequestedConfig& requested, int folds, const fs::path& cache,
+                                       Heartbeat& heartbeat) {
+  const CrossValidationFolder folder{requested.output};
   const FolderLock turn = wait_for_turn(folder.root, heartbeat);
-  if (is_present(folder.description()) && count_stored_folds(folder) != folds) {
+  const bool has_started = std::ranges::any_of(std::views::iota(0, folds),
+                                               [&](int number) { return is_present(folder.fold(number).manifest()); });
+  if (has_started && is_present(folder.description())) {
+    if (count_stored_folds(folder) == folds)
+      return read_json(folder.description()).value("cases", std::map<std::string, int>());
     throw Error(
         ExitCode::bad_data,
         "{}: holds a cross-validation of {} folds, but the data now have {}. Restore them, or choose another output.",
@@ -74,8 +90,14 @@ void describe_folder(const CrossValidationFolder& folder, int folds, Heartbeat& 
     throw Error(ExitCode::bad_output, "{}: holds {}, which a cross-validation would overwrite. Choose another output.",
                 folder.root, path.filename());
   }
+  if (requested.values.is_set("data.fold")) log::warn("data.fold has no effect on a cross-validation");
+  const CheckedRun first = prepare_folds(config_of_fold(requested, 0, cache), heartbeat);
+  std::map<std::string, int> drawn;
+  for (const auto& [index, fold] : assign_folds(first.cases, first.config.data))
+    drawn[first.cases[index].files.name] = fold;
   write_if_changed(real_file_system(), folder.description(),
-                   to_pretty({{"version", cross_validation_format}, {"folds", folds}}));
+                   to_pretty({{"version", cross_validation_format}, {"folds", folds}, {"cases", drawn}}));
+  return drawn;
 }
 
 }  // namespace
@@ -101,11 +123,9 @@ std::optional<Json> run_cross_validation(const RequestedConfig& requested, const
   Heartbeat& heartbeat = process.heartbeat();
   const fs::path cache = requested.cache.value_or(RunFolder{folder.root}.default_cache());
   const int folds = count_folds(requested, cache);
-  if (requested.values.is_set("data.fold") && !is_present(folder.description()))
-    log::warn("data.fold has no effect on a cross-validation");
-  describe_folder(folder, folds, heartbeat);
+  const std::map<std::string, int> drawn = open_folder(requested, folds, cache, heartbeat);
   const auto is_finished = [&](int number) {
-    return has_finished(config_of_fold(requested, number, cache), folder.fold(number));
+    return has_finished(config_of_fold(requested, number, cache), heartbeat);
   };
   std::vector<int> unfinished;
   for (int number = 0; number < folds; ++number) {
@@ -117,13 +137,13 @@ std::optional<Json> run_cross_validation(const RequestedConfig& requested, const
     log::warn("there are {} ranks for {} folds, so the others have nothing to do", ranks.size, folds);
   for (const int number : unfinished) {
     if (number % ranks.size != ranks.rank) continue;
-    const RequestedConfig own = config_of_fold(requested, number, cache);
+    RequestedConfig own = config_of_fold(requested, number, cache);
+    own.data.fixed_folds = drawn;
     log::info("training {}, one of {} folds", own.output, folds);
     {
       const FolderLock turn = wait_for_turn(folder.root, heartbeat);
       for (const fs::path& outdated : {folder.summary(), folder.class_table(), folder.case_table()})
         real_file_system().remove_all(outdated);
-      if (ranks.size > 1 && !is_present(folder.fold(number).manifest())) prepare_training(own, heartbeat);
     }
     Ranks alone = ranks;
     alone.rank = 0;

@@ -30,7 +30,8 @@ std::optional<ModelFile> newest_checkpoint_as_model(const RunFolder& folder) {
                          .step = step,
                          .metrics = {},
                          .weights = weights_in(checkpoint.state),
-                         .owner = checkpoint.file};
+                         .owner = checkpoint.file,
+                         .is_transient = true};
       } catch (const Error& error) {
         if (error.code() != ExitCode::bad_data && error.code() != ExitCode::io_error) throw;
         if (is_present(directory.file(step))) log::warn("{} An earlier checkpoint is tried.", error.what());
@@ -129,7 +130,7 @@ ModelFile find_weights(const fs::path& source, std::optional<int> fold, Heartbea
     return copy->is_run() ? model_in_folder({copy->path()}, /*best=*/false, source) : read_weights(copy->path());
   }
   if (is_nnunet_model(source)) return read_nnunet_model(nnunet_checkpoint_for(source, fold));
-  if (is_torch_file(source)) return read_torch_weights(source);
+  if (source.extension() != ".safetensors" && is_torch_file(source)) return read_torch_weights(source);
   const bool is_run = fs::is_directory(source) && is_present(RunFolder{source}.manifest());
   return is_run ? model_in_folder({source}, /*best=*/false, source) : read_weights(source);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/csv.h"
+#include "base/log.h"
 #include "report/scores.h"
 #include "system/text.h"
 #include "task/task.h"
@@ -111,6 +112,11 @@ Json summarize_folds(const CrossValidationFolder& folder, int folds) {
       if (!record.group().empty()) origins[record.name]["group"] = record.group();
     }
   }
+
+  const auto unscored =
+      std::ranges::count_if(first.cases, [&](const CaseRecord& record) { return !origins.contains(record.name); });
+  if (unscored > 0)
+    log::warn("{} of {} cases are validated in no fold, so the summary leaves them out", unscored, first.cases.size());
 
   Json merged = task.merge_folds(first.plan, case_results);
   const Scores scores = read_scores(merged, folder.root);

@@ -13,7 +13,17 @@ namespace {
 // Each value is checked as if the user had written it.
 ConfigValues with_open_keys(ConfigValues values, const Choices& inherited, const fs::path& source) {
   const ConfigValues given = values;
+  // The lists of a network's stages go together.
+  const auto is_stage_list = [](const std::string& name, const Json& value) {
+    return name.starts_with("model.") && value.is_array();
+  };
+  bool has_other_stages = false;
   for (const auto& [name, value] : inherited.items()) {
+    has_other_stages =
+        has_other_stages || (is_stage_list(name, given.at(name)) && given.at(name).size() != value.size());
+  }
+  for (const auto& [name, value] : inherited.items()) {
+    if (has_other_stages && is_stage_list(name, value)) continue;
     if (given.is_set(name) && !given.is_auto(name)) continue;
     const ConfigKey& key = *std::ranges::find(config_schema().keys(), name, &ConfigKey::name);
     values.set(name, key.parse(to_node(value, source), name), source);

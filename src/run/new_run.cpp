@@ -83,7 +83,8 @@ void warn_of_other_axes(const CheckedRun& run, const RequestedConfig& requested,
 CheckedRun new_run(const RequestedConfig& given, const MachineConfig& machine, InitialWeights& initial_weights,
                    bool prepares, Heartbeat& heartbeat) {
   const Collection collection = list_cases(given.data, machine.cache);
-  const auto [requested, inherited] = inherit(given, collection, initial_weights);
+  auto [requested, inherited] = inherit(given, collection, initial_weights);
+  requested.data.fixed_folds = given.data.fixed_folds;
   const auto keys = read_keys<PreprocessingKeys>(requested.values);
   const Task& task = task_for(collection);
   const Architecture& architecture = choose_architecture(requested, task);

@@ -78,21 +78,29 @@ CheckedRun on_other_cases(const Manifest& trained, Config config, Heartbeat& hea
   run.manifest.cases = split_cases(run.cases, config.data);
   task.adopt_cases(collection, run.cases, run.manifest);
 
+  const auto marks_of = [](const CaseRecord& record) {
+    return std::array{record.checksum, record.image_checksum, record.group()};
+  };
   std::set<std::string> seen;
   for (const CaseRecord& record : trained.cases) {
-    if (record.role == Role::training) seen.insert(record.checksum);
+    if (record.role == Role::training) std::ranges::copy(marks_of(record), std::inserter(seen, seen.end()));
   }
+  seen.erase("");
   std::size_t skipped = 0;
   for (CaseRecord& record : run.manifest.cases) {
-    skipped += seen.count(record.checksum);
-    record.role = record.role == Role::left_out || seen.contains(record.checksum) ? Role::left_out : Role::validation;
+    const bool leaks =
+        std::ranges::any_of(marks_of(record), [&](const std::string& mark) { return seen.contains(mark); });
+    skipped += leaks ? 1 : 0;
+    record.role = record.role == Role::left_out || leaks ? Role::left_out : Role::validation;
   }
   if (run.manifest.count(Role::validation) == 0) {
-    throw Error(ExitCode::bad_data, "{}: has only cases that the run trained on. Name a dataset that it has not seen.",
+    throw Error(ExitCode::bad_data,
+                "{}: has only images or groups that the run trained on. Name a dataset that it has not seen.",
                 config.data.datasets[0].path);
   }
   if (skipped > 0)
-    log::warn("the run trained on {} of these {} cases, so they are not scored", skipped, run.cases.size());
+    log::warn("the run trained on the image or the group of {} of these {} cases, so they are not scored", skipped,
+              run.cases.size());
   return run;
 }
 

@@ -102,6 +102,12 @@ RequestedConfig config_to_resume(const RequestedConfig& requested, const StoredR
                 "shortened: ask for as many or more, or choose another output.",
                 requested.output, stored.manifest.steps(), steps);
   }
+  if (steps > stored.manifest.steps() && resumed.train.time_limit) {
+    throw Error(ExitCode::bad_config,
+                "{}: holds a run with a train.time_limit, which cannot be extended. Restore train.steps, or start a "
+                "new run from it with init_from.",
+                requested.output);
+  }
   return read_requested(resumed.values.with({{"train.steps", steps}, {"train.epochs", "none"}}));
 }
 

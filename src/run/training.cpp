@@ -63,9 +63,33 @@ Duration lock_patience(const Ranks& ranks) {
   return grace.value_or(std::chrono::seconds(25)) + std::chrono::seconds(10);
 }
 
-InitialWeights initial_weights_of(const RunSettings& settings, Heartbeat& heartbeat) {
-  return InitialWeights(settings.init_from, [&heartbeat, fold = settings.data.fold](const fs::path& source) {
-    return find_weights(source, fold, heartbeat);
+// A run that resumes may have a copy of its own.
+InitialWeights initial_weights_of(const RunSettings& settings, bool resumes, Heartbeat& heartbeat) {
+  const fs::path copy = RunFolder{settings.output}.initial_weights();
+  return InitialWeights(settings.init_from, [=, &heartbeat, fold = settings.data.fold](const fs::path& source) {
+    return resumes && is_present(copy) ? read_model(copy) : find_weights(source, fold, heartbeat);
+  });
+}
+
+// A finished run's result must not pass for that of other data. No device is needed to tell.
+void require_same_files(const RequestedConfig& resumed, const StoredRun& stored, Heartbeat& heartbeat) {
+  if (!names_other_files(resumed, stored)) return;
+  const RunFolder folder{resumed.output};
+  MachineConfig machine;
+  machine.cache = resumed.cache.value_or(folder.default_cache());
+  InitialWeights initial_weights = initial_weights_of(resumed, /*resumes=*/true, heartbeat);
+  check_stored_run(stored, resolve_config(resumed, machine, {}), initial_weights,
+                   Journal(no_file_system(), folder.journal()), "", heartbeat);
+}
+
+// A run that is under way will delete the checkpoint that this one starts from, and a replay from step 0 needs it.
+void keep_initial_weights(FileSystem& files, const RunFolder& folder, InitialWeights& weights) {
+  retry_write([&] {
+    if (weights.are_given() && weights.file().is_transient) {
+      write_durably(files, folder.initial_weights(), encode_model(weights.file()).pieces());
+    } else if (is_present(folder.initial_weights())) {
+      files.remove_all(folder.initial_weights());
+    }
   });
 }
 
@@ -127,7 +151,7 @@ class Leader {
         resumes_(stored_ && has_trained(folder_)),
         requested_(resumes_ ? resume_or_refuse(requested) : requested),
         journal_(files, folder_.journal()),
-        initial_weights_(initial_weights_of(requested, heartbeat_)) {}
+        initial_weights_(initial_weights_of(requested, resumes_, heartbeat_)) {}
 
   TrainingResult run() {
     if (auto result = result_if_finished()) return std::move(*result);
@@ -162,6 +186,7 @@ class Leader {
     }
     if (resumes_) report_changes(*stored_, run, events);
     store_run(files_, folder_, run, heartbeat_);
+    if (!resumes_) keep_initial_weights(files_, folder_, initial_weights_);
     log::info("{}", describe_run(run));
 
     const Task& task = task_of(run.manifest.plan);
@@ -188,13 +213,7 @@ class Leader {
     const auto summary =
         resumes_ ? finished_summary(folder_, stored_->manifest, requested_.train.steps.value()) : std::nullopt;
     if (!summary) return std::nullopt;
-    // This result must not pass for that of other data. No device is needed to tell.
-    if (names_other_files(requested_, *stored_)) {
-      MachineConfig machine;
-      machine.cache = requested_.cache.value_or(folder_.default_cache());
-      const Config config = resolve_config(requested_, machine, {});
-      check_stored_run(*stored_, config, initial_weights_, journal_, "", heartbeat_);
-    }
+    require_same_files(requested_, *stored_, heartbeat_);
     // It may have been killed between writing the model and saying so.
     if (const Json last = read_last_exit(folder_); !last.is_null() && last["exit_code"] != 0) {
       ExitFile(folder_).write(ExitCode::ok, "");
@@ -231,9 +250,18 @@ class Leader {
   InitialWeights initial_weights_;
 };
 
+std::optional<StoredRun> finished_run(const RequestedConfig& requested, const RunFolder& folder) {
+  auto manifest = read_manifest(folder.manifest());
+  if (!manifest || !has_trained(folder)) return std::nullopt;
+  StoredRun stored(std::move(*manifest), folder.manifest());
+  if (!finished_summary(folder, stored.manifest, config_to_resume(requested, stored).train.steps.value()))
+    return std::nullopt;
+  return stored;
+}
+
 // With `remote`, the ranks need not share a folder.
 bool has_finished_anywhere(const RequestedConfig& requested, Heartbeat& heartbeat) {
-  if (!requested.remote) return has_finished(requested, RunFolder{requested.output});
+  if (!requested.remote) return finished_run(requested, {requested.output}).has_value();
   const RunFolder names;
   const auto results = [&](const RemoteIndex& index) -> std::vector<std::string> {
     if (!index.contains(names.model())) return {};
@@ -241,7 +269,7 @@ bool has_finished_anywhere(const RequestedConfig& requested, Heartbeat& heartbea
   };
   try {
     const RemoteCopy copy(S3Address(*requested.remote, "remote"), results, heartbeat);
-    return copy.is_run() && has_finished(requested, RunFolder{copy.path()});
+    return copy.is_run() && finished_run(requested, {copy.path()});
   } catch (const IoError&) {
     return false;  // rank 0 reports an outage
   }
@@ -275,11 +303,10 @@ void upload_before_exit(RunStorage& storage, const Error& cause) {
 
 }  // namespace
 
-bool has_finished(const RequestedConfig& requested, const RunFolder& folder) {
-  auto manifest = read_manifest(folder.manifest());
-  if (!manifest || !has_trained(folder)) return false;
-  const StoredRun stored(std::move(*manifest), folder.manifest());
-  return finished_summary(folder, stored.manifest, config_to_resume(requested, stored).train.steps.value()).has_value();
+bool has_finished(const RequestedConfig& requested, Heartbeat& heartbeat) {
+  const auto stored = finished_run(requested, {requested.output});
+  if (stored) require_same_files(config_to_resume(requested, *stored), *stored, heartbeat);
+  return stored.has_value();
 }
 
 std::optional<TrainingResult> run_training(const RequestedConfig& requested, const Ranks& ranks, Process& process) {
@@ -301,9 +328,14 @@ std::optional<TrainingResult> run_training(const RequestedConfig& requested, con
   return result;
 }
 
-void prepare_training(const RequestedConfig& requested, Heartbeat& heartbeat) {
-  InitialWeights initial_weights = initial_weights_of(requested, heartbeat);
-  prepare_new_run(requested, resolve_machine(requested, requested.device), initial_weights, heartbeat);
+CheckedRun prepare_folds(const RequestedConfig& requested, Heartbeat& heartbeat) {
+  InitialWeights initial_weights = initial_weights_of(requested, /*resumes=*/false, heartbeat);
+  if (initial_weights.are_given() && initial_weights.file().is_transient) {
+    requested.values.refuse("init_from",
+                            "names a run that has not finished, so each fold could start from other weights. Export "
+                            "it, and name the export.");
+  }
+  return prepare_new_run(requested, resolve_machine(requested, requested.device), initial_weights, heartbeat);
 }
 
 CheckResult check_training(const RequestedConfig& requested, Heartbeat& heartbeat) {
@@ -321,7 +353,7 @@ CheckResult check_training(const RequestedConfig& requested, Heartbeat& heartbea
   const MachineConfig machine = resolve_machine(wanted, requested.device);
   check_folder(requested.output, "output");
   check_folder(machine.cache, "data.cache");
-  InitialWeights initial_weights = initial_weights_of(requested, heartbeat);
+  InitialWeights initial_weights = initial_weights_of(requested, resumes, heartbeat);
   if (!resumes) {
     CheckedRun run = check_new_run(requested, machine, initial_weights, heartbeat);
     require_metric_for_patience(run);

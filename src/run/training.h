@@ -17,11 +17,11 @@ struct TrainingResult {
 // finished is left as it is. Only rank 0 gets a result.
 std::optional<TrainingResult> run_training(const RequestedConfig& requested, const Ranks& ranks, Process& process);
 
-// Whether the folder holds that run's results. Throws Error if it holds a run with other settings.
-bool has_finished(const RequestedConfig& requested, const RunFolder& folder);
+// Whether the output folder holds that run's results. Throws Error if it holds a run with other settings or files.
+bool has_finished(const RequestedConfig& requested, Heartbeat& heartbeat);
 
-// Fills the cache for a new run, and writes nothing else.
-void prepare_training(const RequestedConfig& requested, Heartbeat& heartbeat);
+// Checks and plans one fold of a cross-validation, and fills the cache for all. It writes nothing else.
+CheckedRun prepare_folds(const RequestedConfig& requested, Heartbeat& heartbeat);
 
 struct CheckResult {
   bool resumes;

@@ -64,7 +64,7 @@ void Stopping::note_metric(std::int64_t step, double value, std::int64_t interva
   const std::optional<int> patience = run_.config.train.patience;
   if (!patience) return;
   if (!best_ || run_.metric.beats(value, *best_)) std::tie(best_, best_step_) = std::pair(value, step);
-  is_out_of_patience_ = step - best_step_ >= *patience * interval;
+  is_out_of_patience_ = step - std::max(best_step_, run_.journal.last_extension(step)) >= *patience * interval;
 }
 
 void Stopping::add_to(TensorSet& state) const {

@@ -205,11 +205,11 @@ class Training {
   }
 
   Json finish() {
-    if (finish_requested()) run_.files.clean_up(run_.folder().finish_request());  // the journal has it now
     save_if_sound();
     const Json summary = run_validation(/*is_last=*/true);
     save();
     if (checkpointer_) checkpointer_->write_results(summary);
+    run_.files.clean_up(run_.folder().finish_request());  // it must not end an extension too
     return summary;
   }
 

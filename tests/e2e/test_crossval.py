@@ -88,6 +88,8 @@ def test_five_kills_give_the_same_summary(crossval, tmp_path):
     experiment.run(verb="crossval")
     assert results_of(experiment.out) == results_of(crossval.out)
     assert "different settings" in experiment.run("seed=1", verb="crossval", code=78)
+    write_dataset(tmp_path / "other", count=7)
+    assert "different data" in experiment.run("data.datasets[0].path=other", verb="crossval", code=65)
     assert "holds a cross-validation" in experiment.run(code=73)
 
 
@@ -201,6 +203,8 @@ def test_a_test_set_is_matched_by_names_and_training_cases_are_not_scored(refere
     assert len(summary["cases"]) == 4 and summary["mean_dice"] > 0.8
 
     copy = shutil.copytree(reference.data, tmp_path / "data")
+    for case in reference.cases("training"):  # as by a second rater
+        save_scan(copy / f"labelsTr/{case}.nii.gz", np.roll(load_scan(copy / f"labelsTr/{case}.nii.gz")[0], 1))
     assert validate(reference, "--set", f"data.datasets[0].path={copy}")["cases"] == reference.summary()["cases"]
     unknown = f"data.datasets=[{{path: {data}, labels: {{1: liver}}}}]"
     assert "which the model does not know" in run([TRAINER, "validate", "--run", reference.out, "--set", unknown], 78)
@@ -221,6 +225,24 @@ def test_a_rare_class_is_in_every_fold(experiment):
         cases = summary_of(experiment.folder / split)["cases"]
         counts[split] = np.bincount([cases[f"data/{name}"]["fold"] for name in rare], minlength=5).tolist()
     assert counts["auto"] == [1] * 5 != counts["ids"]
+
+    before = summary_of(experiment.folder / "auto")["cases"]
+    for fold in (3, 4):
+        shutil.rmtree(experiment.folder / f"auto/fold_{fold}")
+    (spoilt,) = [name for name in rare if before[f"data/{name}"]["fold"] == 0]
+    (experiment.data / f"labelsTr/{spoilt}.nii.gz").write_bytes(b"")
+    experiment.run("train.steps=1", "output=auto", "data.on_bad_case=leave_out", verb="crossval")
+    after = summary_of(experiment.folder / "auto")["cases"]
+    assert {name: case["fold"] for name, case in after.items()} == {name: case["fold"] for name, case in before.items()}
+
+
+@pytest.mark.parametrize(("folds", "cause"), [([1, 2], "no fold 0"), ([0, 1, 3], "no fold 2"), ([0], "several folds")])
+def test_a_datalists_own_folds_must_count_from_zero(experiment, folds, cause):
+    description = json.loads((experiment.data / "dataset.json").read_text())
+    for number, entry in enumerate(description["training"]):
+        entry["fold"] = folds[number % len(folds)]
+    (experiment.data / "dataset.json").write_text(json.dumps(description))
+    assert cause in experiment.run(verb="crossval", code=65 if len(folds) > 1 else 78)
 
 
 def test_a_classifier_is_cross_validated_on_balanced_folds(tmp_path):

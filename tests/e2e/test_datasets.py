@@ -79,6 +79,7 @@ def test_a_group_stays_in_one_fold_and_folds_share_the_cache(tmp_path):
 
 
 def test_check_lists_every_kind_of_bad_case_at_once(experiment):
+    experiment.settings.append("data.split=ids")  # stratified folds would change with the masks that are damaged below
     experiment.run("train.steps=1", "output=first")
     cases = json.loads((experiment.folder / "first/manifest.json").read_text())["cases"]
     held_out = next(case["id"] for case in cases if case["role"] == "validation")

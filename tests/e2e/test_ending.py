@@ -46,6 +46,7 @@ def test_a_time_limit_fits_the_decay_survives_a_kill_and_replays(experiment):
 def test_steps_are_an_upper_bound_under_a_time_limit(experiment, reference):
     experiment.run("train.time_limit=1h")
     assert experiment.result() == reference.result()
+    assert "cannot be extended" in experiment.run("train.time_limit=1h", "train.steps=300", code=78)
 
 
 @pytest.mark.parametrize("watched", ["validation.pseudo_dice_every=10", "validation.every_steps=10"])
@@ -61,6 +62,8 @@ def test_patience_stops_at_the_same_step_after_a_kill(experiment, watched):
         reach(experiment, job, best["step"] + 12)
     experiment.run()
     assert experiment.result() == result
+    experiment.run("train.steps=1000001")
+    assert experiment.summary()["step"] >= best["step"] + 60
 
 
 @pytest.mark.parametrize("init", [None, ["--procs", "2"]])
@@ -109,6 +112,19 @@ def test_a_live_run_is_not_disturbed_and_a_damaged_checkpoint_is_passed_over(exp
     (experiment.out / "model.safetensors").unlink()
     flip_bit(experiment.durable()[200])
     assert "of step 180" in run([TRAINER, "export", "--run", experiment.out, "--output", tmp_path / "exported"])
+
+
+def test_a_run_keeps_the_checkpoint_of_another_that_it_started_from(experiment, reference, tmp_path):
+    source = shutil.copytree(reference.out, tmp_path / "source")
+    (source / "model.safetensors").unlink()
+    experiment.settings = ["init_from=source", "train.steps=100", "checkpoint.every_steps=1000"]
+    experiment.run("output=calm")
+    with experiment.start() as job:
+        reach(experiment, job, 5)
+    shutil.rmtree(source / "checkpoints/step-00000200")
+    experiment.run()
+    assert experiment.result()[0] == (tmp_path / "calm/model.safetensors").read_bytes()
+    assert "has not finished" in experiment.run("output=folds", verb="crossval", code=78)
 
 
 def test_finish_refuses_what_has_no_weights(experiment):

@@ -61,6 +61,11 @@ def test_a_later_call_adds_previews_and_cases_and_leaves_a_corrected_mask(refere
     assert not (tmp_path / ".prepared").exists()
 
 
+def test_a_scan_without_a_name_is_refused(reference, tmp_path):
+    scan = shutil.copy(reference.data / "imagesTr/case_0.nii.gz", tmp_path / ".._0000.nii.gz")
+    assert "has no name" in predict(reference.out, scan, tmp_path / "masks", code=65)
+
+
 def test_ranks_share_the_scans_and_give_the_same_files(reference, tmp_path):
     source = shutil.copytree(reference.data / "imagesTr", tmp_path / "in")
     os.truncate(source / "case_3.nii.gz", 500)

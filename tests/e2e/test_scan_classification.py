@@ -59,6 +59,16 @@ def test_a_datalist_with_numbers_starts_from_a_segmentation_models_encoder(scans
     assert scans.summary()["top1"] == 1
 
 
+def test_a_tables_own_split_is_kept_and_numbers_have_one_spelling(scans):
+    rows = [
+        f"scans/{n}.nii.gz,{['0', '1', '00', '1.0'][n % 4]},{['Train', 'train', 'val', 'test', 'train'][n % 5]}"
+        for n in range(30)
+    ]
+    (scans.data / "list.csv").write_text("\n".join(["file,class,split", *rows]))
+    output = scans.run("data.datasets=[{path: data/list.csv}]", verb="check")
+    assert "18 cases to train on and 6 to validate" in output and "2 classes (0, 1)" in output
+
+
 @pytest.mark.parametrize(
     ("row", "cause"),
     [

@@ -24,7 +24,8 @@ def test_the_output_folder_holds_what_is_promised(reference):
     assert len({case["checksum"] for case in manifest["cases"]}) == 10
     resolved = yaml.safe_load((reference.out / "config.yaml").read_text())
     unresolved = {key for key, value in (resolved["train"] | resolved["data"]).items() if value == "auto"}
-    assert unresolved <= {"weighting", "window", "mean", "deviation"}  # one dataset of MRI has no use for these
+    # One dataset of MRI, without nnU-Net's plans, has no use for these.
+    assert unresolved <= {"weighting", "window", "mean", "deviation", "configuration"}
     assert reference.litter() == []
 
 

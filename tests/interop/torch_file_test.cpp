@@ -73,7 +73,7 @@ TEST(Pickle, NestingCyclesAndSheerSizeDoNoHarm) {
   EXPECT_EQ(refusal_of("]q\x01h\x01"
                        "a."),
             "no error");
-  EXPECT_THAT(refusal_of(std::string(5'000'000, 'N')), HasSubstr("too large"));
+  EXPECT_THAT(refusal_of(std::string(17'000'000, 'N')), HasSubstr("too large"));
   EXPECT_THAT(refusal_of("X\xff\xff\xff\xff."), HasSubstr("truncated"));
 }
 

@@ -6,6 +6,7 @@ import os
 from unittest import mock
 
 import nibabel
+import nibabel.eulerangles
 import numpy as np
 import torch
 from PIL import Image
@@ -33,15 +34,16 @@ def make_scan(seed, spacing, outside):
     return image.astype(np.float32), label
 
 
-def save_oriented(path, voxels, spacing, orientation):
-    scan = nibabel.Nifti1Image(voxels, np.diag([*spacing, 1])).as_reoriented(np.array(ORIENTATIONS[orientation]))
+def save_oriented(path, voxels, spacing, orientation, tilt=0):
+    affine = nibabel.affines.from_matvec(nibabel.eulerangles.euler2mat(tilt, tilt / 2, tilt / 3) * spacing)
+    scan = nibabel.Nifti1Image(voxels, affine).as_reoriented(np.array(ORIENTATIONS[orientation]))
     save_scan(path, np.asarray(scan.dataobj), scan.affine)
 
 
-def write_scans(folder, name, seed, spacing, orientation, channels, outside):
+def write_scans(folder, name, seed, spacing, orientation, channels, outside, tilt=0):
     image, label = make_scan(seed, spacing, outside)
     for channel in range(channels):
-        save_oriented(folder / f"{name}_{channel:04}.nii.gz", image * (1 + channel), spacing, orientation)
+        save_oriented(folder / f"{name}_{channel:04}.nii.gz", image * (1 + channel), spacing, orientation, tilt)
     return label
 
 

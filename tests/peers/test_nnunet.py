@@ -48,6 +48,17 @@ def write_test_scans(folder, channels=1, outside=-1000):
     for seed, (name, spacing) in enumerate(SPACINGS.items(), 100):
         for orientation in nnunet.ORIENTATIONS:
             nnunet.write_scans(folder, f"{name}_{orientation}", seed, spacing, orientation, channels, outside)
+    for seed in range(3):  # exactly three times as thick, which the rounding errors of a tilted affine must not change
+        nnunet.write_scans(
+            folder,
+            f"tilted_{seed}",
+            seed,
+            np.array([1, 1, 3]),
+            "slices_first",
+            channels,
+            outside,
+            tilt=0.05 + seed / 15,
+        )
     return folder
 
 
@@ -170,9 +181,17 @@ def test_fine_tuning_starts_at_the_models_own_masks_on_its_own_fold(raw, ct_plan
     assert_same_masks(theirs, experiment.out / "validation/Dataset001_CT")
     assert experiment.summary()["mean_dice"] > 0.7
 
+    assert "is not of fold_3" in experiment.run("data.fold=3", "output=other", verb="check")
     assert "resum" in experiment.run("train.steps=2")
     run([TRAINER, "export", "--run", experiment.out, "--output", tmp_path / "back", "--format=nnunet"])
     assert_same_masks(theirs, nnunet.predict(tmp_path / "back", raw / "Dataset001_CT/imagesTr", tmp_path / "again"))
+
+
+def test_a_long_log_of_many_classes_is_read(ct_model, tmp_path):
+    model = shutil.copytree(ct_model, tmp_path / "model")
+    change_checkpoint(lambda file: file.update(logging=[list(np.ones(117, "f4")) for _ in range(4000)]))(model)
+    run([TRAINER, "export", "--run", model / "fold_0", "--output", tmp_path / "exported"])
+    assert (tmp_path / "exported/model.safetensors").exists()
 
 
 def test_bare_weights_get_a_warning_that_names_the_key(raw, ct_model, tmp_path):
@@ -199,6 +218,9 @@ def test_a_run_follows_a_plans_file_and_draws_nnunets_folds(ct_plans, tmp_path):
         assert plan["preprocessing"]["channels"][0]["low"] == window["percentile_00_5"]
         assert (plan["patch"][1:], plan["preprocessing"]["spacing"]) == (patch[1:], [3.5, 1, 1])
         assert experiment.cases("validation") == splits[fold]["val"]
+    experiment.run("output=own", "data.mean=5", "model.features=[4, 8]")
+    channel = json.loads((experiment.folder / "own/manifest.json").read_text())["plan"]["preprocessing"]["channels"][0]
+    assert (channel["mean"], channel["deviation"]) == (5, window["std"])
     assert "It has 2d, 3d_fullres" in experiment.run("output=other", "data.configuration=3d", code=65)
 
 
@@ -229,12 +251,23 @@ def test_an_export_gives_our_masks_in_any_orientation(raw, kind, tmp_path):
     experiment = on_dataset(tmp_path, dataset, *SMALL, "validation.largest_component=[]", *settings)
     experiment.run()
     log = run([TRAINER, "export", "--run", experiment.out, "--output", tmp_path / "model", "--format", "nnunet"])
-    assert "warning" not in log
+    assert "warning" not in log and "nnUNetv2_predict_from_modelfolder" in log
     scans = write_test_scans(tmp_path / "in", len(channels), outside)
     predict(experiment.out, scans, tmp_path / "ours", "--tta")
     assert_same_masks(tmp_path / "ours", nnunet.predict(tmp_path / "model", scans, tmp_path / "theirs", tta=True))
     predict(tmp_path / "model", scans, tmp_path / "back", "--tta")
     assert_same_masks(tmp_path / "ours", tmp_path / "back")
+
+
+def test_an_export_of_a_model_for_colour_images(raw, tmp_path):
+    dataset = nnunet.write_images(tmp_path / "data", ["red", "green", "blue"])
+    experiment = on_dataset(
+        tmp_path, dataset, *SMALL, "train.patch_size=[32, 24]", "train.batch_size=8", "validation.largest_component=[]"
+    )
+    experiment.run()
+    run([TRAINER, "export", "--run", experiment.out, "--output", tmp_path / "model", "--format", "nnunet"])
+    predict(experiment.out, dataset / "imagesTr", tmp_path / "ours")
+    assert_same_masks(tmp_path / "ours", nnunet.predict(tmp_path / "model", dataset / "imagesTr", tmp_path / "theirs"))
 
 
 def test_nnunets_own_commands_run_an_export_with_gaps_in_its_labels_and_postprocessing(raw, tmp_path):
@@ -320,6 +353,9 @@ REFUSALS = {
     )(model),
     "truncated or damaged": flip_a_weight,
     "claims far more data": write_bomb,
+    "far more data than a checkpoint": change_checkpoint(
+        lambda file: file.update(network_weights=dict.fromkeys(map(str, range(9000)), torch.ones(9000)))
+    ),
     "dataset.json: is missing": lambda model: (model / "dataset.json").unlink(),
     "plans.json: is missing": lambda model: (model / "plans.json").unlink(),
     "nnU-Net v1": lambda model: (model / "plans.json").rename(model / "plans.pkl"),

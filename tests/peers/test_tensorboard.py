@@ -26,6 +26,7 @@ def test_no_step_is_doubled_or_lost_by_kills_and_stops(tmp_path):
     assert [point.step for point in board.Scalars("train/loss")] == list(range(1, 201))
     assert [point.value for point in board.Scalars("train/loss")] == pytest.approx([line["loss"] for line in metrics])
     assert [point.step for point in board.Scalars("validation/dice/dark")] == [50, 100, 150, 200]
+    assert [point.step for point in board.Scalars("pseudo_dice/dark")] == [50, 100, 150, 200]
     assert board.Scalars("validation/mean_dice")[-1].value == pytest.approx(experiment.summary()["mean_dice"])
 
     served = plugin_event_accumulator.EventAccumulator(str(experiment.out / "tensorboard")).Reload()

@@ -72,8 +72,8 @@ Segmentation segment_with(const PreparedCase& prepared, const SegmentationPlan& 
   std::vector<ProbabilityMap> maps(options.with_maps ? plan.labeling.outputs() : 0);
   for (ProbabilityMap& map : maps) map = ProbabilityMap(mask.shape, 1);
   const Numerics numerics = plan.preprocessing.numerics;
-  Real3 from = plan.preprocessing.spacing_for(spacing_of(grid));
-  Real3 to = spacing_of(grid);
+  Real3 to = spacing_of(grid, numerics);
+  Real3 from = plan.preprocessing.spacing_for(to);
   if (numerics == Numerics::legacy) std::swap(from, to);
   resample_logits(
       prepared.image.shape, mask.shape, sparing_coarse_axis(Interpolation::linear, from, to, numerics), numerics,
