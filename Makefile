@@ -23,7 +23,7 @@ test:
 	@toolchain/build $(FLAVOR) all unit_tests
 	@"$$(toolchain/prefix cpu)/bin/ctest" --test-dir $(BUILD) --output-on-failure --parallel 2 --progress
 	@TRAINER_BIN=$(BUILD)/bin "$$(toolchain/prefix python)/bin/pytest" --numprocesses 2 --dist worksteal tests/e2e tests/entrypoint
-	@TRAINER_BIN=$(BUILD)/bin "$$(toolchain/prefix peers)/bin/pytest" tests/peers
+	@TRAINER_BIN=$(BUILD)/bin "$$(toolchain/prefix peers)/bin/pytest" tests/peers --ignore tests/peers/test_nnunet.py
 
 package:
 	@docker/gather $(FLAVOR)

@@ -8,18 +8,6 @@
 
 namespace trainer {
 
-std::string format_pseudo_dice(const Json& dice) {
-  constexpr std::size_t most_classes_shown = 8;
-  std::vector<std::string> values;
-  double lowest = 1;
-  for (const Json& value : dice.at("classes")) {
-    values.push_back(value.is_null() ? "-" : fmt::format("{:.2f}", value.get<double>()));
-    if (value.is_number()) lowest = std::min(lowest, value.get<double>());
-  }
-  return fmt::format("pseudo-Dice {:.3f} [{}]", dice.at("mean").get<double>(),
-                     values.size() > most_classes_shown ? fmt::format("lowest {:.2f}", lowest) : join(values, " "));
-}
-
 std::string format_status(const Json& status) {
   constexpr std::size_t most_listed = 5;
   std::string text;

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/requests.h"
-#include "report/status_text.h"
+#include "system/text.h"
 #include "telemetry/progress.h"
 #include "train/checkpointer.h"
 #include "train/decisions.h"
@@ -61,6 +61,19 @@ Json take_step(const Run& run, Learner& learner, Batches& batches, std::int64_t 
 }
 
 namespace {
+
+// "pseudo-Dice 0.81 [0.83 0.79]", from {"mean", "classes"}. Of many classes it gives only the lowest.
+std::string format_pseudo_dice(const Json& dice) {
+  constexpr std::size_t most_classes_shown = 8;
+  std::vector<std::string> values;
+  double lowest = 1;
+  for (const Json& value : dice.at("classes")) {
+    values.push_back(value.is_null() ? "-" : fmt::format("{:.2f}", value.get<double>()));
+    if (value.is_number()) lowest = std::min(lowest, value.get<double>());
+  }
+  return fmt::format("pseudo-Dice {:.3f} [{}]", dice.at("mean").get<double>(),
+                     values.size() > most_classes_shown ? fmt::format("lowest {:.2f}", lowest) : join(values, " "));
+}
 
 // Every rank runs this loop.
 class Training {

@@ -27,7 +27,8 @@ onload = () => {
   };
   document.querySelector("pre").textContent = JSON.stringify({
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-    clipped: all("svg").flatMap(chart => all("text, circle, polyline", chart).filter(mark => !isWithin(mark, chart))).length,
+    clipped: all("svg").flatMap(chart => all("text, circle, polyline", chart)
+      .filter(mark => !isWithin(mark, chart))).length,
     images: all("img").map(image => image.naturalWidth),
     sections: Object.fromEntries(all("section").map(section => [section.querySelector("h2").textContent, {
       colours: [...new Set(all("polyline", section).map(line => frames[0].getComputedStyle(line).stroke))],

@@ -23,7 +23,8 @@ def scans(tmp_path):
     experiment = Experiment(tmp_path)
     experiment.config.write_text(
         "output: out\ndevice: cpu\ndata: {datasets: [{path: data/list.csv, group_by: patient}]}\n"
-        "model: {features: [4, 8]}\ntrain: {steps: 150, threads: 1, learning_rate: 0.01}\ncheckpoint: {every_steps: 20}\n"
+        "model: {features: [4, 8]}\ntrain: {steps: 150, threads: 1, learning_rate: 0.01}\n"
+        "checkpoint: {every_steps: 20}\n"
     )
     for number in range(30):
         write_scan(experiment.data / f"scans/{number}.nii.gz", number)

@@ -206,7 +206,7 @@ TEST(Training, KeepsTheBestModelByTheTasksOwnMetric) {
   const TempFolder folder;
   SmallRun small;
   small.config.output = folder.path();
-  small.config.train.steps = 4;
+  small.manifest.first_steps = small.config.train.steps = 4;
   small.config.validation.every_steps = 1;
   EXPECT_EQ(train(small.run)["error"], 2);
   const ModelFile best = read_model(small.run.folder().best_model());
