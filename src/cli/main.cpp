@@ -187,6 +187,49 @@ void parse_and_run(CLI::App& app, std::vector<std::string> arguments) {
   }
 }
 
+struct ExperimentOptions {
+  ConfigOptions config;
+  fs::path run_folder;
+  ValidateOptions validation;
+  std::vector<fs::path> pair;
+  bool as_json = false;
+};
+
+// The commands that lead from a config to a comparison of results.
+void add_experiment_commands(CLI::App& app, Process& process, const std::vector<std::string>& arguments,
+                             ExperimentOptions& options) {
+  auto* train = app.add_subcommand("train", "Start or resume a run; this is the default command");
+  add_config_options(*train, options.config);
+  train->callback([&] { train_command(process, options.config); });
+
+  auto* check = app.add_subcommand("check", "Check a config and its data, and show the training plan");
+  add_config_options(*check, options.config);
+  check->callback([&] { check_command(process, options.config); });
+
+  auto* crossval =
+      app.add_subcommand("crossval", "Start or resume all folds of a cross-validation, and summarise them");
+  add_config_options(*crossval, options.config);
+  crossval->callback([&] { crossval_command(process, options.config, arguments); });
+
+  auto* finish = app.add_subcommand("finish", "End a live or stopped run now, with its validation and its model");
+  finish->add_option("DIR", options.run_folder, "The run's output folder")->required()->type_name("");
+  add_assignments(*finish, options.config.assignments, "data.datasets[0].path=/data/liver");
+  finish->callback([&] { finish_command(process, options.run_folder, options.config.assignments); });
+
+  auto* validate = app.add_subcommand("validate", "Score a run again, with other settings or on another test set");
+  add_validate_options(*validate, options.validation);
+  validate->add_flag("--json", options.as_json, "Print JSON, with per-case metrics");
+  validate->callback([&] { validate_command(process, options.validation, options.as_json); });
+
+  auto* compare = app.add_subcommand("compare", "Give the paired difference between two results, with its interval");
+  compare->add_option("A_B", options.pair, "Two runs, cross-validations or validations, or JSON files from evaluate")
+      ->required()
+      ->expected(2)
+      ->type_name("");
+  compare->add_flag("--json", options.as_json, "Print JSON");
+  compare->callback([&] { compare_command(options.pair, options.as_json); });
+}
+
 void run(Process& process, const std::vector<std::string>& arguments) {
   CLI::App app(
       "Trains segmentation models and image classifiers, and ends with the same weights however often it is killed.",
@@ -198,41 +241,8 @@ void run(Process& process, const std::vector<std::string>& arguments) {
   });
   app.require_subcommand(1);
 
-  ConfigOptions config;
-  auto* train = app.add_subcommand("train", "Start or resume a run; this is the default command");
-  add_config_options(*train, config);
-  train->callback([&] { train_command(process, config); });
-
-  auto* check = app.add_subcommand("check", "Check a config and its data, and show the training plan");
-  add_config_options(*check, config);
-  check->callback([&] { check_command(process, config); });
-
-  auto* crossval =
-      app.add_subcommand("crossval", "Start or resume all folds of a cross-validation, and summarise them");
-  add_config_options(*crossval, config);
-  crossval->callback([&] { crossval_command(process, config, arguments); });
-
-  fs::path run_folder;
-  auto* finish = app.add_subcommand("finish", "End a live or stopped run now, with its validation and its model");
-  finish->add_option("DIR", run_folder, "The run's output folder")->required()->type_name("");
-  add_assignments(*finish, config.assignments, "data.datasets[0].path=/data/liver");
-  finish->callback([&] { finish_command(process, run_folder, config.assignments); });
-
-  bool as_json = false;
-  ValidateOptions validation;
-  auto* validate = app.add_subcommand("validate", "Score a run again, with other settings or on another test set");
-  add_validate_options(*validate, validation);
-  validate->add_flag("--json", as_json, "Print JSON, with per-case metrics");
-  validate->callback([&] { validate_command(process, validation, as_json); });
-
-  std::vector<fs::path> pair;
-  auto* compare = app.add_subcommand("compare", "Give the paired difference between two results, with its interval");
-  compare->add_option("A_B", pair, "Two runs, cross-validations or validations, or JSON files from evaluate")
-      ->required()
-      ->expected(2)
-      ->type_name("");
-  compare->add_flag("--json", as_json, "Print JSON");
-  compare->callback([&] { compare_command(pair, as_json); });
+  ExperimentOptions experiment;
+  add_experiment_commands(app, process, arguments, experiment);
 
   InspectOptions inspection;
   auto* inspect = app.add_subcommand("inspect", "Show how a scan or 2D image is read");
@@ -242,11 +252,12 @@ void run(Process& process, const std::vector<std::string>& arguments) {
   inspect->callback([&] { inspect_command(process, inspection); });
 
   PredictOptions prediction;
-  auto* predict = app.add_subcommand("predict", "Segment scans, or classify 2D images, with a trained model");
+  auto* predict = app.add_subcommand("predict", "Segment or classify scans or 2D images with a trained model");
   add_predict_options(*predict, prediction);
   predict->callback([&] { run_prediction(prediction, process); });
 
   EvaluateOptions evaluation;
+  bool as_json = false;
   auto* evaluate = app.add_subcommand("evaluate", "Compute Dice, surface Dice and HD95 against ground-truth masks");
   add_evaluate_options(*evaluate, evaluation);
   evaluate->add_flag("--json", as_json, "Print JSON, with per-case metrics");
@@ -280,10 +291,11 @@ void run(Process& process, const std::vector<std::string>& arguments) {
   prune->callback([&] { prune_command(cache, limits); });
 
   fs::path demo_folder;
+  std::vector<std::string> assignments;
   auto* demo = app.add_subcommand("demo", "Generate synthetic scans in a folder, and train on them for about a minute");
   demo->add_option("DIR", demo_folder, "Where the scans, the config and the run go")->required()->type_name("");
-  add_assignments(*demo, config.assignments);
-  demo->callback([&] { demo_command(process, demo_folder, config.assignments); });
+  add_assignments(*demo, assignments);
+  demo->callback([&] { demo_command(process, demo_folder, assignments); });
 
   parse_and_run(app, arguments);
 }

@@ -95,7 +95,7 @@ void run_prediction(const PredictOptions& options, Process& process) {
     std::vector<Predictor> members;
     for (FoundModel& each : found) {
       identity["models"].push_back(checksum(encode_model(each.model).pieces()));
-      members.push_back(load_predictor(std::exchange(each.model, {}), compute));
+      members.push_back(load_predictor(std::exchange(each.model, ModelFile()), compute));
     }
     identity["precision"] = compute.precision;
     if (group.is_leader()) {

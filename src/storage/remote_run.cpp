@@ -42,7 +42,7 @@ T parse_object(const Bucket& bucket, const std::string& name, const std::string&
 
 RemoteRun read_remote_head(const Bucket& bucket) {
   const auto object = bucket.get(head_name);
-  if (!object) return {};
+  if (!object) return RemoteRun();
   auto head = parse_object<RemoteHead>(bucket, head_name, object->contents);
   return {.head = std::move(head), .etag = object->etag};
 }
