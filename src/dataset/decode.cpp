@@ -83,18 +83,8 @@ Fingerprint fingerprint_bitmap(const fs::path& path) {
 }
 
 // A CT's window then comes from all voxels but the padding outside its field of view.
-Fingerprint fingerprint_without_mask(const DecodedCase& decoded, const std::string& of_case,
-                                     const std::string& of_image) {
+Fingerprint with_intensities_of_whole_scan(Fingerprint fingerprint, const DecodedCase& decoded) {
   constexpr float air = -1024;
-  Fingerprint fingerprint{.checksum = of_case,
-                          .image_checksum = of_image,
-                          .shape = decoded.grid.shape,
-                          .spacing = spacing_of(decoded.grid),
-                          .nonzero = crop_box(decoded.image, Crop::nonzero),
-                          .body = crop_box(decoded.image, Crop::body),
-                          .parts = decoded.parts,
-                          .warnings = decoded.warnings,
-                          .is_picture = decoded.header == image_2d_header};
   Labels measured(decoded.image.shape, 1);
   for (std::int64_t c = 0; c < decoded.image.channels; ++c) {
     const auto values = decoded.image.channel(c);
@@ -151,19 +141,19 @@ Fingerprint fingerprint_case(const FingerprintJob& job) {
   const std::string of_case = checksum_of(decoded);
   const std::string of_image = checksum(std::array{bytes_of(decoded.image.voxels)});
   set_axis_order(decoded, job.orientation);
-  if (job.is_scan_to_classify) return fingerprint_without_mask(decoded, of_case, of_image);
   Fingerprint fingerprint{.checksum = of_case,
                           .image_checksum = of_image,
                           .shape = decoded.grid.shape,
                           .spacing = spacing_of(decoded.grid),
                           .nonzero = crop_box(decoded.image, Crop::nonzero),
                           .body = crop_box(decoded.image, Crop::body),
-                          .values = count_values(decoded.mask.labels),
-                          .geometry = measure_labels(decoded.mask.labels, spacing_of(decoded.grid)),
-                          .segments = decoded.mask.segments,
                           .parts = decoded.parts,
                           .warnings = decoded.warnings,
                           .is_picture = decoded.header == image_2d_header};
+  if (job.is_scan_to_classify) return with_intensities_of_whole_scan(std::move(fingerprint), decoded);
+  fingerprint.values = count_values(decoded.mask.labels);
+  fingerprint.geometry = measure_labels(decoded.mask.labels, fingerprint.spacing);
+  fingerprint.segments = decoded.mask.segments;
   if (fingerprint.values.size() > most_classes) {
     throw BadFile(job.label, "has {} different values, but a mask has at most {}. Is it an image?",
                   fingerprint.values.size(), most_classes);
