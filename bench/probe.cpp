@@ -65,6 +65,7 @@ Round steps(const CheckedRun& run, int count) {
     batch[i] = segments ? sample_of(manifest, segmentation_plan(plan), read_keys<Augmentation>(config.values),
                                     first_case(manifest), i)
                         : made_up_image(plan, i);
+    batch[i].draw.slot = static_cast<int>(i);
   }
   std::shared_ptr<const TrainingTask> task;
   if (segments) task = std::make_shared<SegmentationTraining>(manifest, config, nullptr, nullptr);
@@ -76,8 +77,7 @@ Round steps(const CheckedRun& run, int count) {
   return [&config, count, batch, task, learner] {
     const Stopwatch stopwatch;
     for (int i = 0; i < count; ++i) {
-      learner->forward_backward(batch, config.train.micro_batch_size(), 1, [] {});
-      const StepStatistics statistics = learner->sum_gradients();
+      const StepStatistics statistics = learner->compute(batch, {.micro_batch = config.train.micro_batch_size()});
       if (!std::isfinite(statistics.gradient_norm)) throw Error(ExitCode::cannot_continue, "a step was not finite.");
       learner->update(statistics, 1e-5);
     }

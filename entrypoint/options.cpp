@@ -58,6 +58,14 @@ std::optional<User> user(Text text) {
                                                               : std::nullopt;
 }
 
+// "4" or "2:4"
+bool store_nodes(Options& options, Text text) {
+  const auto colon = text.find(':');
+  if (!store(options.nodes, integer(text == "off" ? "1" : text.substr(0, colon), 1, 4096))) return false;
+  options.most_nodes = colon == Text::npos ? std::nullopt : integer(text.substr(colon + 1), options.nodes, 4096);
+  return colon == Text::npos || options.most_nodes;
+}
+
 struct Flag {
   Text name;
   Text placeholder;  // empty for a switch
@@ -95,8 +103,8 @@ constexpr std::array<Flag, 16> flags{{
      }},
     {"procs", "N|auto", "start this many ranks, or one for each GPU", "auto, off or a number from 1 to 1024",
      [](Options& o, Text t) { return store_choice(o.procs, t, integer(t, 1, 1024)); }},
-    {"nodes", "N", "number of nodes, each of which runs one init (1)", "a number from 1 to 4096",
-     [](Options& o, Text t) { return store(o.nodes, integer(t == "off" ? "1" : t, 1, 4096)); }},
+    {"nodes", "N|MIN:MAX", "number of nodes, each of which runs one init (1); a range is an elastic job",
+     "a number from 1 to 4096, or a range such as 2:4", store_nodes},
     {"cpus", "LIST|auto", "pin to these CPUs, or those closest to the GPU", "auto, off or a list such as 0-3,8",
      [](Options& o, Text t) { return store_choice(o.cpus, t, parse_cpu_list(t)); }},
     {"numa", "NODE|auto", "pin to this NUMA node's CPUs, and prefer its memory", "auto, off or a NUMA node's number",

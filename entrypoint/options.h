@@ -54,6 +54,7 @@ struct Options {
 
   Choice<int> procs;
   int nodes = 1;
+  std::optional<int> most_nodes;  // of an elastic job, whose least is `nodes`
   Choice<CpuSet> cpus;
   Choice<int> numa;
   Choice<User> user;
@@ -72,7 +73,7 @@ struct Options {
   bool needs_gpus() const {
     return supervises() || cpus.automatic || numa.automatic || procs.automatic || shm_size.automatic;
   }
-  bool supervises() const { return restarts > 0 || watchdog || memory_guard; }
+  bool supervises() const { return restarts > 0 || most_nodes || watchdog || memory_guard; }
   bool tunes() const { return cpus.is_set() || numa.is_set() || user.is_set() || shm_size.is_set() || cuda_alloc_conf; }
 };
 

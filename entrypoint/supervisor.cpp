@@ -198,8 +198,9 @@ void Supervisor::decide() {
     }
     return restart_after(0s, "to free its memory");
   }
-  if (options_.restarts == 0) return finish(own_exit_code());
-  if (const auto peers = child_.ending.value().peers) {
+  const auto peers = child_.ending.value().peers;
+  if (options_.restarts == 0 && !(peers && options_.most_nodes)) return finish(own_exit_code());
+  if (peers) {
     // This node may be healthy, so it never ends with a final code. The bound is for nodes that blame each other.
     if (peers == Peers::absent || restarts_for_peers_++ >= most_restarts_for_peers) return finish(own_exit_code());
     return restart_after(back_off(restarts_for_peers_ / 4), "to wait for the other nodes");

@@ -23,7 +23,7 @@ set(core system base config telemetry image cache sampling checkpoint storage fo
 list(TRANSFORM core APPEND /*.cpp)
 test_program(core_tests SOURCES ${core} LIBRARIES trainer_plan trainer_storage trainer_sampling entrypoint imaging)
 
-set(with_torch device model inference task train interop run)
+set(with_torch device distributed model inference task train interop run)
 list(TRANSFORM with_torch APPEND /*.cpp)
 test_program(torch_tests SOURCES ${with_torch} LIBRARIES trainer_run torch)
 
@@ -33,5 +33,7 @@ add_executable(loss_probe peers/loss_probe.cpp)
 target_link_libraries(loss_probe PRIVATE trainer_task torch)
 add_executable(gpu_probe gpu/probe.cpp)
 target_link_libraries(gpu_probe PRIVATE trainer_train torch)
-add_dependencies(unit_tests network_probe loss_probe gpu_probe)
+add_library(bit_flipper MODULE e2e/bit_flipper.cpp)
+target_link_libraries(bit_flipper PRIVATE common torch)
+add_dependencies(unit_tests network_probe loss_probe gpu_probe bit_flipper)
 set_source_files_properties(formats/formats_test.cpp task/planning_test.cpp PROPERTIES COMPILE_DEFINITIONS "SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\"")

@@ -29,7 +29,22 @@ Ranks ranks_of(const SlurmStep& step) {
 
 }  // namespace
 
+Ranks training_ranks_from_environment() {
+  const auto most = number_in("TRAINER_MAX_NODES", 1, 4096);
+  if (!most) return ranks_from_environment();
+  Ranks ranks;
+  ranks.size = ranks.local_size = number_in("LOCAL_WORLD_SIZE", 1, 1024).value_or(1);
+  ranks.rank = ranks.local_rank = number_in("LOCAL_RANK", 0, ranks.local_size - 1).value_or(0);
+  ranks.elastic = {.least_nodes = number_in("TRAINER_MIN_NODES", 1, *most).value_or(1),
+                   .most_nodes = *most,
+                   .id = environment_variable("TRAINER_NODE_ID").value_or("")};
+  return ranks;
+}
+
 Ranks ranks_from_environment() {
+  if (environment_variable("TRAINER_MAX_NODES")) {
+    throw Error(ExitCode::usage, "only trainer train can run as an elastic job. Give --nodes a single number.");
+  }
   if (const auto step = slurm_step(environment_variable); step && !environment_variable("WORLD_SIZE"))
     return ranks_of(*step);
   Ranks ranks;

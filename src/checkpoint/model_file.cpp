@@ -88,6 +88,12 @@ TensorSet weights_in(const TensorSet& checkpoint) {
   return weights;
 }
 
+std::string digest_of(const TensorSet& weights) {
+  std::vector<Bytes> pieces;
+  for (const auto& [name, tensor] : weights.tensors) pieces.push_back(tensor.bytes);
+  return checksum(pieces);
+}
+
 std::string read_script(const fs::path& path, const std::string& expected_checksum) {
   if (!is_present(path)) throw BadFile(path, "does not exist. Put the TorchScript network there.");
   std::string script = retry_read([&] { return read_file(path); });

@@ -34,6 +34,9 @@ std::optional<ModelFile> read_model_if_whole(const fs::path& path);
 constexpr std::string_view weights_prefix = "model.";
 TensorSet weights_in(const TensorSet& checkpoint);
 
+// A checksum of the tensors' values alone, in the order of their names.
+std::string digest_of(const TensorSet& weights);
+
 // Whether a file starts as torch.save writes it.
 bool is_torch_file(const fs::path& path);
 

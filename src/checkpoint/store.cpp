@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/retry.h"
+#include "checkpoint/model_file.h"
 #include "system/text.h"
 #include "telemetry/json_lines.h"
 
@@ -98,13 +99,14 @@ void CheckpointStore::save(std::int64_t step, const Journal& journal, TensorSet 
   if (step <= (durable == Durable::now ? due_step_ : saved_step_)) return;
   report_lag(step);
   rollback_target_ = journal.rollback_target(step, config_);
+  const TensorSet weights = weights_in(state);
   const EncodedTensors encoded =
       encode_checkpoint({.run_id = run_id_, .step = step, .journal_length = journal.length()}, std::move(state));
   const bool is_due = durable == Durable::now || is_sync_due(encoded.size());
   if (memory_is_short() || !has_memory_for(encoded.size())) {
     note_route("direct");
     buffer_.release();
-    if (is_due) retry_write([&] { make_durable(step, encoded.pieces()); });
+    if (is_due) retry_write([&] { make_durable(step, encoded.pieces(), weights); });
   } else if (is_due || staging_) {
     const auto file = buffer_.lend(encoded.size());
     encoded.copy_unsealed(*file, parallel_for);
@@ -167,7 +169,7 @@ void CheckpointStore::stage(std::int64_t step, const File& file) {
 void CheckpointStore::sync_later(std::int64_t step, const File& file) {
   syncer_.submit("checkpoint", [this, step, file] {
     try {
-      make_durable(step, std::array{bytes_of(*file)});
+      make_durable(step, std::array{bytes_of(*file)}, weights_in(decode_tensors(bytes_of(*file), "", Verify::never)));
     } catch (const IoError& error) {
       if (!lagging_.exchange(true)) {
         log::warn("{} Training continues, and the write is retried. The durable checkpoint is at step {}.",
@@ -179,12 +181,12 @@ void CheckpointStore::sync_later(std::int64_t step, const File& file) {
   });
 }
 
-void CheckpointStore::make_durable(std::int64_t step, std::span<const Bytes> pieces) {
+void CheckpointStore::make_durable(std::int64_t step, std::span<const Bytes> pieces, const TensorSet& weights) {
   const std::scoped_lock lock(directory_mutex_);
   if (step > durable_step_) {
     directory_.put(step, pieces);
     durable_step_ = step;
-    events_.record("checkpoint", {{"step", step}});
+    events_.record("checkpoint", {{"step", step}, {"weights_digest", digest_of(weights)}});
     on_stored_(step);
     if (lagging_.exchange(false)) {
       log::info("the durable checkpoint has caught up to step {}", step);

@@ -65,7 +65,7 @@ class CheckpointStore {
   bool continues_metrics(const Checkpoint& checkpoint) const;
   void stage(std::int64_t step, const File& file);
   void sync_later(std::int64_t step, const File& file);
-  void make_durable(std::int64_t step, std::span<const Bytes> pieces);
+  void make_durable(std::int64_t step, std::span<const Bytes> pieces, const TensorSet& weights);
   void prune();
   void note_route(std::string_view route);
   void report_lag(std::int64_t step);

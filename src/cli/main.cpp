@@ -5,12 +5,14 @@
 #include "base/log.h"
 #include "base/requests.h"
 #include "cli/commands.h"
+#include "cli/print.h"
 #include "dataset/decoders.h"
 #include "device/device.h"
 #include "formats/libraries.h"
 #include "run/export.h"
 #include "run/machine.h"
 #include "run/prediction.h"
+#include "run/verification.h"
 #include "system/posix.h"
 #include "system/text.h"
 #include "telemetry/activity.h"
@@ -191,6 +193,7 @@ struct ExperimentOptions {
   ConfigOptions config;
   fs::path run_folder;
   ValidateOptions validation;
+  VerifyOptions verification;
   std::vector<fs::path> pair;
   bool as_json = false;
 };
@@ -220,6 +223,12 @@ void add_experiment_commands(CLI::App& app, Process& process, const std::vector<
   add_validate_options(*validate, options.validation);
   validate->add_flag("--json", options.as_json, "Print JSON, with per-case metrics");
   validate->callback([&] { validate_command(process, options.validation, options.as_json); });
+
+  auto* verify = app.add_subcommand("verify", "Replay a run's last steps, and check that they give its weights");
+  verify->add_option("DIR", options.verification.run, "The run's output folder")->required()->type_name("");
+  verify->add_flag("--from-start", options.verification.from_start, "Replay all of its steps");
+  add_assignments(*verify, options.verification.assignments, "data.datasets[0].path=/data/liver");
+  verify->callback([&] { print(verify_run(options.verification, process)); });
 
   auto* compare = app.add_subcommand("compare", "Give the paired difference between two results, with its interval");
   compare->add_option("A_B", options.pair, "Two runs, cross-validations or validations, or JSON files from evaluate")

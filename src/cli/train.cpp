@@ -12,7 +12,7 @@ namespace trainer {
 
 void train_command(Process& process, const ConfigOptions& options) {
   const RequestedConfig requested = load_run_config(options.file, options.assignments);
-  const auto result = run_training(requested, ranks_from_environment(), process);
+  const auto result = run_training(requested, training_ranks_from_environment(), process);
   if (!result) return;
   if (!requested.data.fold) log::warn("data.fold is all, so these metrics are from the training cases");
   log::info("finished; the model is {}", RunFolder{requested.output}.model());

@@ -36,6 +36,7 @@ struct MachineConfig {
   ComputeConfig compute;
   int workers = 0;
   fs::path cache;
+  int most_ranks = 1;  // that this job can have
 };
 
 struct TrainConfig {
@@ -45,6 +46,7 @@ struct TrainConfig {
   std::int64_t steps = 0;  // at most; the journal can end the run sooner
   int batch_size = 1;      // over all ranks
   int accumulate = 1;
+  std::optional<int> shards = {};  // empty is `ranks`: one for each rank, so the weights depend on their number
   std::optional<Duration> time_limit = {};
   std::optional<int> patience = {};
 };

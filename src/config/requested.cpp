@@ -77,6 +77,7 @@ void bind_training(KeyBinder& key, RequestedTraining& train) {
   key("train.patience", train.patience, or_none(integer(1, 1'000'000)), accept);
   key("train.batch_size", train.batch_size, or_auto(integer(1, 65536)));
   key("train.accumulate", train.accumulate, integer(1, 65536), accept, "train.gradient_accumulation");
+  key.now_auto("train.shards", train.shards, or_word("ranks", integer(1, 65536)));
   key("train.precision", train.precision, or_auto(choice<Precision>()));
   key("train.threads", train.threads, or_auto(integer(1, 1024)));
   key("train.deterministic", train.deterministic, boolean());
@@ -100,9 +101,11 @@ void bind_guards(KeyBinder& key, GuardConfig& guards) {
   key("guards.write_deadline", guards.write_deadline, duration(), accept);
   key("guards.peer_deadline", guards.peer_deadline, duration(), accept);
   key("guards.join_deadline", guards.join_deadline, duration(), accept);
+  key("guards.last_call", guards.last_call, duration(), accept);
   key("guards.lease_deadline", guards.lease_deadline, duration(), accept);
   key("guards.quarantine_share", guards.quarantine_fraction, fraction(), accept, "guards.quarantine_fraction");
   key("guards.skips_in_a_row", guards.skips_in_a_row, integer(1, 1000), accept);
+  key("guards.audit_share", guards.audit_fraction, fraction(), accept, "guards.audit_fraction");
 }
 
 }  // namespace
@@ -150,6 +153,12 @@ void RequestedConfig::check(const ConfigValues& given) const {
     given.refuse("train.accumulate",
                  fmt::format("splits train.batch_size into micro-batches; expected at most {}.", *train.batch_size));
   }
+  if (train.batch_size && train.shards > train.batch_size) {
+    given.refuse("train.shards", fmt::format("divides train.batch_size; expected at most {}.", *train.batch_size));
+  }
+  if (guards.audit_fraction > 0 && !train.deterministic) {
+    given.refuse("guards.audit_share", "compares two computations bit for bit, so it needs train.deterministic.");
+  }
   if (train.encoder_lr_factor != 1 && !init_from && !network_file) {
     given.refuse("train.encoder_lr_factor",
                  "would hold back an encoder that has not learnt anything yet. Set init_from, or remove it.");
@@ -184,6 +193,7 @@ Config resolve_config(const RequestedConfig& requested, const MachineConfig& mac
   config.train = {.steps = train.steps.value(),
                   .batch_size = train.batch_size.value(),
                   .accumulate = train.accumulate,
+                  .shards = train.shards,
                   .time_limit = train.time_limit,
                   .patience = train.patience};
   config.optimizer = {.kind = train.optimizer.value(),

@@ -12,6 +12,7 @@ struct RequestedTraining {
   std::optional<int> patience;
   std::optional<int> batch_size;
   int accumulate = 1;
+  std::optional<int> shards;  // empty is `ranks`, which is also what `auto` means in a run of an earlier release
   std::optional<Precision> precision;
   std::optional<int> threads;
   bool deterministic = true;

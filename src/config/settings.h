@@ -81,9 +81,11 @@ struct GuardConfig {
   Duration write_deadline = std::chrono::minutes(30);
   Duration peer_deadline = std::chrono::minutes(1);
   Duration join_deadline = std::chrono::hours(1);
+  Duration last_call = std::chrono::seconds(5);
   Duration lease_deadline = std::chrono::seconds(30);
   double quarantine_fraction = 0.05;
   int skips_in_a_row = 3;
+  double audit_fraction = 0;
 };
 
 // What RequestedConfig and Config have in common.

@@ -27,7 +27,7 @@ bool is_anomaly(const std::exception& error);
 // On a GPU, also those that cuDNN recovered from by choosing another algorithm.
 std::int64_t failed_allocations(const std::string& device);
 
-// What decides the arithmetic, for the manifest.
+// What decides the arithmetic, for the manifest. The ranks are part of that only with `train.shards: ranks`.
 Json describe_hardware(const std::string& device, int ranks);
 std::string libtorch_version();
 

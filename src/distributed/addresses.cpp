@@ -56,6 +56,14 @@ UniqueFd listen_on(std::uint16_t port, bool loopback_only) {
   throw IoError(fmt::format("MASTER_PORT {}", port), "listen there", errno);
 }
 
+std::uint16_t port_of(const UniqueFd& socket) {
+  sockaddr_in6 address{};  // IPv4's has its port in the same place
+  socklen_t length = sizeof address;
+  if (::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &length) != 0)
+    throw IoError("the rendezvous socket", "find its port", errno);
+  return ntohs(address.sin6_port);
+}
+
 bool is_loopback(const std::string& host) { return host == "localhost" || host == "127.0.0.1"; }
 
 std::string own_address_toward(const std::string& host) {

@@ -77,6 +77,16 @@ class Collectives::Groups {
     }
   }
 
+  c10d::Backend& backend_for(const at::Tensor& tensor) {
+    if (!tensor.is_cpu() && !nccl) nccl = make_nccl_group(store_for("nccl"), ranks);
+    return tensor.is_cpu() ? *gloo : *nccl;
+  }
+
+  // For a GPU's tensors the stream waits, not this thread.
+  void wait(const c10::intrusive_ptr<c10d::Work>& work, bool is_on_cpu) const {
+    is_on_cpu ? finish(work) : static_cast<void>(work->wait());
+  }
+
   // All must be of one size.
   std::vector<std::string> gather(const Text& own) const {
     std::vector<Text> texts;
@@ -124,9 +134,13 @@ std::string Collectives::broadcast(std::string text) {
 
 void Collectives::sum(const at::Tensor& tensor) {
   std::vector tensors{tensor};
-  if (tensor.is_cpu()) return groups_->finish(groups_->gloo->allreduce(tensors));
-  if (!groups_->nccl) groups_->nccl = make_nccl_group(groups_->store_for("nccl"), groups_->ranks);
-  groups_->nccl->allreduce(tensors)->wait();  // the stream waits, not this thread
+  groups_->wait(groups_->backend_for(tensor).allreduce(tensors), tensor.is_cpu());
+}
+
+Collectives::Wait Collectives::all_to_all(at::Tensor input, at::Tensor output, std::vector<std::int64_t> incoming) {
+  std::vector outgoing(incoming.size(), input.numel() / std::ssize(incoming));
+  auto work = groups_->backend_for(input).alltoall_base(output, input, incoming, outgoing);
+  return [this, work = std::move(work), is_on_cpu = input.is_cpu()] { groups_->wait(work, is_on_cpu); };
 }
 
 }  // namespace trainer

@@ -31,6 +31,11 @@ class Collectives {
   // In place, and with the same bits on every rank. On a GPU it is only queued.
   void sum(const at::Tensor& tensor);
 
+  // Starts to send an equal part of `input` to each rank. What they send fills `output` in their order, and has the
+  // sizes `incoming`. Neither tensor may be used until the result has been called.
+  using Wait = std::function<void()>;
+  Wait all_to_all(at::Tensor input, at::Tensor output, std::vector<std::int64_t> incoming);
+
  private:
   class Groups;
   std::unique_ptr<Groups> groups_;

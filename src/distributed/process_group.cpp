@@ -1,5 +1,7 @@
 #include "distributed/process_group.h"
 
+#include <ATen/core/Tensor.h>
+
 #include "base/checksum.h"
 #include "base/log.h"
 #include "base/requests.h"
@@ -26,24 +28,32 @@ class ProcessGroup::Waiting {
 };
 
 ProcessGroup& ProcessGroup::alone() {
-  static ProcessGroup group{Ranks()};
+  static ProcessGroup group;
   return group;
 }
 
-void ProcessGroup::join(const GuardConfig& guards, const IdentifyRun& identify, Heartbeat& heartbeat,
-                        const std::function<void()>& tick, PeerMonitor::OnEnd on_end) {
+void ProcessGroup::join(const Session& session, const GuardConfig& guards, Heartbeat& heartbeat,
+                        PeerMonitor::OnEnd on_end) {
+  ranks_ = session.ranks;
+  has_newcomer_ = session.has_newcomer;
   if (size() == 1) return;
-  heartbeat.enter("joining", guards.step_deadline);
-  const Session session = rendezvous(ranks_, guards.join_deadline, identify, [&] {
-    heartbeat.beat();
-    tick();
-  });
   monitor_ = std::make_unique<PeerMonitor>(ranks_, session, guards.peer_deadline, heartbeat, std::move(on_end));
   const Waiting waiting(*monitor_, "their addresses");
   collectives_ = std::make_unique<Collectives>(ranks_, session, [is_leader = is_leader()] {
     if (is_leader) throw_if_stop_requested();
   });
   log::info("all {} ranks have joined the process group", size());
+}
+
+void ProcessGroup::make_room_for_newcomer() const {
+  if (!has_newcomer_ || !has_newcomer_()) return;
+  Notifier().send({.peers = Peers::failed});
+  throw Error(ExitCode::io_error,
+              "another node is joining the job, so all ranks restart from a checkpoint of this step.");
+}
+
+void ProcessGroup::blame_peers() {
+  if (monitor_) monitor_->blame_peers();
 }
 
 void ProcessGroup::leave(ExitCode code, std::string_view message) {
@@ -75,6 +85,14 @@ void ProcessGroup::sum(const at::Tensor& tensor) {
   if (size() == 1) return;
   const Waiting waiting(*monitor_, "the gradients");
   collectives_->sum(tensor);
+}
+
+Collectives::Wait ProcessGroup::all_to_all(const at::Tensor& input, const at::Tensor& output,
+                                           std::vector<std::int64_t> incoming) {
+  return [this, wait = collectives_->all_to_all(input, output, std::move(incoming))] {
+    const Waiting waiting(*monitor_, "the gradients");
+    wait();
+  };
 }
 
 std::string ProcessGroup::first_non_empty(std::string_view subject, std::string failure) {

@@ -21,12 +21,16 @@ class ProcessGroup {
   // A process group of one, which needs no join().
   static ProcessGroup& alone();
 
-  explicit ProcessGroup(Ranks ranks) : ranks_(std::move(ranks)) {}
+  // Connects the ranks of a rendezvous. From then on the process group must live until the process ends, which it does
+  // in `on_end`. Throws Stopped and Error.
+  void join(const Session& session, const GuardConfig& guards, Heartbeat& heartbeat, PeerMonitor::OnEnd on_end);
 
-  // Waits for the others, calling `tick`. From then on the process group must live until the process ends, which it
-  // does in `on_end`. Throws Stopped and Error.
-  void join(const GuardConfig& guards, const IdentifyRun& identify, Heartbeat& heartbeat,
-            const std::function<void()>& tick, PeerMonitor::OnEnd on_end);
+  // For rank 0 of an elastic job, between two steps. If a node is waiting to join, it throws the Error with which all
+  // ranks restart.
+  void make_room_for_newcomer() const;
+
+  // The error that this rank is about to throw is another rank's fault, so it must not cost this node a restart.
+  void blame_peers();
 
   // Returns only if there is nobody to tell.
   void leave(ExitCode code, std::string_view message);
@@ -39,14 +43,16 @@ class ProcessGroup {
   std::vector<std::string> gather(std::string_view subject, std::string own);
   std::string broadcast(std::string_view subject, std::string text);
   void sum(const at::Tensor& tensor);
+  Collectives::Wait all_to_all(const at::Tensor& input, const at::Tensor& output, std::vector<std::int64_t> incoming);
 
-  // The first rank's `trouble` that is not empty, if there is one.
+  // The first rank's `failure` that is not empty, if there is one.
   std::string first_non_empty(std::string_view subject, std::string failure);
 
  private:
   class Waiting;
 
   Ranks ranks_;
+  std::function<bool()> has_newcomer_;
   std::unique_ptr<PeerMonitor> monitor_;
   std::unique_ptr<Collectives> collectives_;
 };

@@ -2,16 +2,11 @@
 
 #include <fmt/ranges.h>
 
-#include <future>
-
 #include "base/json.h"
-#include "base/log.h"
 #include "base/random.h"
-#include "base/requests.h"
 #include "distributed/addresses.h"
 #include "distributed/rank_exit.h"
-#include "system/awake_clock.h"
-#include "system/notify.h"
+#include "distributed/rendezvous_wait.h"
 
 // Rank 0 names the session under `session_key`. Every other rank puts a ticket, which is new at each start, under that
 // name. Once all have, rank 0 posts the tickets as the member list. A rank that finds another's ticket in its place has
@@ -22,9 +17,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr const char* session_key = "trainer/session";
-constexpr Duration pace = 20ms;
-constexpr Duration call_patience = 15s;
-constexpr Duration remark_interval = 30s;
 constexpr Duration conflict_patience = 10s;  // for the port's former user to exit
 constexpr int polls_of_silence = 25;         // about a second and a half, in which a living rank sends many pulses
 
@@ -108,7 +100,7 @@ struct Attempt {
 Attempt try_again(Attempt attempt) {
   try {
     attempt.has_conflict = false;
-    if (!attempt.store) attempt.store.emplace(attempt.ranks);
+    if (!attempt.store) attempt.store = Store::open(attempt.ranks);
     attempt.ranks.is_leader() ? attempt.as_leader() : attempt.as_follower();
   } catch (const std::exception& error) {
     const auto* ours = dynamic_cast<const Error*>(&error);
@@ -131,50 +123,23 @@ Session rendezvous(const Ranks& ranks, Duration deadline, const IdentifyRun& ide
   const auto first_attempt = [&] { return Attempt{.ranks = ranks, .identify = identify}; };
   Attempt attempt = first_attempt();
   Duration last_without_conflict{};
-  AwakeClock clock;
-  Duration now{};
-  Duration next_remark = 3s;
-  const auto wait = [&](const auto& is_over) {
-    const Duration began = now;
-    for (; !is_over(now - began); now = clock.advance(pace)) {
-      throw_if_stop_requested();
-      tick();
-      if (now > deadline) {
-        if (!ranks.on_one_node()) Notifier().send({.peers = Peers::absent});
-        throw Error(ExitCode::io_error,
-                    "the {} ranks did not complete the rendezvous at {}:{} within {}: {}. Check that all are running "
-                    "and can reach that address, or raise guards.join_deadline.",
-                    ranks.size, ranks.host, ranks.port, format_duration(deadline), attempt.obstacle);
-      }
-      if (now < next_remark) continue;
-      next_remark = now + remark_interval;
-      log::warn("waiting for the other ranks at {}:{}: {}", ranks.host, ranks.port, attempt.obstacle);
-    }
-  };
-  while (attempt.address.empty()) {
-    std::packaged_task task([attempt] { return try_again(attempt); });
-    auto next = task.get_future();
-    std::thread(std::move(task)).detach();
-    bool ready = false;
-    wait([&](Duration waited) {
-      return (ready = next.wait_for(pace) == std::future_status::ready) || waited > call_patience;
-    });
-    attempt = ready ? next.get() : first_attempt();
+  RendezvousWait wait(fmt::format("at {}:{}", ranks.host, ranks.port), deadline, !ranks.on_one_node(), tick);
+  while (true) {
+    wait.set_obstacle(attempt.obstacle);
+    attempt = wait.call([attempt] { return try_again(attempt); }).value_or(first_attempt());
     if (!attempt.address.empty()) break;
-    if (!attempt.has_conflict) last_without_conflict = now;
-    if (now - last_without_conflict > conflict_patience) {
+    wait.set_obstacle(attempt.obstacle);
+    if (!attempt.has_conflict) last_without_conflict = wait.now();
+    if (wait.now() - last_without_conflict > conflict_patience) {
       throw Error(
           ExitCode::usage,
           "MASTER_PORT {} on {} belongs to another job: {}. Give each job a port of its own. Processes that are "
           "to train separate runs each need WORLD_SIZE=1.",
           ranks.port, ranks.host, attempt.obstacle);
     }
-    wait([&](Duration waited) {
-      std::this_thread::sleep_for(pace);
-      return waited >= (attempt.store ? 2 * pace : 10 * pace);
-    });
+    wait.pause(attempt.store ? 60ms : 200ms);
   }
-  return {.store = attempt.store.value(), .prefix = attempt.prefix, .address = attempt.address};
+  return {.ranks = ranks, .store = attempt.store.value(), .prefix = attempt.prefix, .address = attempt.address};
 }
 
 }  // namespace trainer

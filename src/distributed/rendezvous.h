@@ -10,9 +10,11 @@ namespace trainer {
 
 // One start of each rank, all of which have found each other. It ends when the first of them does.
 struct Session {
+  Ranks ranks;
   Store store;
-  std::string prefix;   // of its keys: a store can outlive a session
-  std::string address;  // at which the others reach this rank
+  std::string prefix;                       // of its keys: a store can outlive a session
+  std::string address;                      // at which the others reach this rank
+  std::function<bool()> has_newcomer = {};  // for rank 0 of an elastic job: whether a node waits, and there is room
 };
 
 // What tells the ranks of one run from those of another that was given the same port.

@@ -13,33 +13,40 @@ namespace {
 
 std::vector<std::uint8_t> to_value(const std::string& text) { return {text.begin(), text.end()}; }
 
-std::shared_ptr<const Store::Connection> connect(const Ranks& ranks, bool hosts) {
+std::shared_ptr<const Store::Connection> connect(const std::string& host, std::uint16_t port, UniqueFd listener = {}) {
   // c10d logs a stack trace for each try that fails, and we say what matters ourselves.
   static const bool quiet = !environment_variable("TORCH_CPP_LOG_LEVEL") && (FLAGS_caffe2_log_level = 3) != 0;
   std::ignore = quiet;
 
   c10d::TCPStoreOptions options;
-  options.port = ranks.port;
-  options.isServer = hosts;
+  options.port = port;
+  options.isServer = static_cast<bool>(listener);
   options.waitWorkers = false;
   options.useLibUV = false;  // in LibTorch 2.5, that server takes no socket of ours
   options.timeout = std::chrono::seconds(2);
-  if (hosts) options.masterListenFd = listen_on(ranks.port, ranks.on_one_node() && is_loopback(ranks.host)).release();
-  const bool is_here = ranks.is_leader() && !ranks.launcher_has_store;
-  auto store = c10::make_intrusive<c10d::TCPStore>(is_here ? "127.0.0.1" : ranks.host, options);
+  if (listener) options.masterListenFd = listener.release();
+  auto store = c10::make_intrusive<c10d::TCPStore>(host, options);
   store->setTimeout(no_timeout);
   return std::make_shared<const Store::Connection>(Store::Connection{std::move(store)});
 }
 
+bool hosts_store(const Ranks& ranks) { return ranks.is_leader() && !ranks.launcher_has_store; }
+
 }  // namespace
 
-Store::Store(const Ranks& ranks) : connection_(connect(ranks, ranks.is_leader() && !ranks.launcher_has_store)) {}
-
-Store Store::join(const Ranks& ranks) {
-  Store store;
-  store.connection_ = connect(ranks, false);
-  return store;
+Store Store::open(const Ranks& ranks) {
+  if (!hosts_store(ranks)) return join(ranks);
+  return host(listen_on(ranks.port, ranks.on_one_node() && is_loopback(ranks.host)));
 }
+
+Store Store::host(UniqueFd listener) {
+  const std::uint16_t port = port_of(listener);
+  return Store(connect("127.0.0.1", port, std::move(listener)));
+}
+
+Store Store::join(const std::string& host, std::uint16_t port) { return Store(connect(host, port)); }
+
+Store Store::join(const Ranks& ranks) { return join(hosts_store(ranks) ? "127.0.0.1" : ranks.host, ranks.port); }
 
 void Store::set(const std::string& key, const std::string& value) const {
   connection_->store->set(key, to_value(value));

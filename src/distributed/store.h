@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/ranks.h"
+#include "system/unique_fd.h"
 
 namespace trainer {
 
@@ -14,7 +15,12 @@ namespace trainer {
 class Store {
  public:
   // Hosts the store too, if that falls to this rank.
-  explicit Store(const Ranks& ranks);
+  static Store open(const Ranks& ranks);
+  static Store host(UniqueFd listener);
+
+  // A new connection to a store that is there, so that a wait on one does not hold up the other.
+  static Store join(const Ranks& ranks);
+  static Store join(const std::string& host, std::uint16_t port);
 
   void set(const std::string& key, const std::string& value) const;
   void set_if_absent(const std::string& key, const std::string& value) const;
@@ -26,11 +32,8 @@ class Store {
   struct Connection;  // in connection.h, which includes LibTorch
   const Connection& connection() const { return *connection_; }
 
-  // Another connection to the same store, so that a wait on one does not hold up the other.
-  static Store join(const Ranks& ranks);
-
  private:
-  Store() = default;
+  explicit Store(std::shared_ptr<const Connection> connection) : connection_(std::move(connection)) {}
 
   std::shared_ptr<const Connection> connection_;
 };

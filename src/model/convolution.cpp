@@ -2,10 +2,14 @@
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
+#include <ATen/TensorOperators.h>
 #include <ATen/Version.h>
 #include <ATen/autocast_mode.h>
+#include <ATen/native/ConvUtils.h>
 #include <ATen/ops/conv2d.h>
 #include <ATen/ops/conv3d.h>
+#include <ATen/ops/conv_transpose2d.h>
+#include <ATen/ops/conv_transpose3d.h>
 #include <ATen/ops/convolution_backward.h>
 #include <ATen/ops/mkldnn_convolution.h>
 #include <ATen/ops/zeros.h>
@@ -105,13 +109,45 @@ bool is_fp32_on_cpu(const at::Tensor& x) {
   return x.is_cpu() && fuses_on_cpu() && x.scalar_type() == at::kFloat && !at::autocast::is_autocast_enabled(at::kCPU);
 }
 
-class DirectGradientConvolution : public torch::autograd::Function<DirectGradientConvolution> {
+// LibTorch offers no operator that asks for oneDNN's backward pass.
+using OneDnnBackward = decltype(at::native::mkldnn_convolution_backward_stub);
+
+bool can_use_onednn(const at::Tensor& x) { return at::hasMKLDNN() && is_fp32_on_cpu(x); }
+
+// A kernel without z goes to the 2D operators.
+struct Axes {
+  explicit Axes(const at::Tensor& weight)
+      : is_flat(weight.dim() == 4), kernel{weight.size(-1), weight.size(-2), is_flat ? 1 : weight.size(-3)} {}
+
+  at::Tensor to_operator(const at::Tensor& tensor) const { return is_flat ? tensor.squeeze(2) : tensor; }
+  at::Tensor from_operator(const at::Tensor& tensor) const {
+    return is_flat && tensor.defined() ? tensor.unsqueeze(2) : tensor;
+  }
+  std::vector<std::int64_t> list(const Int3& values) const {
+    return {values.rbegin() + (is_flat ? 1 : 0), values.rend()};
+  }
+  std::vector<std::int64_t> padding() const { return list({kernel[0] / 2, kernel[1] / 2, kernel[2] / 2}); }
+
+  bool is_flat;
+  Int3 kernel;
+};
+
+at::Tensor convolve_in_onednn(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                              const Int3& stride) {
+  const Axes axes(weight);
+  return axes.from_operator(at::mkldnn_convolution(axes.to_operator(x), weight, bias, axes.padding(), axes.list(stride),
+                                                   axes.list({1, 1, 1}), /*groups=*/1));
+}
+
+class CpuConvolution : public torch::autograd::Function<CpuConvolution> {
  public:
   static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
-                            const Int3& stride) {
+                            const Int3& stride, const CpuKernels& kernels) {
     context->save_for_backward({x, weight});
     context->saved_data["stride"] = std::vector(stride.begin(), stride.end());
-    return convolve(x, weight, {}, stride);
+    context->saved_data["direct"] = kernels.direct_gradient;
+    context->saved_data["onednn"] = kernels.avoids_im2col;
+    return kernels.avoids_im2col ? convolve_in_onednn(x, weight, {}, stride) : convolve(x, weight, {}, stride);
   }
 
   static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
@@ -122,43 +158,67 @@ class DirectGradientConvolution : public torch::autograd::Function<DirectGradien
     const at::Tensor dy = gradients[0].contiguous(at::MemoryFormat::ChannelsLast3d);
     const auto steps = context->saved_data.at("stride").toIntVector();
     const Int3 stride{steps[0], steps[1], steps[2]};
-    const bool is_flat = weight.dim() == 4;
-    const Int3 kernel{weight.size(-1), weight.size(-2), is_flat ? 1 : weight.size(-3)};
+    const Axes axes(weight);
+    const bool is_direct = context->saved_data.at("direct").toBool();
+    const std::array wanted{context->needs_input_grad(0), !is_direct, false};
 
     at::Tensor dx;
-    if (context->needs_input_grad(0)) {
-      const auto flat = [&](const at::Tensor& tensor) { return is_flat ? tensor.squeeze(2) : tensor; };
-      const auto axes = [&](const Int3& values) {
-        return std::vector(values.rbegin() + (is_flat ? 1 : 0), values.rend());
-      };
-      dx = std::get<0>(at::convolution_backward(flat(dy), flat(x), weight, std::nullopt, axes(stride),
-                                                axes({kernel[0] / 2, kernel[1] / 2, kernel[2] / 2}), axes({1, 1, 1}),
-                                                /*transposed=*/false, axes({0, 0, 0}), /*groups=*/1,
-                                                {true, false, false}));
-      if (is_flat) dx = dx.unsqueeze(2);
+    at::Tensor dweight;
+    if (context->saved_data.at("onednn").toBool()) {
+      std::tie(dx, dweight, std::ignore) =
+          OneDnnBackward::DEFAULT(axes.to_operator(x), axes.to_operator(dy), weight, axes.padding(), axes.list(stride),
+                                  axes.list({1, 1, 1}), /*groups=*/1, wanted);
+    } else if (wanted[0]) {
+      dx = std::get<0>(at::convolution_backward(axes.to_operator(dy), axes.to_operator(x), weight, std::nullopt,
+                                                axes.list(stride), axes.padding(), axes.list({1, 1, 1}),
+                                                /*transposed=*/false, axes.list({0, 0, 0}), /*groups=*/1, wanted));
     }
-    return {dx, direct_weight_gradient(x, dy, kernel, stride).view(weight.sizes()), at::Tensor()};
+    if (is_direct) dweight = direct_weight_gradient(x, dy, axes.kernel, stride).view(weight.sizes());
+    return {axes.from_operator(dx), dweight, at::Tensor(), at::Tensor()};
   }
 };
+
+// A transposed convolution whose kernel is its stride gives each input voxel a block of its own.
+at::Tensor upsample_by_product(const at::Tensor& x, const at::Tensor& weight) {
+  const at::Tensor blocks = x.movedim(1, -1).matmul(weight.movedim(1, -1).flatten(1));
+  const auto kernel = weight.sizes().slice(2);
+  return blocks.unflatten(-1, {kernel[0], kernel[1], kernel[2], weight.size(1)})
+      .permute({0, 1, 4, 2, 5, 3, 6, 7})
+      .reshape({x.size(0), x.size(2) * kernel[0], x.size(3) * kernel[1], x.size(4) * kernel[2], weight.size(1)})
+      .movedim(-1, 1);
+}
 
 }  // namespace
 
 at::Tensor convolve(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, const Int3& stride) {
-  const Int3 padding{weight.size(-3) / 2, weight.size(-2) / 2, weight.size(-1) / 2};
-  // For a single sample, LibTorch chooses its own im2col wherever channels times depth times height is small. That is
-  // most layers of a sliding window, and takes several times as long as oneDNN.
-  if (weight.dim() == 5 && !at::GradMode::is_enabled() && at::hasMKLDNN() && is_fp32_on_cpu(x)) {
-    return at::mkldnn_convolution(x, weight, bias, padding, tensor_order(stride), {1, 1, 1}, /*groups=*/1);
-  }
-  if (weight.dim() == 5) return at::conv3d(x, weight, bias, tensor_order(stride), padding);
-  return at::conv2d(x.squeeze(2), weight, bias, {stride[1], stride[0]}, {padding[1], padding[2]}).unsqueeze(2);
+  const Axes axes(weight);
+  if (!axes.is_flat && !at::GradMode::is_enabled() && can_use_onednn(x))
+    return convolve_in_onednn(x, weight, bias, stride);
+  return (axes.is_flat ? at::conv2d(x.squeeze(2), weight, bias, axes.list(stride), axes.padding()).unsqueeze(2)
+                       : at::conv3d(x, weight, bias, axes.list(stride), axes.padding()));
 }
 
-at::Tensor convolve_with_direct_gradient(const at::Tensor& x, const at::Tensor& weight, const Int3& stride) {
+at::Tensor convolve_with(CpuKernels kernels, const at::Tensor& x, const at::Tensor& weight, const Int3& stride) {
   static const bool suits_cpu = at::get_cpu_capability() == "AVX2";
   const bool fills_tiles = weight.size(0) % tile_outputs == 0 && weight.size(1) * weight.size(-1) % tile_inputs == 0;
-  if (!suits_cpu || !is_fp32_on_cpu(x) || !fills_tiles) return convolve(x, weight, {}, stride);
-  return DirectGradientConvolution::apply(x.contiguous(at::MemoryFormat::ChannelsLast3d), weight, stride);
+  kernels.direct_gradient = kernels.direct_gradient && suits_cpu && is_fp32_on_cpu(x) && fills_tiles;
+  kernels.avoids_im2col = kernels.avoids_im2col && at::GradMode::is_enabled() && can_use_onednn(x);
+  if (!kernels.direct_gradient && !kernels.avoids_im2col) return convolve(x, weight, {}, stride);
+  return CpuConvolution::apply(x.contiguous(at::MemoryFormat::ChannelsLast3d), weight, stride, kernels);
+}
+
+// The bias is added apart, since oneDNN's gradient for it takes several times as long as the kernel's.
+at::Tensor upsample_with(CpuKernels kernels, const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                         const Int3& stride) {
+  at::Tensor y;
+  if (kernels.avoids_im2col && at::GradMode::is_enabled() && can_use_onednn(x)) {
+    y = upsample_by_product(x, weight.dim() == 5 ? weight : weight.unsqueeze(2));
+  } else if (weight.dim() == 5) {
+    y = at::conv_transpose3d(x, weight, {}, tensor_order(stride));
+  } else {
+    y = at::conv_transpose2d(x.squeeze(2), weight, {}, {stride[1], stride[0]}).unsqueeze(2);
+  }
+  return y + bias.to(y.scalar_type()).view({-1, 1, 1, 1});
 }
 
 at::Tensor direct_weight_gradient(const at::Tensor& x, const at::Tensor& dy, const Int3& kernel, const Int3& stride) {

@@ -10,13 +10,26 @@ namespace trainer {
 // 2D operators, which are much faster on one slice.
 at::Tensor convolve(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, const Int3& stride);
 
-// The same without a bias. On a CPU that has AVX2 but not AVX-512, oneDNN computes the weights' gradient of a
-// channels-last convolution through im2col, at half the speed of the other two passes. There, this computes it
-// directly.
-at::Tensor convolve_with_direct_gradient(const at::Tensor& x, const at::Tensor& weight, const Int3& stride);
+// Where training in fp32 on a CPU overrides LibTorch's choice of kernels. Each changes the rounding.
+struct CpuKernels {
+  // On a CPU that has AVX2 but not AVX-512, oneDNN computes the weights' gradient of a channels-last convolution
+  // through im2col, at half the speed of the other two passes. This computes it directly.
+  bool direct_gradient = false;
 
-// That gradient, for a 3D kernel of this size. It needs AVX2, fp32, a multiple of 6 values in a row of the kernel, and
-// a multiple of 16 output channels.
+  // For a single sample, LibTorch chooses its own im2col wherever channels times depth times height is small. That
+  // is most layers, and takes several times as long as oneDNN. Inference in 3D always avoids it.
+  bool avoids_im2col = false;
+};
+
+// As convolve(), without a bias.
+at::Tensor convolve_with(CpuKernels kernels, const at::Tensor& x, const at::Tensor& weight, const Int3& stride);
+
+// A transposed convolution whose kernel has the size of its stride.
+at::Tensor upsample_with(CpuKernels kernels, const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                         const Int3& stride);
+
+// The direct gradient, for a 3D kernel of this size. It needs AVX2, fp32, a multiple of 6 values in a row of the
+// kernel, and a multiple of 16 output channels.
 at::Tensor direct_weight_gradient(const at::Tensor& x, const at::Tensor& dy, const Int3& kernel, const Int3& stride);
 
 }  // namespace trainer

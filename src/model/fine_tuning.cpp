@@ -91,4 +91,9 @@ std::vector<std::string> load_pretrained(const Network& network, const TensorSet
   return notes;
 }
 
+bool has_batch_norm(const Network& network) {
+  return std::ranges::any_of(network.weights(),
+                             [](const auto& entry) { return entry.first.ends_with("running_mean"); });
+}
+
 }  // namespace trainer

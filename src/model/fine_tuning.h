@@ -17,4 +17,7 @@ std::vector<std::string> load_pretrained(const Network& network, const TensorSet
 // Whether freezing its encoder would hold back some of its parameters, but not all.
 bool has_encoder_and_more(const Network& network);
 
+// Whether it keeps running statistics, as a batch norm does.
+bool has_batch_norm(const Network& network);
+
 }  // namespace trainer

@@ -2,8 +2,6 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/conv_transpose2d.h>
-#include <ATen/ops/conv_transpose3d.h>
 #include <ATen/ops/leaky_relu.h>
 #include <ATen/ops/linear.h>
 
@@ -222,14 +220,6 @@ std::string projection(const std::string& block, const Int3& stride) {
   return fmt::format("{}.skip.{}", block, stride == ones ? 0 : 1);
 }
 
-// The bias is added apart, since oneDNN's gradient for it takes several times as long as the kernel's.
-at::Tensor upsample(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, const Int3& stride) {
-  const at::Tensor y = weight.dim() == 5
-                           ? at::conv_transpose3d(x, weight, {}, tensor_order(stride))
-                           : at::conv_transpose2d(x.squeeze(2), weight, {}, {stride[1], stride[0]}).unsqueeze(2);
-  return y + bias.to(y.scalar_type()).view({-1, 1, 1, 1});
-}
-
 // With so few outputs, oneDNN's fp32 convolution takes over twice as long as a matrix product.
 at::Tensor voxel_logits(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
   if (!x.is_cpu() || !fuses_on_cpu() || x.scalar_type() != at::kFloat) return convolve(x, weight, bias, ones);
@@ -316,7 +306,7 @@ class UNet final : public Network {
   HeadType head_;
   int dimensions_;
   double dropout_ = 0;
-  bool direct_gradient_ = false;
+  CpuKernels kernels_;
   std::size_t supervised_levels_ = 1;
 };
 
@@ -329,7 +319,9 @@ UNet::UNet(const NetworkSource& source)
       dimensions_(source.io.input.dimensions) {
   const auto keys = read_keys<UNetKeys>(source.values);
   dropout_ = keys.dropout;
-  direct_gradient_ = keys.direct_gradient;
+  // Fixed shards often have one sample each. Runs without them keep the kernels that they started with.
+  const bool has_fixed_shards = source.values.contains("train.shards") && source.values.at("train.shards").is_number();
+  kernels_ = {.direct_gradient = keys.direct_gradient, .avoids_im2col = has_fixed_shards};
   // As in nnU-Net, the coarsest of several outputs has no weight.
   if (keys.deep_supervision) supervised_levels_ = std::max<std::size_t>(stages_.size(), 3) - 2;
   add_encoder(std::ssize(source.io.input.channels));
@@ -409,9 +401,7 @@ void UNet::initialize(Key key) {
 
 at::Tensor UNet::layer(const std::string& name, const at::Tensor& x, const Int3& stride, double slope) const {
   // The norm would subtract the convolution's bias again, so it is not added.
-  const at::Tensor& kernel = weight(name + ".conv.weight");
-  const at::Tensor y =
-      direct_gradient_ ? convolve_with_direct_gradient(x, kernel, stride) : convolve(x, kernel, {}, stride);
+  const at::Tensor y = convolve_with(kernels_, x, weight(name + ".conv.weight"), stride);
   return norm_and_activate(y, weight(name + ".norm.weight"), weight(name + ".norm.bias"), slope);
 }
 
@@ -471,7 +461,8 @@ NetworkOutput UNet::forward(const at::Tensor& images, SampleKeys keys) const {
     const auto parameter = [&](const char* part, const char* kind) {
       return weight(fmt::format("decoder.{}.{}.{}", part, up, kind));
     };
-    x = upsample(x, parameter("transpconvs", "weight"), parameter("transpconvs", "bias"), stages_[level + 1].stride);
+    x = upsample_with(kernels_, x, parameter("transpconvs", "weight"), parameter("transpconvs", "bias"),
+                      stages_[level + 1].stride);
     x = at::cat({x, skips.back()}, 1);
     skips.pop_back();
     x = stack(fmt::format("decoder.stages.{}", up), decoder_layers(), std::move(x), ones, dropout);

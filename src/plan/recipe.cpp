@@ -17,7 +17,13 @@ Choices choices_of(const Recipe& recipe, const RequestedTraining& requested) {
 }
 
 int batch_size_for(const RequestedTraining& requested, int suggested) {
-  return requested.batch_size.value_or(std::max(suggested, requested.accumulate));
+  return requested.batch_size.value_or(std::max({suggested, requested.accumulate, requested.shards.value_or(1)}));
+}
+
+int default_shards(const RequestedTraining& requested, int batch_size, int ranks, bool has_batch_norm) {
+  constexpr int usual = 4;
+  const int most = has_batch_norm ? batch_size / (2 * requested.accumulate) : batch_size;
+  return std::max(std::min(std::max(ranks, usual), most), 1);
 }
 
 std::int64_t steps_in_epochs(std::int64_t epochs, int batch_size, std::int64_t training_cases) {

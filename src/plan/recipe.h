@@ -22,8 +22,12 @@ struct Recipe {
 // What the user has set wins over the recipe, and train.epochs is replaced by the recipe's steps.
 Choices choices_of(const Recipe& recipe, const RequestedTraining& requested);
 
-// The user's batch size, or else `suggested`, raised to one sample for each step of gradient accumulation.
+// The user's batch size, or else `suggested`, raised to one sample for each shard and each step of gradient
+// accumulation.
 int batch_size_for(const RequestedTraining& requested, int suggested);
+
+// `train.shards: auto`. It is the same for up to four ranks. A batch norm keeps two samples in each micro-batch.
+int default_shards(const RequestedTraining& requested, int batch_size, int ranks, bool has_batch_norm);
 
 // An epoch is as many samples as there are training cases. Throws Error for too many steps.
 std::int64_t steps_in_epochs(std::int64_t epochs, int batch_size, std::int64_t training_cases);

@@ -15,7 +15,7 @@ constexpr const char* run_subject = "the run's plan";
 bool may_differ(std::string_view key) {
   return key.ends_with("_deadline") ||
          std::ranges::any_of(std::array{"output", "device", "debug", "init_from", "model.path", "data.datasets",
-                                        "data.cache", "data.workers", "checkpoint.staging", "log.", "monitor."},
+                                        "data.cache", "data.workers", "checkpoint.staging", "guards.last_call", "log.", "monitor."},
                              [&](const char* own) { return key.starts_with(own); });
 }
 
@@ -44,7 +44,7 @@ std::vector<CheckedCase> line_up(const Config& config, const Manifest& manifest)
 }
 
 Json gather_hardware(ProcessGroup& group, const Config& config) {
-  Json hardware = describe_hardware(config.compute.device, group.size());
+  Json hardware = describe_hardware(config.compute.device, config.train.shards ? 1 : group.size());
   const auto all = group.gather("the hardware", to_line({{"hardware", hardware}, {"versions", program_versions()}}));
   for (std::size_t rank = 1; rank < all.size(); ++rank) {
     if (all[rank] != all[0]) hardware["other_ranks"][std::to_string(rank)] = from_line(all[rank]);
@@ -72,7 +72,7 @@ RunBroadcast receive_run(ProcessGroup& group, const RequestedConfig& requested) 
   received.run.cases = line_up(received.run.config, leaders.manifest);
   received.decisions = message[1];
   message[2].get_to(received.repaired);
-  gather_hardware(group, received.run.config);
+  received.run.manifest.hardware = gather_hardware(group, received.run.config);
   return received;
 }
 

@@ -145,4 +145,11 @@ Predictor load_predictor(const ModelFile& model, const ComputeConfig& compute) {
   return as_predictor(network, compute);
 }
 
+InitialWeights initial_weights_of(const RunSettings& settings, bool resumes, Heartbeat& heartbeat) {
+  const fs::path copy = RunFolder{settings.output}.initial_weights();
+  return InitialWeights(settings.init_from, [=, &heartbeat, fold = settings.data.fold](const fs::path& source) {
+    return resumes && is_present(copy) ? read_model(copy) : find_weights(source, fold, heartbeat);
+  });
+}
+
 }  // namespace trainer

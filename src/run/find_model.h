@@ -2,7 +2,9 @@
 
 #include <memory>
 
+#include "checkpoint/initial_weights.h"
 #include "checkpoint/model_file.h"
+#include "config/settings.h"
 #include "inference/predictor.h"
 #include "storage/remote_run.h"
 
@@ -22,5 +24,8 @@ std::vector<FoundModel> find_models(const fs::path& run, bool best, Heartbeat& h
 ModelFile find_weights(const fs::path& source, std::optional<int> fold, Heartbeat& heartbeat);
 
 Predictor load_predictor(const ModelFile& model, const ComputeConfig& compute);
+
+// Those that init_from names. A run that resumes may have a copy of its own.
+InitialWeights initial_weights_of(const RunSettings& settings, bool resumes, Heartbeat& heartbeat);
 
 }  // namespace trainer

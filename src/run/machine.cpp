@@ -34,7 +34,8 @@ MachineConfig resolve_machine(const RequestedConfig& requested, const std::strin
       .fuse = train.fuse};
   return {.compute = compute,
           .workers = requested.workers.value_or(std::clamp(on_cpu ? cpus / 4 : cpus - 1, 1, 12)),
-          .cache = requested.cache.value_or(RunFolder{requested.output}.default_cache())};
+          .cache = requested.cache.value_or(RunFolder{requested.output}.default_cache()),
+          .most_ranks = ranks.most()};
 }
 
 void take_device(Process& process, const ComputeConfig& compute) {
@@ -51,6 +52,16 @@ void take_device(Process& process, const ComputeConfig& compute) {
   }
   log::info("the GPU's clock is locked at {} MHz until the exit", *compute.clock);
   process.undo_at_exit([uuid] { nvml::unlock_clock(uuid); });
+}
+
+std::shared_ptr<Network> build_network(Process& process, const Config& config, const Plan& plan) {
+  process.heartbeat().enter("building the model", config.guards.step_deadline);
+  take_device(process, config.compute);
+  return architecture_of(plan).build({.plan = plan,
+                                      .io = task_of(plan).network_io(plan),
+                                      .device = config.compute.device,
+                                      .file = config.network_file.value_or(""),
+                                      .values = config.values});
 }
 
 Json program_versions() {

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "config/requested.h"
 #include "run/process.h"
+#include "task/task.h"
 
 namespace trainer {
 
@@ -13,6 +14,9 @@ MachineConfig resolve_machine(const RequestedConfig& requested, const std::strin
 
 // Takes the device into use, with its clock locked until the process ends if the config asks for that.
 void take_device(Process& process, const ComputeConfig& compute);
+
+// Takes the device, and builds the network there for training.
+std::shared_ptr<Network> build_network(Process& process, const Config& config, const Plan& plan);
 
 Json program_versions();
 

@@ -9,6 +9,7 @@
 #include "dataset/split.h"
 #include "model/fine_tuning.h"
 #include "plan/preprocessing.h"
+#include "plan/recipe.h"
 #include "run/config.h"
 #include "run/inheritance.h"
 #include "run/machine.h"
@@ -16,8 +17,27 @@
 namespace trainer {
 namespace {
 
+// Only the files that the user brings have to be tried out, so this is null without any.
+std::shared_ptr<Network> network_to_check(const RequestedConfig& requested, const Plan& plan, Heartbeat& heartbeat) {
+  if (!requested.init_from && !requested.network_file) return nullptr;
+  heartbeat.enter("building the model", requested.guards.step_deadline);
+  return architecture_of(plan).build({.plan = plan,
+                                      .io = task_of(plan).network_io(plan),
+                                      .device = "cpu",
+                                      .file = requested.network_file.value_or("")});
+}
+
+void check_fine_tuning(Network& network, const Config& config, InitialWeights& initial_weights) {
+  if (config.init_from) load_pretrained(network, initial_weights.tensors(), initial_weights.path());
+  if (config.optimizer.encoder_lr_factor != 1 && !has_encoder_and_more(network)) {
+    config.values.refuse("train.encoder_lr_factor",
+                         "needs a network with some parameters under `encoder`, and some besides. Remove it.");
+  }
+}
+
 // Gives `run` its manifest and its config.
-void plan_run(CheckedRun& run, const Task& task, const Planning& planning, const MachineConfig& machine) {
+void plan_run(CheckedRun& run, const Task& task, const Planning& planning, const MachineConfig& machine,
+              Heartbeat& heartbeat) {
   const RequestedConfig& requested = planning.requested;
   Manifest manifest;
   manifest.cases = split_cases(run.cases, requested.data);
@@ -27,7 +47,14 @@ void plan_run(CheckedRun& run, const Task& task, const Planning& planning, const
   Choices choices = task.plan(planning, manifest);
   choices["data.split"] = requested.data.split;
   choices["model.name"] = planning.architecture.name;
+  const auto network = network_to_check(requested, manifest.plan, heartbeat);
+  if (requested.values.is_auto("train.shards")) {
+    const int shards = default_shards(requested.train, choices.at("train.batch_size"), machine.most_ranks,
+                                      network && has_batch_norm(*network));
+    choices["train.shards"] = requested.train.deterministic ? Json(shards) : Json("ranks");
+  }
   run.config = resolve_config(requested, machine, choices);
+  if (network) check_fine_tuning(*network, run.config, planning.initial_weights);
 
   manifest.run_id = unique_name();
   manifest.versions = program_versions();
@@ -37,21 +64,6 @@ void plan_run(CheckedRun& run, const Task& task, const Planning& planning, const
   if (planning.initial_weights.are_given()) manifest.first_weights = planning.initial_weights.checksum();
   manifest.declarations = checksum_of_declarations(planning.collection);
   run.manifest = std::move(manifest);
-}
-
-// The files that the user brings must fit the plan.
-void check_network(const CheckedRun& run, InitialWeights& initial_weights, Heartbeat& heartbeat) {
-  const Config& config = run.config;
-  if (!config.init_from && !config.network_file) return;
-  heartbeat.enter("building the model", config.guards.step_deadline);
-  const Plan& plan = run.manifest.plan;
-  const auto network = architecture_of(plan).build(
-      {.plan = plan, .io = task_of(plan).network_io(plan), .device = "cpu", .file = config.network_file.value_or("")});
-  if (config.init_from) load_pretrained(*network, initial_weights.tensors(), initial_weights.path());
-  if (config.optimizer.encoder_lr_factor != 1 && !has_encoder_and_more(*network)) {
-    config.values.refuse("train.encoder_lr_factor",
-                         "needs a network with some parameters under `encoder`, and some besides. Remove it.");
-  }
 }
 
 void warn_of_idle_settings(const CheckedRun& run) {
@@ -100,14 +112,13 @@ CheckedRun new_run(const RequestedConfig& given, const MachineConfig& machine, I
     known = faults();
     try {
       plan_run(run, task, {requested, machine.compute, architecture, collection, run.cases, initial_weights, inherited},
-               machine);
+               machine, heartbeat);
     } catch (const Error&) {
       report_faults(run.cases, requested.data.on_bad_case);  // they are the likelier cause
       throw;
     }
     if (known != faults()) continue;
     report_faults(run.cases, requested.data.on_bad_case);
-    check_network(run, initial_weights, heartbeat);
     if (prepares) task.prepare(run, heartbeat);
   }
   run.manifest.requested = given.values.to_sections();

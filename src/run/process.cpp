@@ -63,21 +63,40 @@ Events& Process::report_to_folder(const RunSettings& settings) {
   return reporting->events;
 }
 
-RunStorage& Process::own(const RunSettings& settings, Duration patience) {
+RunStorage& Process::own(const RunSettings& settings, Duration patience, const Json& rendezvous) {
+  const auto on_lost = [this, is_elastic = !rendezvous.is_null()](const Error& cause) {
+    if (is_elastic) Notifier().send({.peers = Peers::failed});
+    exit_deposed(Error(is_elastic ? ExitCode::io_error : cause.code(), "{}", cause.what()));
+  };
   storage_ = new RunStorage(settings, {.duration = settings.guards.lease_deadline,
                                        .patience = patience,
                                        .heartbeat = heartbeat_,
-                                       .on_lost = [this](const Error& cause) { exit_deposed(cause); }});
+                                       .on_lost = on_lost,
+                                       .rendezvous = rendezvous});
   return *storage_.load();
 }
 
 ProcessGroup& Process::join(const Ranks& ranks, const RunSettings& settings, const std::function<void()>& tick) {
+  if (ranks.size == 1) return ProcessGroup::alone();
   const auto identify = [output = settings.output, remote = settings.remote]() -> RunIdentity {
     if (remote) return {.place = *remote};
     return {.place = output, .token = read_signature(output).token};
   };
-  group_.emplace(ranks).join(settings.guards, identify, heartbeat_, tick,
-                             [this](const RankExit& ending) { end(ending.code, ending.message); });
+  return join(rendezvous(ranks, settings.guards.join_deadline, identify, while_joining(settings.guards, tick)),
+              settings.guards);
+}
+
+std::function<void()> Process::while_joining(const GuardConfig& guards, const std::function<void()>& tick) {
+  heartbeat_.enter("joining", guards.step_deadline);
+  return [this, tick] {
+    heartbeat_.beat();
+    tick();
+  };
+}
+
+ProcessGroup& Process::join(const Session& session, const GuardConfig& guards) {
+  group_.emplace().join(session, guards, heartbeat_,
+                        [this](const RankExit& ending) { end(ending.code, ending.message); });
   return *group_;
 }
 

@@ -24,11 +24,18 @@ class Process {
   void hold(const fs::path& folder) { locks_.push_back(lock_folder(folder)); }
 
   // Owns a run's folder until the process ends, which it does at once if another takes over. It waits for `patience` if
-  // the owner is alive. At most one.
-  RunStorage& own(const RunSettings& settings, Duration patience);
+  // the owner is alive. A node of an elastic job gives its `rendezvous` address, and after a takeover it restarts as a
+  // follower. At most one.
+  RunStorage& own(const RunSettings& settings, Duration patience, const Json& rendezvous = {});
 
-  // Waits for the other ranks, if there are any, calling `tick`. From here on they end together.
+  // Waits for the other ranks of a job of fixed size, if there are any, calling `tick`. From here on they end together.
   ProcessGroup& join(const Ranks& ranks, const RunSettings& settings, const std::function<void()>& tick);
+
+  // The same after a rendezvous.
+  ProcessGroup& join(const Session& session, const GuardConfig& guards);
+
+  // Enters the phase of a rendezvous, and returns its tick.
+  std::function<void()> while_joining(const GuardConfig& guards, const std::function<void()>& tick);
 
   // For what must be undone however the process ends, short of SIGKILL. At most one.
   void undo_at_exit(std::function<void()> undo) { undo_ = new std::function<void()>(std::move(undo)); }

@@ -1,7 +1,6 @@
 #include "run/revalidation.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 
 #include "base/checksum.h"
@@ -12,26 +11,12 @@
 #include "inference/ensemble.h"
 #include "run/find_model.h"
 #include "run/machine.h"
+#include "run/scratch_folder.h"
 #include "run/stored_run.h"
 #include "task/validation.h"
 
 namespace trainer {
 namespace {
-
-class ScratchFolder {
- public:
-  ScratchFolder() {
-    if (::mkdtemp(path_.data()) == nullptr) throw IoError(path_, "create the folder", errno);
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() { real_file_system().clean_up(path_); }
-
-  fs::path path() const { return path_; }
-
- private:
-  std::string path_ = fs::temp_directory_path() / "trainer-validate-XXXXXX";
-};
 
 void refuse_idle_changes(const ConfigValues& before, const ConfigValues& after) {
   constexpr std::array in_effect{"validation.mirror",

@@ -3,11 +3,13 @@
 #include "base/retry.h"
 #include "config/resume.h"
 #include "device/choice.h"
+#include "distributed/shard_plan.h"
 #include "report/exit_file.h"
 #include "run/broadcast.h"
 #include "run/describe.h"
 #include "run/find_model.h"
 #include "run/machine.h"
+#include "run/membership.h"
 #include "run/new_run.h"
 #include "run/stored_run.h"
 #include "storage/folder_checks.h"
@@ -56,21 +58,6 @@ std::vector<std::string> review_cases(const CheckedRun& run, const Journal& jour
   return repaired;
 }
 
-// In a cluster, the pod that this one replaces may still be saving.
-Duration lock_patience(const Ranks& ranks) {
-  if (ranks.on_one_node() && !environment_variable("KUBERNETES_SERVICE_HOST")) return std::chrono::seconds(1);
-  const auto grace = parse_duration(environment_variable("TRAINER_INIT_GRACE").value_or(""));
-  return grace.value_or(std::chrono::seconds(25)) + std::chrono::seconds(10);
-}
-
-// A run that resumes may have a copy of its own.
-InitialWeights initial_weights_of(const RunSettings& settings, bool resumes, Heartbeat& heartbeat) {
-  const fs::path copy = RunFolder{settings.output}.initial_weights();
-  return InitialWeights(settings.init_from, [=, &heartbeat, fold = settings.data.fold](const fs::path& source) {
-    return resumes && is_present(copy) ? read_model(copy) : find_weights(source, fold, heartbeat);
-  });
-}
-
 // A finished run's result must not pass for that of other data. No device is needed to tell.
 void require_same_files(const RequestedConfig& resumed, const StoredRun& stored, Heartbeat& heartbeat) {
   if (!names_other_files(resumed, stored)) return;
@@ -93,12 +80,26 @@ void keep_initial_weights(FileSystem& files, const RunFolder& folder, InitialWei
   });
 }
 
-void require_sample_for_each_rank(const Config& config, const Ranks& ranks) {
-  if (config.train.batch_size >= ranks.size) return;
-  throw Error(ExitCode::bad_config,
-              "train.batch_size is {}, which is the global batch size, and too small for {} ranks. Use fewer ranks, or "
-              "start a new run with a larger batch.",
-              config.train.batch_size, ranks.size);
+void review_ranks(const Config& config, int ranks) {
+  const TrainConfig& train = config.train;
+  if (!train.shards && train.batch_size < ranks) {
+    throw Error(
+        ExitCode::bad_config,
+        "train.batch_size is {}, which is the global batch size, and too small for {} ranks. Use fewer ranks, or "
+        "start a new run with a larger batch.",
+        train.batch_size, ranks);
+  }
+  if (!train.shards && ranks > 1 && config.guards.audit_fraction > 0) {
+    config.values.refuse("guards.audit_share",
+                         "needs a fixed number of train.shards to move a step to other ranks, and this run has one for "
+                         "each rank. Remove it.");
+  }
+  if (const int idle = ShardPlan(train, ranks).idle_ranks(); idle > 0) {
+    log::warn(
+        "{} of the {} ranks will be idle except in validation, because train.shards is {} and train.batch_size is {}. "
+        "To use them all, start a new run with a multiple of {} for both.",
+        idle, ranks, train.shards.value(), train.batch_size, ranks);
+  }
 }
 
 void require_metric_for_patience(const CheckedRun& run) {
@@ -114,13 +115,7 @@ Json train_rank(Process& process, const RunBroadcast& prepared, InitialWeights& 
   const Plan& plan = manifest.plan;
   const Task& task = task_of(plan);
   Heartbeat& heartbeat = process.heartbeat();
-  heartbeat.enter("building the model", config.guards.step_deadline);
-  take_device(process, config.compute);
-  const auto network = architecture_of(plan).build({.plan = plan,
-                                                    .io = task.network_io(plan),
-                                                    .device = config.compute.device,
-                                                    .file = config.network_file.value_or(""),
-                                                    .values = config.values});
+  const auto network = build_network(process, config, plan);
   const auto training_task = task.open(prepared.run, heartbeat, events);
   return train({.config = config,
                 .manifest = manifest,
@@ -140,17 +135,18 @@ Json train_rank(Process& process, const RunBroadcast& prepared, InitialWeights& 
 // Rank 0 owns the output folder. It checks, plans and prepares the run, and tells the other ranks of it.
 class Leader {
  public:
-  Leader(Process& process, FileSystem& files, const RequestedConfig& requested, const Ranks& ranks)
+  Leader(Process& process, Membership& membership, const RequestedConfig& requested, Ranks ranks)
       : process_(process),
-        files_(files),
+        membership_(membership),
+        files_(membership.storage().files()),
         heartbeat_(process.heartbeat()),
-        ranks_(ranks),
+        ranks_(std::move(ranks)),
         folder_{requested.output},
         wanted_device_(requested.device),
         stored_(find_run(folder_)),
         resumes_(stored_ && has_trained(folder_)),
         requested_(resumes_ ? resume_or_refuse(requested) : requested),
-        journal_(files, folder_.journal()),
+        journal_(files_, folder_.journal()),
         initial_weights_(initial_weights_of(requested, resumes_, heartbeat_)) {}
 
   TrainingResult run() {
@@ -168,11 +164,11 @@ class Leader {
     RunBroadcast prepared;
     CheckedRun& run = prepared.run;
     try {
-      group = &process_.join(ranks_, requested_, [] {});
+      group = &membership_.group();
       protect_model(folder_, journal_);
       check_folder(machine.cache, "data.cache");
       run = resumes_ ? prepare_to_resume(machine) : prepare_to_start(machine, events);
-      require_sample_for_each_rank(run.config, ranks_);
+      review_ranks(run.config, group->size());
       require_metric_for_patience(run);
       prepared.repaired = review_cases(run, journal_);
       run.manifest.hardware = broadcast_run(*group, run, journal_, prepared.repaired);
@@ -238,6 +234,7 @@ class Leader {
   }
 
   Process& process_;
+  Membership& membership_;
   FileSystem& files_;
   Heartbeat& heartbeat_;
   const Ranks ranks_;
@@ -275,16 +272,16 @@ bool has_finished_anywhere(const RequestedConfig& requested, Heartbeat& heartbea
   }
 }
 
-void follow(Process& process, const RequestedConfig& requested, const Ranks& ranks) {
-  log::speak_as_follower(ranks.rank);
-  if (requested.device.starts_with("cuda")) choose_device(requested.device, requested.device, ranks, find_gpus());
-  // Rank 0 skips the rendezvous for a run that has finished.
-  std::chrono::steady_clock::time_point next_look;
-  ProcessGroup& group = process.join(ranks, requested, [&] {
+// Rank 0 skips the rendezvous for a run that has finished, so the others look for themselves while they wait.
+std::function<void()> exit_if_finished(Process& process, const RequestedConfig& requested) {
+  return [&, next_look = std::chrono::steady_clock::time_point()]() mutable {
     if (std::chrono::steady_clock::now() < next_look) return;
     if (has_finished_anywhere(requested, process.heartbeat())) process.exit(ExitCode::ok, "");
     next_look = std::chrono::steady_clock::now() + std::chrono::seconds(10);
-  });
+  };
+}
+
+void follow(Process& process, const RequestedConfig& requested, ProcessGroup& group) {
   const RunBroadcast received = receive_run(group, requested);
   Journal journal(received.decisions);
   InitialWeights none(std::nullopt);               // rank 0 broadcasts the state
@@ -310,16 +307,18 @@ bool has_finished(const RequestedConfig& requested, Heartbeat& heartbeat) {
 }
 
 std::optional<TrainingResult> run_training(const RequestedConfig& requested, const Ranks& ranks, Process& process) {
-  if (!ranks.is_leader()) {
-    follow(process, requested, ranks);
+  // A node without its GPU must not cost the others a rendezvous.
+  if ((!ranks.is_leader() || ranks.elastic) && requested.device.starts_with("cuda"))
+    choose_device(requested.device, requested.device, ranks, find_gpus());
+  Membership membership(process, requested, ranks, exit_if_finished(process, requested));
+  if (!membership.leads()) {
+    follow(process, requested, membership.group());
     return std::nullopt;
   }
-  RunStorage& storage = process.own(requested, lock_patience(ranks));
-  if (requested.remote) find_run({requested.output});  // a download must not replace what belongs to something else
-  storage.open_remote();
+  RunStorage& storage = membership.storage();
   std::optional<TrainingResult> result;
   try {
-    result = Leader(process, storage.files(), requested, ranks).run();
+    result = Leader(process, membership, requested, ranks).run();
   } catch (const Error& cause) {
     upload_before_exit(storage, cause);
     throw;

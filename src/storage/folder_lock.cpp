@@ -4,8 +4,6 @@
 #include <fmt/chrono.h>
 #include <sys/stat.h>
 
-#include <array>
-
 #include "base/file_system.h"
 #include "base/log.h"
 #include "base/requests.h"
@@ -75,9 +73,7 @@ LockSignature read_signature(const fs::path& folder) {
 }
 
 std::string describe_this_process() {
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  return fmt::format("process {} on {}, since {:%F %T} UTC", ::getpid(), host.data(),
+  return fmt::format("process {} on {}, since {:%F %T} UTC", ::getpid(), host_name(),
                      std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now()));
 }
 
@@ -85,16 +81,15 @@ std::optional<std::string> holder_of(const fs::path& folder) {
   return is_locked(folder / lock_name) ? std::optional(read_signature(folder).holder) : std::nullopt;
 }
 
-Error in_use(std::string_view place, const std::string& holder) {
-  return {ExitCode::bad_output, "{}: is in use by {}. Stop that one first, or choose another output.", place,
-          holder.empty() ? "another process" : holder};
-}
+InUse::InUse(std::string_view place, const std::string& holder)
+    : Error(ExitCode::bad_output, "{}: is in use by {}. Stop that one first, or choose another output.", place,
+            holder.empty() ? "another process" : holder) {}
 
 FolderLock lock_folder(const fs::path& folder) {
   constexpr Duration pace = std::chrono::milliseconds(20);
   FolderLock lock(folder);
   for (Duration waited{}; lock.try_lock() == FolderLock::State::theirs; waited += pace) {
-    if (waited >= std::chrono::seconds(1)) throw in_use(folder.native(), read_signature(folder).holder);
+    if (waited >= std::chrono::seconds(1)) throw InUse(folder.native(), read_signature(folder).holder);
     sleep_unless_stopped(pace);
   }
   if (lock.try_lock() == FolderLock::State::unsupported) {

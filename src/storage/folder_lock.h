@@ -43,8 +43,11 @@ std::string describe_this_process();
 // Who has the lock now, as far as this machine can see.
 std::optional<std::string> holder_of(const fs::path& folder);
 
-// With ExitCode::bad_output. `holder` may be empty.
-Error in_use(std::string_view place, const std::string& holder);
+class InUse : public Error {
+ public:
+  // `holder` may be empty.
+  InUse(std::string_view place, const std::string& holder);
+};
 
 // For a command that only adds files to a folder. A run needs OwnedFolder instead. Throws Error if another process
 // keeps the lock for a second.

@@ -8,11 +8,12 @@
 
 namespace trainer {
 
-Lease Lease::first(Duration duration, Duration interval) {
+Lease Lease::first(const LeaseTerms& terms, Duration interval) {
   return {.holder = describe_this_process(),
           .token = unique_name(),
-          .seconds = to_seconds(duration),
-          .interval_seconds = to_seconds(interval)};
+          .seconds = to_seconds(terms.duration),
+          .interval_seconds = to_seconds(interval),
+          .rendezvous = terms.rendezvous};
 }
 
 void Lease::renew() {
@@ -43,7 +44,7 @@ void wait_for_lease(const std::string& place, const LeaseTerms& terms, Duration 
       return;
     }
     const bool is_alive = was_renewed || (holder == Holder::present && !lease.looks_expired());
-    if (is_alive && waited >= terms.patience) throw in_use(place, lease.holder);
+    if (is_alive && waited >= terms.patience) throw InUse(place, lease.holder);
     if (waited == std::chrono::seconds(1)) {
       log::info("{}: is held by {}. Waiting for it to end, or for its lease of {} to expire.", place, lease.holder,
                 format_seconds(lease.seconds));

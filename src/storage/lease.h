@@ -12,9 +12,11 @@
 // nothing is lost if a lease is judged wrongly.
 namespace trainer {
 
+struct LeaseTerms;
+
 struct Lease {
   // This process's, which it is to renew at `interval`.
-  static Lease first(Duration duration, Duration interval);
+  static Lease first(const LeaseTerms& terms, Duration interval);
 
   void renew();
 
@@ -30,8 +32,10 @@ struct Lease {
   double interval_seconds = 0;
   bool released = false;
   std::string lock_scope;  // of the FolderLock that the holder has, if any
+  Json rendezvous;         // where the other nodes of an elastic job find the holder
 };
-TRAINER_JSON(Lease, holder, token, fence, renewals, renewed, seconds, interval_seconds, released, lock_scope)
+TRAINER_JSON(Lease, holder, token, fence, renewals, renewed, seconds, interval_seconds, released, lock_scope,
+             rendezvous)
 
 struct LeaseTerms {
   Duration duration;
@@ -40,6 +44,8 @@ struct LeaseTerms {
 
   // Is called, on any thread, once another process has taken over. In the program it does not return.
   std::function<void(const Error&)> on_lost;
+
+  Json rendezvous = {};  // for the lease
 };
 
 // What a newcomer knows of the holder, besides its lease.
@@ -49,7 +55,7 @@ enum class Holder {
   present,  // its process exists, though it may be frozen
 };
 
-// Returns once `look` finds the holder gone, or its lease has expired. Throws Error with ExitCode::bad_output if the
+// Returns once `look` finds the holder gone, or its lease has expired. Throws InUse if the
 // holder is still alive after `terms.patience`, and Stopped.
 void wait_for_lease(const std::string& place, const LeaseTerms& terms, Duration pace,
                     const std::function<std::pair<Lease, Holder>()>& look);

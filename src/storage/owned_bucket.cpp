@@ -27,7 +27,7 @@ OwnedBucket::OwnedBucket(const Bucket& bucket, RunFolder folder, LeaseTerms term
     : bucket_(bucket),
       folder_(std::move(folder)),
       terms_(std::move(terms)),
-      first_lease_(Lease::first(terms_.duration, terms_.duration / 6)) {
+      first_lease_(Lease::first(terms_, terms_.duration / 6)) {
   retry_request([&] {
     while (!try_to_take(own_tokens, review)) continue;
     if (!bucket_.put_if_match(head_name, to_pretty(run_.head), R"("00000000000000000000000000000000")")) return;

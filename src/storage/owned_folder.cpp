@@ -41,11 +41,16 @@ std::optional<Lease> read_lease(const fs::path& path) {
 
 }  // namespace
 
+std::optional<Lease> current_lease(const RunFolder& folder) {
+  const auto fence = is_present(folder.lease()) ? highest_fence(folder.lease()) : std::nullopt;
+  return fence ? read_lease(folder.lease() / std::to_string(*fence) / record_name) : std::nullopt;
+}
+
 OwnedFolder::OwnedFolder(const fs::path& root, LeaseTerms terms)
     : folder_{root},
       terms_(std::move(terms)),
       lock_(root),
-      lease_(Lease::first(terms_.duration, folder_renewal_interval(terms_))) {
+      lease_(Lease::first(terms_, folder_renewal_interval(terms_))) {
   probe_folder(root);
   retry_write([&] {
     while (!try_to_take()) continue;

@@ -16,10 +16,9 @@ namespace trainer {
 // The lease is in `.lease/N`, where N is the fencing number. A newcomer takes it by renaming that folder to N + 1,
 // which only one can do, and which needs no locks and no free space. The former owner is then fenced off:
 //   - Each of its renames and removals passes through a folder in `.lease/N`, its passage, so the file system itself
-//   refuses them.
+//     refuses them.
 //   - It looks for its passage between opening a file and changing it. A file that it had open by then is one that the
-//   new
-//     owner has removed, or has replaced with a copy.
+//     new owner has removed, or has replaced with a copy.
 class OwnedFolder final : public FileSystem {
  public:
   // Creates the folder, and waits for its lease. Throws Error and Stopped.
@@ -56,5 +55,8 @@ class OwnedFolder final : public FileSystem {
   std::atomic<bool> is_released_ = false;
   std::jthread renewer_;
 };
+
+// The lease that was last written in a run's folder, if there is one. Throws IoError.
+std::optional<Lease> current_lease(const RunFolder& folder);
 
 }  // namespace trainer

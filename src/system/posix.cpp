@@ -82,4 +82,10 @@ std::optional<int> parse_signal(std::string_view name) {
   return std::nullopt;
 }
 
+std::string host_name() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
 }  // namespace trainer

@@ -25,4 +25,6 @@ std::string error_text(int error_number);
 std::string signal_name(int signal);
 std::optional<int> parse_signal(std::string_view name);
 
+std::string host_name();
+
 }  // namespace trainer

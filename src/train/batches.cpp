@@ -1,7 +1,9 @@
 #include "train/batches.h"
 
 #include "cache/case_store.h"
+#include "distributed/shard_plan.h"
 #include "telemetry/activity.h"
+#include "train/audit.h"
 #include "train/decisions.h"
 
 namespace trainer {
@@ -36,11 +38,11 @@ Batch Batches::load(std::int64_t step) {
   while (true) {
     run_.heartbeat.enter("loading", config.guards.load_deadline);
     Batch batch{.draws = draws_for(step)};
-    const std::vector<Draw> needed = needed_here(batch.draws);
-    const std::int64_t steps_ahead = 1 + (config.workers / std::ssize(needed));
+    const std::vector<Draw> needed = needed_here(batch.draws, step);
+    const std::int64_t steps_ahead = 1 + (config.workers / std::max<std::int64_t>(std::ssize(needed), 1));
     std::vector<Draw> expected = needed;
     for (auto later = step + 1; later <= std::min(step + steps_ahead, run_.last_step()); ++later) {
-      std::ranges::copy(needed_here(draws_for(later)), std::back_inserter(expected));
+      std::ranges::copy(needed_here(draws_for(later), later), std::back_inserter(expected));
     }
     loader_.expect(expected);
 
@@ -56,7 +58,6 @@ Batch Batches::load(std::int64_t step) {
     fault = run_.group.first_non_empty(fmt::format("the batch of step {}", step), fault);
     if (fault.empty()) {
       run_.task->mix(batch.samples);
-      std::erase_if(batch.samples, [&](const Sample& sample) { return !is_own(sample.draw.slot); });
       waited_ += stopwatch.seconds();
       return batch;
     }
@@ -65,16 +66,19 @@ Batch Batches::load(std::int64_t step) {
   }
 }
 
-bool Batches::is_own(int slot) const {
-  const int size = run_.config.train.batch_size;
-  return slot >= run_.group.ranks().first_slot(size) && slot < run_.group.ranks().end_slot(size);
-}
-
-std::vector<Draw> Batches::needed_here(const std::vector<Draw>& draws) const {
+std::vector<Draw> Batches::needed_here(const std::vector<Draw>& draws, std::int64_t step) const {
+  const TrainConfig& train = run_.config.train;
+  std::vector<bool> is_needed(draws.size());
+  for (int rotation = 0; rotation < (is_audited(run_.config.guards, step) ? most_computations : 1); ++rotation) {
+    const ShardPlan plan(train, run_.group.size(), rotation);
+    for (const int shard : plan.shards_of(run_.group.ranks().rank)) {
+      for (int slot = plan.first_slot(shard); slot < plan.first_slot(shard + 1); ++slot) {
+        is_needed[slot] = is_needed[run_.task->partner_of(slot, train.batch_size).value_or(slot)] = true;
+      }
+    }
+  }
   std::vector<Draw> needed;
-  std::ranges::copy_if(draws, std::back_inserter(needed), [&](const Draw& draw) {
-    return is_own(draw.slot) || is_own(run_.task->partner_of(draw.slot, run_.config.train.batch_size).value_or(-1));
-  });
+  std::ranges::copy_if(draws, std::back_inserter(needed), [&](const Draw& draw) { return is_needed[draw.slot]; });
   return needed;
 }
 

@@ -7,7 +7,7 @@ namespace trainer {
 
 struct Batch {
   std::vector<Draw> draws;      // of all ranks
-  std::vector<Sample> samples;  // this rank's
+  std::vector<Sample> samples;  // in the order of their slots: this rank's, and those that mixing or an audit needs
 };
 
 // Each step's batch, as the journal has it. Loader threads work ahead, but a case is quarantined only when its step
@@ -24,8 +24,7 @@ class Batches {
 
  private:
   std::vector<Draw> draws_for(std::int64_t step) const;
-  std::vector<Draw> needed_here(const std::vector<Draw>& draws) const;
-  bool is_own(int slot) const;
+  std::vector<Draw> needed_here(const std::vector<Draw>& draws, std::int64_t step) const;
 
   const Run& run_;
   const CasePool cases_;

@@ -54,8 +54,9 @@ std::int64_t Checkpointer::resume(Validator& validator) {
   run_.initial_weights.release();
   const std::int64_t step = checkpoint ? checkpoint->label.step : 0;
   const std::int64_t reached = step_log_.rewind(step, checkpoint ? checkpoint->state.metadata["metrics"] : "");
-  run_.events.record(checkpoint ? "resumed" : "started",
-                     {{"step", step}, {"replays", std::max<std::int64_t>(reached - step, 0)}});
+  run_.events.record(
+      checkpoint ? "resumed" : "started",
+      {{"step", step}, {"replays", std::max<std::int64_t>(reached - step, 0)}, {"ranks", run_.group.size()}});
   if (checkpoint) log::info("resumed from step {}", step);
   if (!checkpoint && reached > 0)
     log::warn("the run had reached step {}, but has no checkpoint, so it starts from step 0", reached);

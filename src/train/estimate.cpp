@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 
 #include "device/autocast.h"
 #include "model/network.h"
@@ -77,7 +78,11 @@ StepCost measure_step(const Config& config, const Plan& plan, NetworkIo io) {
   const NamedTensors parameters = network->parameters();
   Optimizer optimizer(config.optimizer, parameters, std::bind_front(&Network::is_head, network),
                       std::bind_front(&Network::is_encoder, network));
-  const int samples = std::min(config.train.micro_batch_size(), config.compute.on_cpu() ? 2 : 16);
+  const int shards = config.train.shards.value_or(1);
+  const int shard_micro_batch = (config.train.micro_batch_size() + shards - 1) / shards;
+  // Batch Dice needs the forward passes of all shards before the first backward pass.
+  const int held = config.values.at("train.batch_dice") == true ? config.train.micro_batch_size() : shard_micro_batch;
+  const int samples = std::min(shard_micro_batch, config.compute.on_cpu() ? 2 : 16);
   const auto [x, y, z] = io.patch;
   const at::Tensor images =
       at::rand({samples, std::ssize(io.input.channels), z, y, x}, at::Device(config.compute.device));
@@ -100,8 +105,8 @@ StepCost measure_step(const Config& config, const Plan& plan, NetworkIo io) {
     cost.seconds = std::min(cost.seconds, (pass * each_sample * config.train.batch_size) + stopwatch.seconds() - pass);
   }
   cost.state = cost.weights + size_of(optimizer.state());
-  cost.memory = cost.state + cost.weights +
-                std::llround(static_cast<double>(memory->peak()) * each_sample * config.train.micro_batch_size());
+  cost.memory = cost.state + (std::bit_width(static_cast<unsigned>(shards)) * cost.weights) +
+                std::llround(static_cast<double>(memory->peak()) * each_sample * held);
   return cost;
 }
 

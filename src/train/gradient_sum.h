@@ -1,37 +1,55 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "device/tensors.h"
 #include "distributed/process_group.h"
+#include "distributed/shard_plan.h"
 
 namespace trainer {
 
-// All-reduces the ranks' gradients. Everything goes in one flat buffer, in a fixed order, so the sum is the same at
-// each start. The buffer is allocated once: after the ranks have agreed to continue, none may run out of memory.
+// Sums a step's gradients over its shards and ranks. Its buffers are allocated once: after the ranks have agreed to
+// continue, none may run out of memory. An attempt makes these calls in their order.
 class GradientSum {
  public:
-  // `statistics` is how many numbers a whole batch gives besides its gradients.
-  GradientSum(ProcessGroup& group, const NamedTensors& parameters, const NamedTensors& weights,
-              std::int64_t statistics);
+  virtual ~GradientSum() = default;
 
-  // Takes in this rank's gradients, and its part of the statistics, which starts at `first`.
-  void pack(const at::Tensor& statistics, std::int64_t first);
+  virtual void begin(const ShardPlan& plan) = 0;
 
-  // Gives every parameter the sum as its gradient, and every buffer rank 0's value. Returns all statistics, and then a
-  // count for each parameter of the ranks that had a gradient for it.
-  at::Tensor exchange();
+  // For each of this rank's shards, in ascending order. The first call is optional, and comes before the shard's last
+  // backward pass, so that each gradient can be taken as soon as it is complete.
+  virtual void take_as_they_come(int shard) = 0;
+  virtual void take_rest(int shard) = 0;
 
-  // Takes the gradient from each parameter whose count is 0, so that it does not decay.
-  void drop_unused(const float* counts) const;
+  // `losses` are those of the whole batch, with zeros for other ranks' samples.
+  virtual void pack(const at::Tensor& losses) = 0;
 
- private:
-  ProcessGroup& group_;
-  std::int64_t statistics_;
-  std::vector<at::Tensor> parameters_;
-  std::vector<at::Tensor> buffers_;
-  at::Tensor flat_;
-  std::vector<at::Tensor> places_;  // of the parameters, and then of the buffers
+  // Every rank calls it, even one that has failed since begin(), because the others may have started a collective.
+  virtual void flush() = 0;
+
+  // Gives every parameter the sum as its gradient, and every buffer the value that the rank of shard 0 has. Returns
+  // all losses. With several ranks, a count follows for each parameter, which is 0 if no rank had a gradient for it.
+  virtual at::Tensor exchange() = 0;
+
+  // Frees what an attempt has left.
+  virtual void discard() = 0;
 };
+
+struct GradientSumSources {
+  ProcessGroup& group;
+  std::vector<at::Tensor> parameters;
+  std::vector<at::Tensor> buffers;
+  std::int64_t losses;  // how many pack() gets
+};
+
+// In the tree of the shards, so the sum has the same bits on any number of ranks.
+std::unique_ptr<GradientSum> make_tree_sum(GradientSumSources sources, const ShardPlan& plan);
+
+// For `train.shards: ranks`: one all-reduce of the back end's, whose order depends on the ranks.
+std::unique_ptr<GradientSum> make_all_reduce_sum(GradientSumSources sources);
+
+// The fused optimisers are fastest on aligned memory.
+inline std::int64_t aligned_count(std::int64_t count) { return (count + 63) / 64 * 64; }
 
 }  // namespace trainer

@@ -19,9 +19,25 @@ struct StepStatistics {
   double loss_scale = 1;
 };
 
+// Checksums of what one rank computed in an attempt, in the order in which a fault would spread.
+struct StepDigests {
+  std::map<int, std::string> statistics;  // by shard, if the loss pools over the batch
+  std::map<int, std::string> gradients;   // by shard, with its losses
+  std::string sum;                        // of all that the update will use
+};
+
+// How one attempt at a step is computed.
+struct StepAttempt {
+  int micro_batch = 1;  // over all shards; each goes through the network in parts of its share of that
+  double loss_scale = 1;
+  int rotation = 0;                       // as in ShardPlan
+  StepDigests* digests = nullptr;         // for an audit
+  std::function<void()> between = [] {};  // is called before each micro-batch
+};
+
 // The network, the optimiser and the loss scaler: all that a step changes. This header includes no LibTorch.
 //
-// A step is forward_backward(), sum_gradients(), and then either update() or discard(). Until update(), discard() puts
+// A step is compute(), and then either update() or discard(). Until update(), discard() puts
 // everything back, also after an exception.
 class Learner {
  public:
@@ -39,20 +55,20 @@ class Learner {
   // What the next step's loss should be multiplied by. It is 1 except in fp16.
   double loss_scale() const;
 
-  // Accumulates the gradients of this rank's samples, `micro_batch` at a time, and calls `between` before each
-  // micro-batch. If one rank runs out of memory or meets an anomaly, all throw.
-  void forward_backward(std::span<const Sample> samples, int micro_batch, double loss_scale,
-                        const std::function<void()>& between);
+  // Computes the gradients of this rank's shards, and sums them over all. `samples` are in the order of their slots,
+  // and may include other ranks'. If one rank runs out of memory or meets an anomaly, all throw.
+  StepStatistics compute(std::span<const Sample> samples, const StepAttempt& attempt);
 
-  // Sums the gradients over the ranks.
-  StepStatistics sum_gradients();
+  // A micro-batch that needs less memory than this one, if there is any.
+  std::optional<int> smaller_micro_batch(int micro_batch) const;
 
   // It cannot be retried: if it fails, some weights may have changed, so it throws Error and the learner is unsound.
   void update(const StepStatistics& statistics, double learning_rate);
   void discard();
 
-  // Whether the state is worth saving: the weights are finite, and no update has failed.
+  // Whether the state is worth saving: the weights are finite, and nothing has cast doubt on them since they were set.
   bool is_sound() const;
+  void distrust();
 
   // The views of both hold until the next call.
   TensorSet state();

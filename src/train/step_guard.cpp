@@ -30,7 +30,7 @@ StepGuard::StepGuard(const Run& run, Learner& learner, const Batch& batch, std::
       loss_scale_(learner.loss_scale()),
       failed_allocations_(failed_allocations(run.config.compute.device)) {}
 
-int StepGuard::micro_batch() const { return (micro_batch_at(run_, step_) + run_.group.size() - 1) / run_.group.size(); }
+int StepGuard::micro_batch() const { return micro_batch_at(run_, step_); }
 
 void StepGuard::check(const StepStatistics& statistics) {
   if (!run_.config.compute.on_cpu()) report_hidden_shortage();
@@ -64,8 +64,8 @@ void StepGuard::recover_memory(const std::string& cause) {
   failed_allocations_ = failed_allocations(run_.config.compute.device);
   if (!std::exchange(has_freed_cache_, true)) {
     run_.events.record("out_of_memory", {{"step", step_}, {"micro_batch", micro_batch()}, {"cause", cause}});
-  } else if (micro_batch() > 1) {
-    shrink_micro_batch(run_, step_, (micro_batch() + 1) / 2 * run_.group.size(), cause);
+  } else if (const auto smaller = learner_.smaller_micro_batch(micro_batch())) {
+    shrink_micro_batch(run_, step_, *smaller, cause);
   } else if (run_.journal.skips_in_a_row(step_ - 1, out_of_memory) + 1 < run_.config.guards.skips_in_a_row &&
              step_ < run_.last_step()) {
     skip(out_of_memory, cases_);

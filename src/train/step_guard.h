@@ -22,7 +22,7 @@ class StepGuard {
   ~StepGuard() { learner_.discard(); }
 
   // For the next attempt:
-  int micro_batch() const;  // on this rank
+  int micro_batch() const;
   double loss_scale() const { return loss_scale_; }
 
   // Call one of these after each attempt. recover() belongs in a catch block, and rethrows what it cannot handle.

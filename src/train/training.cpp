@@ -6,6 +6,7 @@
 #include "base/requests.h"
 #include "system/text.h"
 #include "telemetry/progress.h"
+#include "train/audit.h"
 #include "train/checkpointer.h"
 #include "train/decisions.h"
 #include "train/schedule.h"
@@ -43,8 +44,10 @@ Json take_step(const Run& run, Learner& learner, Batches& batches, std::int64_t 
   StepStatistics statistics;
   while (guard.wants_attempt()) {
     try {
-      learner.forward_backward(batch.samples, guard.micro_batch(), guard.loss_scale(), between_micro_batches);
-      statistics = learner.sum_gradients();
+      const StepAttempt attempt{
+          .micro_batch = guard.micro_batch(), .loss_scale = guard.loss_scale(), .between = between_micro_batches};
+      statistics = is_audited(run.config.guards, step) ? compute_with_audit(run, learner, batch.samples, attempt, step)
+                                                       : learner.compute(batch.samples, attempt);
     } catch (const std::exception& error) {
       guard.recover(error);
       continue;
@@ -92,7 +95,7 @@ class Training {
       load_newest_state();
       adopt_changes(run_, step_ + 1);
       if (run_.group.is_leader() && is_present(run_.folder().finish_request())) request_finish();
-      loop();
+      for (loop(); !have_same_weights(run_, learner_, step_); loop()) reload();
       return finish();
     } catch (const Error& error) {
       if (checkpointer_ && is_loaded_) save_before_exit(error);
@@ -111,10 +114,19 @@ class Training {
       if (!due_save_ && is_due(config_.checkpoint.every_steps)) due_save_ = Durable::when_due;
       if (steps_not_finite() >= config_.guards.skips_in_a_row) {
         roll_back_and_reload();
+      } else if (is_comparison_due() && !have_same_weights(run_, learner_, step_)) {
+        reload();
       } else if (due_save_) {
         save_if_sound(*due_save_);
       }
+      if (step_ < run_.last_step()) run_.group.make_room_for_newcomer();
     }
+  }
+
+  // Before the weights are saved on schedule, and before an audit, which would take them for a fault of its own step.
+  bool is_comparison_due() const {
+    return is_due(config_.checkpoint.every_steps) || is_due(config_.validation.every_steps) ||
+           is_audited(config_.guards, step_ + 1);
   }
 
   // A resumed run measures the step of its checkpoint again, so it comes to the same decision.
@@ -213,6 +225,11 @@ class Training {
   void roll_back_and_reload() {
     if (checkpointer_) checkpointer_->wait_until_durable();
     roll_back(run_, step_);
+    reload();
+  }
+
+  void reload() {
+    if (checkpointer_) checkpointer_->wait_until_durable();
     step_ = 0;  // nothing in memory may be saved from here on
     load_newest_state();
   }

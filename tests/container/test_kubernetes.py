@@ -53,7 +53,7 @@ def start_pod(cluster, tmp_path, network):
         container.remove()
 
 
-@pytest.mark.parametrize(("name", "count"), [("one-gpu", 1), ("multi-node", 2)])
+@pytest.mark.parametrize(("name", "count"), [("one-gpu", 1), ("multi-node", 2), ("elastic", 4)])
 def test_the_restricted_level_admits_the_pods_and_their_config_asks_for_a_gpu(cluster, start_pod, name, count):
     cluster.kubectl("apply", "--warnings-as-errors", "--validate=strict", "-k", ROOT / "k8s" / name)
     pods = cluster.pending_pods(count)

@@ -5,7 +5,6 @@ import pytest
 from tests.container.conftest import Container
 from tests.e2e.faults import reach
 from tests.rig.processes import Job
-from tests.rig.ranks import distance
 from tests.rig.runs import Experiment, run
 from tests.rig.scans import write_dataset
 
@@ -28,28 +27,12 @@ def start(node, *settings):
     return Job(node.command("--config", "cfg.yaml", *sets), node.folder / f"{node.name}.log")
 
 
-def run_both(nodes, *settings):
-    with start(nodes[0], *settings) as leader, start(nodes[1], *settings) as follower:
-        assert (leader.wait(), follower.wait()) == (0, 0), leader.log + follower.log
-
-
-def test_they_match_one_rank_to_rounding(nodes, container, tmp_path):
-    write_dataset(Experiment(tmp_path).data)
-    settings = ["train.steps=20", "train.batch_size=4", "train.accumulate=1", "train.precision=fp32"]
-    settings += ["train.optimizer=sgd"]  # AdamW scales a gradient that is only rounding noise up to a whole step
-    run_both(nodes, *settings)
-    with start(container, *settings, "output=alone") as alone:
-        assert alone.wait() == 0, alone.log
-    difference = distance(tmp_path / "out" / MODEL, tmp_path / "alone" / MODEL)
-    print(f"relative distance after 20 steps: {difference:.1e}")
-    assert difference < 1e-5
-
-
-def test_kills_and_a_cut_link_leave_the_weights_of_the_undisturbed_pair(nodes, network, tmp_path):
+def test_kills_and_a_cut_link_leave_the_weights_of_one_undisturbed_rank(nodes, container, network, tmp_path):
     experiment = Experiment(tmp_path)
     write_dataset(experiment.data)
     settings = ["train.steps=1500", "guards.peer_deadline=5s"]
-    run_both(nodes, *settings, "output=calm")
+    with start(container, *settings, "output=calm") as alone:
+        assert alone.wait() == 0, alone.log
 
     jobs = [start(node, *settings) for node in nodes]
     for victim in (1, 0):

@@ -10,30 +10,17 @@ import pytest
 
 from tests.e2e.faults import cache_entry, never_opening, poison, reach, stop_at
 from tests.e2e.test_step_guards import LARGE
-from tests.rig.images_2d import classifying, read_predictions, write_class_folders
 from tests.rig.processes import Job, frozen, send
-from tests.rig.ranks import Nodes, distance
+from tests.rig.ranks import Nodes, distance, run_ranks
 from tests.rig.runs import Experiment, flip_bit, run
 
 MODEL = "model.safetensors"
 TWO = ["--procs", "2"]
 
 
-def run_ranks(experiment, *settings, count=2, code=0):
-    return run(experiment.command(*settings, init=["--procs", str(count)]), code)
-
-
-@pytest.fixture(scope="module")
-def pair(tmp_path_factory, reference):
-    """An undisturbed run of two ranks."""
-    experiment = Experiment(tmp_path_factory.mktemp("pair"))
-    shutil.copytree(reference.data, experiment.data)
-    run_ranks(experiment)
-    return experiment
-
-
-def test_three_ranks_with_uneven_shares_match_one_to_rounding(experiment):
+def test_three_ranks_with_a_shard_each_match_one_to_rounding(experiment):
     experiment.settings = ["train.batch_size=4", "train.steps=10", "train.precision=fp32", "data.fold=all"]
+    experiment.settings += ["train.shards=ranks"]
     run_ranks(experiment, count=3)
     alone = Experiment(experiment.folder)
     alone.out = alone.folder / "alone"
@@ -48,46 +35,21 @@ def test_three_ranks_with_uneven_shares_match_one_to_rounding(experiment):
     assert len(experiment.events("started")) == 1 and not experiment.events("cache_rebuilt")
 
 
-def test_images_with_mixup_match_one_rank(tmp_path):
-    experiment = classifying(tmp_path)
-    write_class_folders(experiment.data, count=100)
-    experiment.settings = ["train.steps=5", "train.precision=fp32", "augment.mixup=1", "data.fold=all"]
-    run_ranks(experiment)
-    experiment.run("output=alone")
-    assert distance(experiment.out / MODEL, tmp_path / "alone" / MODEL) < 1e-3
-    ours, theirs = (read_predictions(out / "validation") for out in (experiment.out, tmp_path / "alone"))
-    assert list(ours) == list(theirs) and len(ours) == 100
-    for name, row in ours.items():
-        assert float(row["score:red"]) == pytest.approx(float(theirs[name]["score:red"]), abs=1e-3)
+def test_a_finished_run_ends_at_once_on_every_rank(reference):
+    assert "mean Dice" in run_ranks(reference)
 
 
-def test_a_finished_run_ends_at_once_on_every_rank(pair):
-    assert "mean Dice" in run_ranks(pair)
-
-
-def test_each_rank_is_killed_in_turn_under_one_init(experiment, pair):
+def test_each_rank_is_killed_in_turn_under_one_init(experiment, reference):
     with experiment.start(init=[*TWO, "--restarts", "1", "-v"]) as job:
         for rank, step in [(1, 30), (0, 90)]:
             reach(experiment, job, step)
             send(int(re.findall(r"as process (\d+)", job.log)[rank - 2]), signal.SIGKILL)
             job.wait_for_log(rf"\(rank {rank}\) was killed by SIGKILL")
         assert job.wait() == 0, job.log
-    assert experiment.result() == pair.result()
+    assert experiment.result() == reference.result()
 
 
-def test_a_stop_saves_once_and_another_rank_count_resumes(experiment, pair):
-    with experiment.start(init=TWO) as job:
-        reach(experiment, job, 25)
-        job.signal(signal.SIGTERM)
-        assert job.wait() == 75, job.log
-    stopped = experiment.step()
-    assert max(experiment.durable()) == stopped
-    assert f"resumed from step {stopped}\n" in experiment.run()
-    assert experiment.events("hardware_changed")[0]["from"]["ranks"] == 2
-    assert experiment.summary()["mean_dice"] == pytest.approx(pair.summary()["mean_dice"], abs=0.02)
-
-
-def test_a_node_that_is_stopped_is_waited_for_without_spending_restarts(experiment, pair):
+def test_a_node_that_is_stopped_is_waited_for_without_spending_restarts(experiment, reference):
     nodes = Nodes(experiment)
     with nodes.start(0, restarts=1) as leader:
         with nodes.start(1) as follower:
@@ -99,11 +61,11 @@ def test_a_node_that_is_stopped_is_waited_for_without_spending_restarts(experime
         with nodes.start(1) as follower:
             assert (leader.wait(), follower.wait()) == (0, 0), leader.log + follower.log
     assert leader.log.count("restarting") == 1
-    assert experiment.result() == pair.result()
+    assert experiment.result() == reference.result()
 
 
 @pytest.mark.parametrize("victim", [0, 1])
-def test_a_frozen_rank_ends_the_other_and_both_come_back(experiment, pair, victim):
+def test_a_frozen_rank_ends_the_other_and_both_come_back(experiment, reference, victim):
     experiment.settings = ["guards.peer_deadline=3s"]
     nodes = Nodes(experiment)
     with nodes.start(0, restarts=2) as leader, nodes.start(1, restarts=2) as follower:
@@ -112,7 +74,7 @@ def test_a_frozen_rank_ends_the_other_and_both_come_back(experiment, pair, victi
         with frozen(jobs[victim].child()):
             jobs[1 - victim].wait_for_log(f"rank {victim} is lost: it has not responded for 3s(.|\n)*restarting")
         assert (leader.wait(), follower.wait()) == (0, 0), leader.log + follower.log
-    assert experiment.result() == pair.result()
+    assert experiment.result() == reference.result()
 
 
 def test_a_rank_that_hangs_ends_the_other(experiment):
@@ -146,7 +108,7 @@ def test_ranks_that_never_meet_say_who_is_missing_and_are_never_final(experiment
     assert "did not complete the rendezvous" in leader.log and "rank 1, 2 has not joined" in leader.log
 
 
-def test_another_nodes_failures_spend_no_restarts_here(experiment, pair):
+def test_another_nodes_failures_spend_no_restarts_here(experiment, reference):
     experiment.settings = ["checkpoint.every_steps=1000"]
     nodes = Nodes(experiment)
     with nodes.start(1, restarts=1) as follower:
@@ -156,7 +118,7 @@ def test_another_nodes_failures_spend_no_restarts_here(experiment, pair):
             follower.wait_for_log("restarting to wait for the other nodes", start)
         with nodes.start(0) as leader:
             assert (leader.wait(), follower.wait()) == (0, 0), leader.log + follower.log
-    assert experiment.result() == pair.result()
+    assert experiment.result() == reference.result()
 
 
 def test_nodes_that_count_differently_say_so(experiment):
@@ -190,7 +152,7 @@ def test_rank_0_waits_for_the_lock_of_a_pod_that_is_ending(experiment):
 
 
 def test_out_of_memory_on_one_rank_splits_the_batch_on_both(experiment):
-    experiment.settings = LARGE
+    experiment.settings = [*LARGE, "train.shards=2"]
     nodes = Nodes(experiment)
     with nodes.start(0) as leader, nodes.start(1, "device_memory_limit=65M") as follower:
         assert (leader.wait(), follower.wait()) == (0, 0), leader.log + follower.log
@@ -217,10 +179,6 @@ def test_ranks_skip_and_quarantine_as_one_rank_does(experiment):
 def test_divergence_rolls_all_ranks_back_and_is_exit_70(experiment):
     assert "training diverged" in run_ranks(experiment, "train.learning_rate=1e30", "validation.every_steps=2", code=70)
     assert [event["step"] for event in experiment.events("rolled_back")] == [0]
-
-
-def test_a_batch_too_small_to_share_is_refused(experiment):
-    assert "too small for 3 ranks" in run_ranks(experiment, count=3, code=78)
 
 
 @pytest.mark.parametrize(

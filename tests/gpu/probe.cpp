@@ -126,8 +126,7 @@ Json time_steps(const Run& run) {
   learner.initialize();
   const Batch batch = Batches(run).load(1);
   const auto step = [&] {
-    learner.forward_backward(batch.samples, run.config.train.batch_size, 1, [] {});
-    learner.update(learner.sum_gradients(), 1e-3);
+    learner.update(learner.compute(batch.samples, {.micro_batch = run.config.train.batch_size}), 1e-3);
   };
   for (int i = 0; i < 5; ++i) step();
   std::vector<double> seconds;
@@ -151,14 +150,17 @@ Json time_steps(const Run& run) {
 }
 
 Json probe(const fs::path& output, const Settings& settings, ProcessGroup& group, Heartbeat& heartbeat) {
-  const Config config = config_for(output, settings, group.ranks());
+  const Ranks ranks = ranks_from_environment();
+  const Config config = config_for(output, settings, ranks);
   const Manifest manifest = manifest_for(config, settings);
   const RunFolder folder{output};
-  FileSystem& files = group.is_leader() ? real_file_system() : no_file_system();
+  FileSystem& files = ranks.is_leader() ? real_file_system() : no_file_system();
   fs::create_directories(output / "cases");
-  group.join(
-      config.guards, [output] { return RunIdentity{.place = output}; }, heartbeat, [] {},
-      [](const RankExit& ending) { end(ending.code, ending.message); });
+  if (ranks.size > 1) {
+    const auto identify = [output] { return RunIdentity{.place = output}; };
+    group.join(rendezvous(ranks, config.guards.join_deadline, identify, [&] { heartbeat.beat(); }), config.guards,
+               heartbeat, [](const RankExit& ending) { end(ending.code, ending.message); });
+  }
   set_up_compute(config.compute);
   Journal journal(files, folder.journal());
   Events events(files, folder.events());
@@ -216,7 +218,7 @@ int main(int argc, char** argv) {
   }
   Heartbeat heartbeat("starting", std::chrono::minutes(10),
                       [](const std::string&, const std::string& report) { end(ExitCode::io_error, report); });
-  ProcessGroup group(ranks_from_environment());
+  ProcessGroup group;
   try {
     std::cout << to_line(probe(argc > 1 ? argv[1] : ".", settings, group, heartbeat)) << '\n' << std::flush;
     group.leave(ExitCode::ok, "");

@@ -72,7 +72,7 @@ TEST(Convolution, BothWaysGiveTheSameValuesAndGradientsIn2DAnd3D) {
       const at::Tensor weight = noise(shape, 2).requires_grad_();
       const Int3 stride{2, 1, 1};
       const at::Tensor y =
-          is_direct ? convolve_with_direct_gradient(x, weight, stride) : convolve(x, weight, {}, stride);
+          is_direct ? convolve_with({.direct_gradient = true}, x, weight, stride) : convolve(x, weight, {}, stride);
       y.backward(noise(y.sizes().vec(), 3));
       return std::array{y.detach(), x.grad(), weight.grad()};
     };
@@ -80,6 +80,21 @@ TEST(Convolution, BothWaysGiveTheSameValuesAndGradientsIn2DAnd3D) {
     const auto theirs = run(false);
     for (std::size_t i = 0; i < ours.size(); ++i) EXPECT_LT(relative_error(ours[i], theirs[i]), 1e-5) << is_flat << i;
   }
+}
+
+TEST(Convolution, AvoidingIm2colGivesTheSameValuesAndGradients) {
+  const auto run = [](CpuKernels kernels) {
+    const at::Tensor x = noise({1, 4, 6, 10, 12}, 1).requires_grad_();
+    const at::Tensor down = noise({16, 4, 3, 1, 3}, 2).requires_grad_();
+    const at::Tensor up = noise({16, 5, 2, 1, 2}, 3).requires_grad_();
+    const at::Tensor y =
+        upsample_with(kernels, convolve_with(kernels, x, down, {2, 1, 2}), up, noise({5}, 4), {2, 1, 2});
+    y.backward(noise(y.sizes().vec(), 5));
+    return std::array{y.detach(), x.grad(), down.grad(), up.grad()};
+  };
+  const auto ours = run({.avoids_im2col = true});
+  const auto theirs = run({});
+  for (std::size_t i = 0; i < ours.size(); ++i) EXPECT_LT(relative_error(ours[i], theirs[i]), 1e-5) << i;
 }
 
 using Operators = EachInstructionSet;

@@ -7,6 +7,7 @@ from monai.networks import nets
 from safetensors.torch import load_file
 
 from tests.rig.images_2d import classifying, write_class_folders, write_masked_images
+from tests.rig.ranks import run_ranks
 from tests.rig.runs import Experiment
 from tests.rig.scans import load_scan, save_scan, write_dataset
 
@@ -64,6 +65,16 @@ def test_a_monai_network_learns_resumes_exactly_and_loads_back(tmp_path, exporte
 
     network = exported(experiment, "Your own network", network=build())["network"]
     torch.testing.assert_close(network.state_dict(), load_file(experiment.out / "model.safetensors"), rtol=0, atol=0)
+
+
+def test_batch_norm_and_dropout_give_the_same_bytes_on_any_number_of_ranks_and_under_an_audit(tmp_path):
+    experiment = scripted(tmp_path, monai_unet())
+    experiment.settings += ["train.steps=6", "train.batch_size=8", "train.accumulate=1", "train.batch_dice=true"]
+    experiment.run()
+    assert "shards: 4" in (experiment.out / "config.yaml").read_text()
+    for count in (2, 3):
+        run_ranks(experiment, f"output=on-{count}", "guards.audit_share=0.5", count=count)
+        assert (tmp_path / f"on-{count}/model.safetensors").read_bytes() == experiment.result()[0]
 
 
 def test_it_predicts_as_in_python_without_the_file_it_came_from(tmp_path):

@@ -64,10 +64,10 @@ class FailingAllocator final : public c10::Allocator {
   std::atomic<std::int64_t> countdown = -1;  // how many succeed first
 };
 
-Config config_for(Precision precision, int accumulate) {
+Config config_for(Precision precision, int accumulate, std::optional<int> shards) {
   Config config;
   config.compute.precision = precision;
-  config.train = {.steps = 100, .batch_size = 3, .accumulate = accumulate};
+  config.train = {.steps = 100, .batch_size = 3, .accumulate = accumulate, .shards = shards};
   config.optimizer = {.decay_norms = false, .momentum = 0.9};
   config.schedule.learning_rate = 0.01;
   config.checkpoint.staging = "off";
@@ -87,8 +87,8 @@ Manifest manifest_for(const Config& config) {
 
 // A run at step 0.
 struct SmallRun {
-  explicit SmallRun(Precision precision = Precision::fp32, int accumulate = 1)
-      : config(config_for(precision, accumulate)) {
+  explicit SmallRun(Precision precision = Precision::fp32, int accumulate = 1, std::optional<int> shards = {})
+      : config(config_for(precision, accumulate, shards)) {
     at::set_num_threads(1);
     learner.initialize();
   }
@@ -145,6 +145,16 @@ TEST(Step, ALossThatPoolsOverTheBatchHasItsTrueGradientHoweverTheBatchIsDivided)
   }
 }
 
+TEST(Step, ShardsOnlyDivideTheBatchAndKeepingTheirGraphsChangesNoBit) {
+  SmallRun whole;
+  SmallRun kept(Precision::fp32, 1, 3);
+  SmallRun recomputed(Precision::fp32, 3, 3);
+  whole.task->pools = kept.task->pools = recomputed.task->pools = true;
+  EXPECT_NEAR(kept.step(1)["gradient_norm"].get<double>() / whole.step(1)["gradient_norm"].get<double>(), 1, 1e-5);
+  recomputed.step(1);
+  EXPECT_TRUE(kept.state() == recomputed.state());
+}
+
 TEST(Step, ARestoredLearnerContinuesBitForBitInEachPrecision) {
   for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp16}) {
     SmallRun first(precision);
@@ -180,12 +190,12 @@ TEST(Step, OneThatIsNotFiniteLeavesNoTrace) {
 TEST(Step, WhicheverAllocationFailsItIsAppliedOnceOrTheStateIsNeverSaved) {
   static FailingAllocator allocator;
   c10::SetCPUAllocator(&allocator, /*priority=*/1);
-  SmallRun reference(Precision::fp32, 2);
+  SmallRun reference(Precision::fp32, 1, 2);
   reference.step(1);
   int retried = 0;
   int given_up = 0;
   for (std::int64_t place = 0;; ++place) {
-    SmallRun small(Precision::fp32, 2);
+    SmallRun small(Precision::fp32, 1, 2);
     allocator.countdown = place;
     const std::string error = error_of([&] { small.step(1); });
     if (allocator.countdown.exchange(-1) >= 0) break;  // the step has fewer allocations
