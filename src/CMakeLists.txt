@@ -12,12 +12,13 @@ trainer_library(sampling PCH common_pch USES cache)
 trainer_library(formats PCH common_pch USES image HIDES imaging)
 trainer_library(checkpoint PCH common_pch USES config telemetry)
 trainer_library(storage PCH common_pch USES checkpoint HIDES aws)
-trainer_library(dataset PCH common_pch USES formats cache checkpoint)
+trainer_library(dataset PCH common_pch USES formats cache checkpoint HIDES patterns)
 trainer_library(plan PCH common_pch USES dataset)
 trainer_library(report PCH common_pch USES storage)
 
-# Apart from its folder, so that a change there does not compile the AWS SDK's headers again.
-set_source_files_properties(storage/bucket.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Apart from their folders, so that a change there does not compile the AWS SDK's or DCMTK's headers again.
+set_source_files_properties(storage/bucket.cpp formats/dicom_output.cpp formats/dicom_writer.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The loops over voxels.
 target_compile_options(trainer_image PRIVATE -fvect-cost-model=dynamic)

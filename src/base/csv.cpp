@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <regex>
 
+#include "base/log.h"
 #include "system/text.h"
 
 namespace trainer {
@@ -29,13 +30,20 @@ std::string take_cell(std::string_view& text, char separator, const fs::path& so
   return std::string(trim(quoted ? cell : rest));
 }
 
+// A title has text in its first cell alone.
+bool is_title(const std::vector<std::string>& row, const std::vector<std::string>& next) {
+  const bool has_one_cell = !row[0].empty() && std::ranges::count(row, "") + 1 == std::ssize(row);
+  return has_one_cell && next.size() > 1;
+}
+
 }  // namespace
 
 std::vector<std::vector<std::string>> parse_csv(std::string_view text, const fs::path& source) {
   if (text.find('\0') != std::string_view::npos) throw BadFile(source, "is not UTF-8 text. Save it as CSV in UTF-8.");
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   if (text.starts_with("sep=")) text.remove_prefix(std::min(text.find_first_of("\r\n"), text.size()));  // Excel's hint
-  const std::string_view heading = trim(text).substr(0, trim(text).find_first_of("\r\n"));
+  const std::string_view from_separator = text.substr(std::min(text.find_first_of(",;\t"), text.size()));
+  const std::string_view heading = from_separator.substr(0, from_separator.find_first_of("\r\n"));
   const char separator = std::ranges::max({',', ';', '\t'}, {}, [&](char c) { return std::ranges::count(heading, c); });
 
   std::vector<std::vector<std::string>> rows;
@@ -47,6 +55,10 @@ std::vector<std::vector<std::string>> parse_csv(std::string_view text, const fs:
     }
     text.remove_prefix(std::min<std::size_t>(text.starts_with("\r\n") ? 2 : 1, text.size()));
     if (std::ranges::count(row, "") == std::ssize(row)) continue;
+    if (rows.size() == 1 && is_title(rows[0], row)) {
+      log::warn("{}: its row \"{}\" is taken for a title above the header, and is not used.", source, rows[0][0]);
+      rows.clear();
+    }
     if (!rows.empty() && row.size() != rows[0].size()) {
       throw BadFile(source,
                     "line {} has {} cells, but the header has {}. The header must come first, and a cell that holds "

@@ -8,8 +8,8 @@
 
 namespace trainer {
 
-// The rows of a table with a header, all as wide as the first, without empty ones. The separator is a comma, semicolon
-// or tab, whichever the header has most. Throws BadFile, naming `source` and the line.
+// The rows of a table with a header, all as wide as the first, without empty ones or a title. The separator is a comma,
+// semicolon or tab, whichever the header has most. Throws BadFile, naming `source` and the line.
 std::vector<std::vector<std::string>> parse_csv(std::string_view text, const fs::path& source);
 
 // Quoted if need be. Text that a spreadsheet would run as a formula gets an apostrophe in front.

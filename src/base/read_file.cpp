@@ -65,6 +65,20 @@ std::string read_file(const fs::path& path, std::int64_t limit) {
   return contents;
 }
 
+std::string read_start(const fs::path& path, std::size_t size) {
+  const UniqueFd file = open_to_read(path);
+  std::string start(size, '\0');
+  std::size_t filled = 0;
+  while (filled < size) {
+    const auto count = ::read(file.get(), &start[filled], size - filled);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) throw IoError(path, "read", errno);
+    filled += count < 0 ? 0 : count;
+  }
+  start.resize(filled);
+  return start;
+}
+
 std::vector<fs::path> list_folder(const fs::path& folder) {
   std::vector<fs::path> entries;
   std::error_code error;

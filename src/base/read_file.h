@@ -17,6 +17,9 @@ UniqueFd open_to_read(const fs::path& path);
 // The whole file. One of over `limit` bytes is BadFile.
 std::string read_file(const fs::path& path, std::int64_t limit = std::int64_t{1} << 40);
 
+// Up to `size` bytes from its start.
+std::string read_start(const fs::path& path, std::size_t size);
+
 // The entries of a folder, sorted, without dot-files such as the "._name" that macOS archives leave.
 std::vector<fs::path> list_folder(const fs::path& folder);
 

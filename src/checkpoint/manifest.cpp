@@ -10,7 +10,7 @@ constexpr int manifest_format = 1;
 }  // namespace
 
 TRAINER_JSON(DatasetRecord, name, coding, annotated, case_weight)
-TRAINER_JSON(CaseRecord, dataset, id, name, checksum, listing, role, case_class, shown, image_checksum)
+TRAINER_JSON(CaseRecord, dataset, id, name, checksum, listing, role, case_class, shown, image_checksum, unknown)
 
 std::optional<Manifest> read_manifest(const fs::path& path) {
   if (!retry_read([&] { return is_present(path); })) return std::nullopt;

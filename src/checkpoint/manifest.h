@@ -37,6 +37,7 @@ struct CaseRecord {
   int case_class = -1;              // among the head's outputs, if it is known
   std::vector<int> shown = {};      // the classes of an image to classify, as indices of the head's outputs
   std::string image_checksum = {};  // without the label; release 0.2.0 did not store it
+  std::vector<int> unknown = {};    // the targets that its dataset annotates, but its own DICOM structures lack
 
   bool operator==(const CaseRecord&) const = default;
 };

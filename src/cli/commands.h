@@ -19,6 +19,8 @@ struct ConfigOptions {
 struct InspectOptions {
   fs::path path;
   bool label = false;
+  fs::path image;
+  std::string series;
   bool json = false;
 };
 

@@ -7,11 +7,15 @@
 namespace trainer {
 
 void inspect_command(Process& process, const InspectOptions& options) {
-  if (!is_present(options.path)) throw BadFile(options.path, "does not exist.{}", mount_advice(options.path));
+  for (const fs::path& path : {options.path, options.image}) {
+    if (!path.empty() && !is_present(path)) throw BadFile(path, "does not exist.{}", mount_advice(path));
+  }
   const GuardConfig guards;
   process.heartbeat().enter("inspecting", guards.load_deadline);
   Decoders decoders(process.heartbeat(), guards.decode_deadline);
-  Json facts = decoders.inspect(options.path.filename(), {.path = options.path, .as_label = options.label});
+  Json facts = decoders.inspect(
+      options.path.filename(),
+      {.path = options.path, .as_label = options.label, .image = options.image, .series = options.series});
   for (const Json& warning : facts["warnings"]) log::warn("{}", warning.get<std::string>());
   facts.erase("warnings");
   if (options.json) return print(to_line(facts) + "\n");

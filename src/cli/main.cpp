@@ -55,6 +55,23 @@ void add_validate_options(CLI::App& command, ValidateOptions& options) {
       ->type_name("DIR");
 }
 
+void add_series_option(CLI::App& command, std::string& series) {
+  command
+      .add_option("--series", series,
+                  "Which series of a DICOM folder to read: its number, modality, description or UID")
+      ->type_name("NAME");
+}
+
+void add_inspect_options(CLI::App& command, InspectOptions& options) {
+  command.add_option("FILE", options.path, "A file, or a folder of DICOM slices")->required()->type_name("");
+  auto* label = command.add_flag("--label", options.label, "Read it as a mask");
+  command.add_option("--image", options.image, "Show the mask on this scan's grid, as a DICOM SEG or RTSTRUCT needs")
+      ->needs(label)
+      ->type_name("SERIES");
+  add_series_option(command, options.series);
+  command.add_flag("--json", options.json, "Print JSON");
+}
+
 void add_predict_options(CLI::App& command, PredictOptions& options) {
   command
       .add_option(
@@ -68,6 +85,12 @@ void add_predict_options(CLI::App& command, PredictOptions& options) {
   command.add_option("--output", options.output, "The folder for the masks, or predictions.csv")
       ->required()
       ->type_name("DIR");
+  command
+      .add_option("--format", options.format,
+                  "The masks' format: nifti (PNG for 2D images), same as each input's, dicom-seg or rtstruct")
+      ->check(CLI::IsMember({"nifti", "same", "dicom-seg", "rtstruct"}))
+      ->capture_default_str();
+  add_series_option(command, options.series);
   command.add_option("--device", options.device, "auto, cpu, cuda or cuda:N");
   command
       .add_option("--precision", options.precision,
@@ -255,12 +278,11 @@ void run(Process& process, const std::vector<std::string>& arguments) {
 
   InspectOptions inspection;
   auto* inspect = app.add_subcommand("inspect", "Show how a scan or 2D image is read");
-  inspect->add_option("FILE", inspection.path, "A file, or a folder of DICOM slices")->required()->type_name("");
-  inspect->add_flag("--label", inspection.label, "Read it as a mask");
-  inspect->add_flag("--json", inspection.json, "Print JSON");
+  add_inspect_options(*inspect, inspection);
   inspect->callback([&] { inspect_command(process, inspection); });
 
   PredictOptions prediction;
+  prediction.version = program_versions().at("trainer");
   auto* predict = app.add_subcommand("predict", "Segment or classify scans or 2D images with a trained model");
   add_predict_options(*predict, prediction);
   predict->callback([&] { run_prediction(prediction, process); });

@@ -36,6 +36,7 @@ void finish_command(Process& process, const fs::path& folder, const std::vector<
 void check_command(Process& process, const ConfigOptions& options) {
   const auto [resumes, run] = check_training(load_run_config(options.file, options.assignments), process.heartbeat());
   print(fmt::format("Ready to {}: {}\n", resumes ? "resume" : "start", describe_run(run)));
+  print(task_of(run.manifest.plan).describe_cases(run));
   process.heartbeat().enter("estimating", run.config.guards.step_deadline);
   print(describe_needs(run));
 }

@@ -6,6 +6,23 @@
 
 namespace trainer {
 
+void to_json(Json& json, const Labeling& labeling) {
+  json = {{"values", labeling.values},
+          {"targets", labeling.targets},
+          {"activation", labeling.activation},
+          {"with_ignored", labeling.with_ignored}};
+  if (!labeling.overlaps.empty()) json["overlaps"] = labeling.overlaps;
+}
+
+void from_json(const Json& json, Labeling& labeling) {
+  const Labeling usual;
+  labeling = {.values = json.value("values", usual.values),
+              .targets = json.value("targets", usual.targets),
+              .activation = json.value("activation", usual.activation),
+              .with_ignored = json.value("with_ignored", usual.with_ignored),
+              .overlaps = json.value("overlaps", usual.overlaps)};
+}
+
 std::vector<int> find_targets(const Labeling& labeling, const std::vector<std::string>& names, std::string_view key,
                               ExitCode code) {
   std::vector<std::string> known;

@@ -33,15 +33,23 @@ struct Labeling {
   std::vector<Target> targets;
   Activation activation = Activation::softmax;
   bool with_ignored = false;  // whether any mask may have ignored voxels
+
+  // The classes of voxels that belong to several targets, the smallest first. Each lists the targets' own classes.
+  std::vector<Target> overlaps = {};
 };
-TRAINER_JSON(Labeling, values, targets, activation, with_ignored)
+
+// The overlaps are written only if there are any, so that a model keeps the plan that earlier releases gave it.
+void to_json(Json& json, const Labeling& labeling);
+void from_json(const Json& json, Labeling& labeling);
 
 // How to read one dataset's masks.
 struct LabelCoding {
-  std::map<int, int> classes;        // from a value in its files to a class, or to ignored_class
-  std::map<std::string, int> names;  // from a Slicer segment's name, in lower case, to a value
+  std::map<int, int> classes;         // from a value in its files to a class, or to ignored_class
+  std::map<std::string, int> names;   // from the name of a segment, a structure or a colour to a value, as LabelNames
+  std::vector<Target> overlaps = {};  // the labeling's
+  bool goes_by_name = false;          // whether the files' own values mean nothing
 };
-TRAINER_JSON(LabelCoding, classes, names)
+TRAINER_JSON(LabelCoding, classes, names, overlaps, goes_by_name)
 
 // The places in `labeling.targets` of those named, in any letter case; "all" names them all.
 // Throws Error with `code`, naming `key`, for a name that none has.

@@ -35,6 +35,7 @@ struct DatasetConfig {
   std::optional<fs::path> base;
   std::optional<fs::path> table;
   std::optional<std::vector<std::string>> modality;
+  std::optional<std::string> series;
   std::optional<LabelMap> labels;
   std::vector<std::string> absent;
   std::optional<double> weight;

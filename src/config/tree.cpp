@@ -154,7 +154,19 @@ void emit(YAML::Emitter& out, const Json& value) {
 
 }  // namespace
 
-Node parse_tree(std::string_view yaml, const std::string& source) { return TreeBuilder(source, true).parse(yaml); }
+// Text from a web page or a word processor has non-breaking spaces, which YAML takes for letters. Between two words of
+// a name they are left alone.
+Node parse_tree(std::string_view yaml, const std::string& source) {
+  constexpr std::string_view non_breaking = "\u00a0";
+  std::string text(yaml);
+  for (std::size_t at = 0; (at = text.find(non_breaking, at)) != std::string::npos; ++at) {
+    const std::string_view rest = std::string_view(text).substr(at + non_breaking.size());
+    const bool starts_word = at == 0 || std::string_view(" \r\n:,-[{").find(text[at - 1]) != std::string_view::npos;
+    const bool ends_word = rest.empty() || rest.find_first_of(" \r\n#,]}") == 0 || rest.starts_with(non_breaking);
+    if (starts_word || ends_word) text.replace(at, non_breaking.size(), " ");
+  }
+  return TreeBuilder(source, true).parse(text);
+}
 
 void assign(Node& root, const std::string& assignment) {
   const std::string origin = "--set " + assignment;

@@ -1,13 +1,14 @@
 #include "dataset/case_fields.h"
 
 #include <algorithm>
-#include <regex>
 #include <set>
 
 #include "base/csv.h"
 #include "base/log.h"
 #include "base/read_file.h"
 #include "base/retry.h"
+#include "base/spelling.h"
+#include "dataset/group_pattern.h"
 #include "dataset/scan_folder.h"
 #include "formats/scan.h"
 #include "system/text.h"
@@ -43,11 +44,20 @@ void add_table(std::map<std::string, Fields>& fields, const fs::path& table, con
   }
   seen.clear();
   std::vector<std::string> ids;
-  for (const auto& [id, own] : fields) ids.push_back(id);
+  std::multimap<std::string, std::string> loose_ids;  // a spreadsheet drops leading zeros, and macOS decomposes accents
+  for (const auto& [id, own] : fields) loose_ids.emplace(loose_key(ids.emplace_back(id)), id);
+  std::set<std::string> listed;
   const std::size_t key = id_column(rows[0]);
+  const auto id_in = [&](const std::vector<std::string>& row) {
+    return lower_case(scan_id(row[key]).value_or(row[key]));
+  };
+  std::ranges::transform(std::span(rows).subspan(1), std::inserter(listed, listed.end()), id_in);
   for (const auto& row : std::span(rows).subspan(1)) {
-    std::string id = lower_case(scan_id(row[key]).value_or(row[key]));
+    std::string id = id_in(row);
     if (!fields.contains(id)) id = match_id(id, ids).value_or(id);
+    if (const std::string loose = loose_key(id); !fields.contains(id) && loose_ids.count(loose) == 1) {
+      if (const std::string& near = loose_ids.find(loose)->second; !listed.contains(near)) id = near;
+    }
     if (!fields.contains(id)) continue;
     if (!seen.insert(id).second) throw BadFile(table, "has two rows for {}. Keep one.", row[key]);
     for (std::size_t i = 0; i < row.size(); ++i) fields[id][lower_case(rows[0][i])] = plain_value(row[i]);
@@ -56,6 +66,8 @@ void add_table(std::map<std::string, Fields>& fields, const fs::path& table, con
     throw BadFile(table, "its column {} names no case of {}, such as {}. Put the ids in a column named case_id.",
                   rows[0][key], dataset, fields.begin()->first);
   }
+  if (seen.size() + 1 < rows.size())
+    log::warn("{}: {} of its rows name no case, and are not used.", table, rows.size() - 1 - seen.size());
   if (seen.size() < fields.size()) log::warn("{}: has no row for {} cases.", table, fields.size() - seen.size());
 }
 
@@ -71,15 +83,6 @@ std::map<std::string, Fields> gather(const Listing& listing, const DatasetConfig
   }
   if (source.table) add_table(fields, *source.table, listing.dataset.name);
   return fields;
-}
-
-std::regex compile(const std::string& pattern, int index) {
-  try {
-    return std::regex(pattern);
-  } catch (const std::regex_error& error) {
-    throw Error(ExitCode::bad_config, "data.datasets[{}].group_pattern is not a valid regular expression: {}.", index,
-                error.what());
-  }
 }
 
 }  // namespace
@@ -126,18 +129,14 @@ void apply_fields(Listing& listing, const DatasetConfig& source, const std::opti
     log::warn("{}: has no column {}, so no case of {} has a class. The fields are {}.", *source.table, *class_field,
               listing.dataset.name, join({names.begin(), names.end()}, ", "));
   }
-  const std::regex pattern = compile(source.group_pattern.value_or(""), index);
+  const GroupPattern pattern =
+      compile_group_pattern(source.group_pattern.value_or(""), fmt::format("data.datasets[{}].group_pattern", index));
   for (CaseFiles& files : listing.cases) {
     Fields& own = fields[lower_case(files.id)];
     if (class_field) files.case_class = own[lower_case(*class_field)];
     if (!source.group_by && !source.group_pattern) continue;
     const std::string text = source.group_by ? own[lower_case(*source.group_by)] : files.id;
-    std::smatch match;
-    if (!source.group_pattern) {
-      files.group = text;
-    } else if (text.size() < 1000 && std::regex_search(text, match, pattern)) {
-      files.group = lower_case(match[match.size() > 1 ? 1 : 0].str());
-    }
+    files.group = source.group_pattern ? lower_case(pattern(text).value_or("")) : text;
     if (!files.group.empty() || !files.fault.empty()) continue;
     files.fault =
         text.empty()

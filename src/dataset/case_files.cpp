@@ -4,7 +4,10 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
+#include "base/spelling.h"
+#include "formats/dicom_structures.h"
 #include "image/geometry.h"
 
 namespace trainer {
@@ -22,12 +25,32 @@ void take_notes(DecodedCase& decoded, const Source& source) {
   std::ranges::copy(source.parts, std::back_inserter(decoded.parts));
 }
 
+LabelScan to_ras_axes(LabelScan mask) {
+  const Orientation orientation = to_ras(mask.grid);
+  mask.labels = reorient(std::move(mask.labels), orientation);
+  mask.grid = reorient(mask.grid, orientation);
+  return mask;
+}
+
+// A mask need not repeat a TIFF stack's spacing, and may have copied a header that is not believed.
+LabelScan read_mask_of(const Scan& scan, const fs::path& path, const LabelNames& names) {
+  LabelScan mask = read_labels(path, names);
+  const bool is_unplaced = !mask.has_position && !scan.has_position && mask.grid.shape == scan.grid.shape;
+  if (is_unplaced || (scan.stated_grid && same_grid(mask.grid, *scan.stated_grid))) mask.grid = scan.grid;
+  return mask;
+}
+
 }  // namespace
 
-DecodedCase decode_case(const std::vector<std::string>& images, const std::string& label, const LabelNames& names) {
+DecodedCase decode_case(const std::vector<std::string>& images, const std::string& label, const LabelNames& names,
+                        const std::string& series) {
+  std::optional<DicomStructures> structures;
+  if (!label.empty() && dicom_kind(label) == DicomKind::structures) structures.emplace(label);
+  SeriesChoice choice = structures ? structures->reference() : SeriesChoice();
+  choice.wanted = series;
   DecodedCase decoded;
   for (const std::string& path : images) {
-    Scan scan = read_scan(path);
+    Scan scan = read_scan(path, Reading::intensities, choice);
     take_notes(decoded, scan);
     const Orientation orientation = to_ras(scan.grid);
     Image image = reorient(std::move(scan.image), orientation);
@@ -35,7 +58,10 @@ DecodedCase decode_case(const std::vector<std::string>& images, const std::strin
       decoded.source_grid = scan.grid;
       decoded.header = scan.header;
       decoded.grid = reorient(scan.grid, orientation);
+      decoded.is_regridded = scan.stated_grid.has_value();
       decoded.image = std::move(image);
+      if (!label.empty())
+        decoded.mask = to_ras_axes(structures ? structures->rasterize(scan, names) : read_mask_of(scan, label, names));
       continue;
     }
     require_same_grid(path, reorient(scan.grid, orientation), images[0], decoded.grid);
@@ -47,7 +73,6 @@ DecodedCase decode_case(const std::vector<std::string>& images, const std::strin
     decoded.image.voxels.insert(decoded.image.voxels.end(), image.voxels.begin(), image.voxels.end());
   }
   if (label.empty()) return decoded;
-  decoded.mask = read_ras_labels(label, names);
   fit_to_grid(decoded.mask, label, decoded.grid, images[0]);
   take_notes(decoded, decoded.mask);
   return decoded;
@@ -62,15 +87,11 @@ void set_axis_order(DecodedCase& decoded, AxisOrder order) {
 }
 
 LabelScan read_ras_labels(const fs::path& path, const LabelNames& names) {
-  LabelScan scan = read_labels(path, names);
-  const Orientation orientation = to_ras(scan.grid);
-  scan.labels = reorient(std::move(scan.labels), orientation);
-  scan.grid = reorient(scan.grid, orientation);
-  return scan;
+  return to_ras_axes(read_labels(path, names));
 }
 
 void fit_to_grid(LabelScan& mask, const fs::path& path, const Grid& grid, const fs::path& other) {
-  const auto corner = mask.segments.empty() ? std::nullopt : place_within(mask.grid, grid);
+  const auto corner = mask.segments.empty() || mask.goes_by_name ? std::nullopt : place_within(mask.grid, grid);
   if (!corner) return require_same_grid(path, mask.grid, other, grid);
   const Int3& part = mask.labels.shape;
   Labels whole(grid.shape, 1);
@@ -82,6 +103,39 @@ void fit_to_grid(LabelScan& mask, const fs::path& path, const Grid& grid, const 
   }
   mask.labels = std::move(whole);
   mask.grid = grid;
+}
+
+std::vector<int> classes_together(const std::vector<int>& values, const std::map<int, int>& codes) {
+  std::set<int> classes;
+  for (const int value : values) classes.insert(codes.contains(value) ? codes.at(value) : -1);
+  if (classes.contains(ignored_class)) return {ignored_class};
+  if (classes.size() > 1) classes.erase(0);
+  return {classes.begin(), classes.end()};
+}
+
+std::map<int, int> classes_of_values(const LabelScan& mask, const LabelCoding& coding, const fs::path& path) {
+  std::map<int, int> codes = coding.classes;
+  if (mask.goes_by_name) {
+    codes = {{0, 0}};
+    for (const auto& [value, name] : mask.segments) {
+      const auto named = coding.names.find(name_key(name));
+      if (named == coding.names.end() || !coding.classes.contains(named->second))
+        throw BadFile(path, "has \"{}\", which is no class of the run. Restore the mask.", name);
+      codes[value] = coding.classes.at(named->second);
+    }
+  }
+  const auto counts = mask.overlaps.empty() ? std::map<int, std::int64_t>() : count_values(mask.labels);
+  for (const auto& [value, members] : mask.overlaps) {
+    if (!counts.contains(value)) continue;  // more was painted over all of it
+    const std::vector<int> classes = classes_together(members, codes);
+    const auto overlap = std::ranges::find(coding.overlaps, classes, &Target::classes);
+    if (classes[0] < 0 || (classes.size() > 1 && overlap == coding.overlaps.end())) {
+      throw BadFile(path, "its labels {} overlap, which no mask of the run did. Give each voxel one of them.",
+                    fmt::join(members, " and "));
+    }
+    codes[value] = classes.size() == 1 ? classes[0] : overlap->painted;
+  }
+  return codes;
 }
 
 Mask to_classes(const Labels& labels, const std::map<int, int>& codes, const fs::path& path) {

@@ -9,6 +9,7 @@
 #include "base/requests.h"
 #include "cache/case_store.h"
 #include "dataset/fingerprint_cache.h"
+#include "dataset/named_labels.h"
 #include "dataset/parallel.h"
 #include "system/text.h"
 
@@ -30,7 +31,9 @@ std::int64_t guess_memory(const CaseFiles& files) {
     add(image, 16);
     for (const char* data : {".img", ".img.gz", ".raw", ".raw.gz", ".zraw"})
       add(fs::path(image).replace_extension(data), 16);
-    for (const auto& slice : fs::directory_iterator(image, error)) add(slice, 8);
+    for (const auto& slice :
+         fs::recursive_directory_iterator(image, fs::directory_options::skip_permission_denied, error))
+      add(slice, 8);
   }
   return bytes;
 }
@@ -47,14 +50,36 @@ FingerprintJob fingerprint_job(const CaseFiles& files, const Dataset& dataset,
                      .label = files.label,
                      .segment_values = dataset.segment_values,
                      .with_quantiles = may_need_window(dataset, normalization),
-                     .is_scan_to_classify = dataset.holds_scans};
+                     .is_scan_to_classify = dataset.holds_scans,
+                     .series = files.series};
   for (const auto& [value, name] : dataset.labels) {
     if (name == background_name || name == ignore_name) job.not_foreground.push_back(value);
   }
   return job;
 }
 
+// Interpolation leaves many values that occur only in lines of one voxel, along the edges of the real labels.
+void check_interpolation(CheckedCase& checked, const Dataset& dataset) {
+  constexpr std::int64_t least_thin_values = 8;
+  const Fingerprint& fingerprint = checked.fingerprint;
+  std::int64_t undeclared = 0;
+  std::int64_t thin = 0;
+  for (const auto& [value, geometry] : fingerprint.geometry) {
+    if (dataset.labels.contains(value) || fingerprint.segments.contains(value)) continue;
+    ++undeclared;
+    thin += geometry.thickness < 1.5 * std::ranges::min(fingerprint.spacing) ? 1 : 0;
+  }
+  if (thin < least_thin_values || 4 * thin < 3 * undeclared) return;
+  note_fault(
+      checked,
+      fmt::format("{}: {} of its {} values occur only in thin lines, so it was probably resized with interpolation or "
+                  "smoothed. Resize masks with nearest neighbours, or threshold this one. If they are real labels, "
+                  "name them under data.datasets[{}].labels.",
+                  checked.files.label, thin, fingerprint.values.size(), checked.files.dataset));
+}
+
 void check_values(CheckedCase& checked, const Dataset& dataset) {
+  check_interpolation(checked, dataset);
   std::vector<std::string> strays;
   for (const auto& [value, count] : checked.fingerprint.values) {
     if (!dataset.labels.contains(value)) strays.push_back(fmt::format("{} voxels have label {}", count, value));
@@ -130,6 +155,7 @@ void check_dimensions(std::vector<CheckedCase>& cases) {
 
 void check_against_dataset(std::span<CheckedCase> cases, const Dataset& dataset) {
   widen_grey_images(cases, dataset);
+  if (dataset.goes_by_name) number_named_labels(cases, dataset);
   std::map<std::size_t, int> votes{{dataset.channels.size(), dataset.channels.empty() ? 0 : INT32_MAX / 2}};
   for (const CheckedCase& checked : cases) votes[checked.fingerprint.lowest.size()] += checked.fault ? 0 : 1;
   const std::size_t channels = std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
@@ -142,7 +168,7 @@ void check_against_dataset(std::span<CheckedCase> cases, const Dataset& dataset)
     }
     check_values(checked, dataset);
   }
-  check_segments(cases, dataset);
+  if (!dataset.goes_by_name) check_segments(cases, dataset);
 }
 
 // Validation names each mask after its case.
@@ -161,7 +187,7 @@ void check_name_lengths(std::vector<CheckedCase>& cases, const fs::path& output)
 
 std::vector<CheckedCase> check_cases(const Collection& collection, const RunSettings& settings,
                                      std::optional<Normalization> normalization, AxisOrder orientation,
-                                     const fs::path& cache, Heartbeat& heartbeat) {
+                                     const fs::path& cache, Heartbeat& heartbeat, bool resumes) {
   const auto job_for = [&](const CaseFiles& files) {
     FingerprintJob job = fingerprint_job(files, collection.datasets[files.dataset], normalization);
     job.orientation = orientation;
@@ -177,8 +203,10 @@ std::vector<CheckedCase> check_cases(const Collection& collection, const RunSett
       note_fault(checked, files.fault);
     } else if (files.label.empty() && collection.has_masks()) {
       note_fault(checked, files.images[0] + ": has no mask. Add one, or take the case out of the dataset.");
-    } else if (auto known = cached_fingerprint(cache, job_for(files))) {
+    } else if (auto known = cached_fingerprint(cache, job_for(files), resumes)) {
       checked.fingerprint = std::move(*known);
+      for (const auto& warning : resumes ? std::vector<std::string>() : checked.fingerprint.warnings)
+        log::warn("{}", warning);
     } else {
       unknown.push_back(cases.size() - 1);
       memory = std::max(memory, guess_memory(files));

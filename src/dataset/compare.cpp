@@ -28,6 +28,11 @@ CompareJob with_classes_of(CompareJob job, const Labels& truth, const Labels& pr
 Json compare_masks(const CompareJob& job) {
   LabelScan truth = read_ras_labels(job.truth, job.coding.names);
   LabelScan prediction = read_ras_labels(job.prediction, {});
+  if (!truth.has_position && truth.grid.shape == prediction.grid.shape) truth.grid = prediction.grid;
+  if (!prediction.overlaps.empty() || (!truth.overlaps.empty() && job.labeling.values.empty())) {
+    throw BadFile(prediction.overlaps.empty() ? job.truth : job.prediction,
+                  "its labels overlap. Only ground truth may, with the --run that trained on such masks.");
+  }
   if (!truth.segments.empty() && place_within(truth.grid, prediction.grid)) {
     fit_to_grid(truth, job.truth, prediction.grid, job.prediction);
   }
@@ -36,7 +41,7 @@ Json compare_masks(const CompareJob& job) {
   const CompareJob full = job.labeling.values.empty() ? with_classes_of(job, truth.labels, prediction.labels) : job;
   std::map<int, int> written;
   for (int index = 0; const int value : full.labeling.values) written[value] = index++;
-  return compute_mask_metrics(to_classes(truth.labels, full.coding.classes, job.truth),
+  return compute_mask_metrics(to_classes(truth.labels, classes_of_values(truth, full.coding, job.truth), job.truth),
                               to_classes(prediction.labels, written, job.prediction), full.labeling, full.annotated,
                               SurfaceOptions{.spacing = spacing_of(truth.grid), .tolerance = job.tolerance});
 }

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/checksum.h"
 #include "base/random.h"
@@ -24,8 +25,36 @@ constexpr std::int64_t most_foreground_points = 10'000;  // for each class
 constexpr std::int64_t most_intensities = 1'000'000;  // that are sorted for the quantiles
 
 std::string checksum_of(const DecodedCase& decoded) {
-  return checksum(
-      std::array{bytes_of(decoded.header), bytes_of(decoded.image.voxels), bytes_of(decoded.mask.labels.voxels)});
+  const LabelScan& mask = decoded.mask;
+  std::string meaning = decoded.is_regridded ? "regridded" : "";  // what the header and the values do not say
+  if (mask.goes_by_name) meaning += to_lossy_line(mask.segments);
+  if (!mask.overlaps.empty()) meaning += to_line(mask.overlaps);
+  return checksum(std::array{bytes_of(decoded.header), bytes_of(decoded.image.voxels), bytes_of(mask.labels.voxels),
+                             bytes_of(meaning)});
+}
+
+// Blank slices and tiles are common, and are no copies of each other.
+template <class T>
+std::string checksum_unless_blank(const std::vector<T>& values) {
+  return std::ranges::adjacent_find(values, std::not_equal_to()) == values.end()
+             ? ""
+             : checksum(std::array{bytes_of(values)});
+}
+
+// Each overlap's voxels then count for all its members, and lie where the last of them does.
+void count_labels(LabelScan& mask, Fingerprint& fingerprint) {
+  fingerprint.values = count_values(mask.labels);
+  if (mask.overlaps.empty()) return;
+  std::vector<std::uint16_t> shown(largest_label + 1);
+  std::iota(shown.begin(), shown.end(), 0);
+  for (const auto& [value, members] : mask.overlaps) {
+    const auto found = fingerprint.values.extract(value);
+    if (!found) continue;
+    fingerprint.overlaps.insert(members);
+    for (const int member : members) fingerprint.values[member] += found.mapped();
+    shown[value] = static_cast<std::uint16_t>(members.back());
+  }
+  for (std::uint16_t& value : mask.labels.voxels) value = shown[value];
 }
 
 // Of every `stride`th voxel whose label `counts`.
@@ -78,8 +107,9 @@ std::vector<Reservoir> pick_points(const Mask& mask) {
 Fingerprint fingerprint_bitmap(const fs::path& path) {
   const std::string file = read_file(path, largest_2d_image_file);
   const Bitmap bitmap = decode_bitmap(bytes_of(file), path);
-  const Bytes pixels = std::visit([](const auto& values) { return bytes_of(values); }, bitmap.values);
-  return {.checksum = checksum(file), .image_checksum = checksum(std::array{pixels}), .is_picture = true};
+  const std::string of_pixels =
+      std::visit([](const auto& values) { return checksum_unless_blank(values); }, bitmap.values);
+  return {.checksum = checksum(file), .image_checksum = of_pixels, .is_picture = true};
 }
 
 // A CT's window then comes from all voxels but the padding outside its field of view.
@@ -137,9 +167,9 @@ Int3 Fingerprint::prepared_shape(const Preprocessing& plan) const {
 
 Fingerprint fingerprint_case(const FingerprintJob& job) {
   if (job.label.empty() && !job.is_scan_to_classify) return fingerprint_bitmap(job.images.at(0));
-  DecodedCase decoded = decode_case(job.images, job.label, job.segment_values);
+  DecodedCase decoded = decode_case(job.images, job.label, job.segment_values, job.series);
   const std::string of_case = checksum_of(decoded);
-  const std::string of_image = checksum(std::array{bytes_of(decoded.image.voxels)});
+  const std::string of_image = checksum_unless_blank(decoded.image.voxels);
   set_axis_order(decoded, job.orientation);
   Fingerprint fingerprint{.checksum = of_case,
                           .image_checksum = of_image,
@@ -151,15 +181,19 @@ Fingerprint fingerprint_case(const FingerprintJob& job) {
                           .warnings = decoded.warnings,
                           .is_picture = decoded.header == image_2d_header};
   if (job.is_scan_to_classify) return with_intensities_of_whole_scan(std::move(fingerprint), decoded);
-  fingerprint.values = count_values(decoded.mask.labels);
+  count_labels(decoded.mask, fingerprint);
   fingerprint.geometry = measure_labels(decoded.mask.labels, fingerprint.spacing);
   fingerprint.segments = decoded.mask.segments;
+  fingerprint.goes_by_name = decoded.mask.goes_by_name;
+  fingerprint.skipped = decoded.mask.skipped;
   if (fingerprint.values.size() > most_classes) {
-    throw BadFile(job.label, "has {} different values, but a mask has at most {}. Is it an image?",
+    throw BadFile(job.label,
+                  "has {} different values, but a mask has at most {}. It is an image, or was resized with "
+                  "interpolation; resize masks with nearest neighbours.",
                   fingerprint.values.size(), most_classes);
   }
   std::vector<bool> counts(largest_label + 1, true);
-  for (const int value : job.not_foreground) counts[value] = false;
+  for (const int value : job.not_foreground) counts[value] = value != 0 && decoded.mask.goes_by_name;
   fingerprint.labelled = bounding_box(decoded.mask.labels, [&](int value) { return value != 0 && counts[value]; });
   std::int64_t foreground = 0;
   for (const auto& [value, count] : fingerprint.values) foreground += counts[value] ? count : 0;
@@ -190,7 +224,7 @@ void require_plausible_spacing(const fs::path& image, const Int3& shape, const R
 std::vector<std::string> prepare_case(const PrepareJob& job) {
   const Preprocessing& plan = job.preprocessing;
   const std::string& path = job.images.at(0);
-  DecodedCase decoded = decode_case(job.images, job.label, job.coding.names);
+  DecodedCase decoded = decode_case(job.images, job.label, job.coding.names, job.series);
   if (!job.checksum.empty() && checksum_of(decoded) != job.checksum) {
     throw BadFile(path, "it or its label has changed since the run started. Restore the original.");
   }
@@ -206,8 +240,8 @@ std::vector<std::string> prepare_case(const PrepareJob& job) {
                   "files that end in _0000, _0001 and so on.",
                   decoded.image.channels, plan.channels.size());
   }
-  const Mask truth =
-      job.label.empty() ? Mask() : to_classes(std::exchange(decoded.mask.labels, {}), job.coding.classes, job.label);
+  const std::map<int, int> codes = classes_of_values(decoded.mask, job.coding, job.label);
+  const Mask truth = job.label.empty() ? Mask() : to_classes(std::exchange(decoded.mask.labels, {}), codes, job.label);
   const Real3 spacing = spacing_of(decoded.grid, plan.numerics);
   require_plausible_spacing(path, decoded.grid.shape, spacing, plan);
   const Box box = crop_box(decoded.image, plan.crop);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,7 @@ struct Fingerprint {
   Int3 prepared_shape(const Preprocessing& plan) const;
 
   std::string checksum;
-  std::string image_checksum;  // of its voxels alone, in whichever format and orientation
+  std::string image_checksum;  // of its voxels alone, in whichever format and orientation; empty if it is blank
   Int3 shape{};                // along the job's axes, like all that follows
   Real3 spacing{};
   Box nonzero;  // what each crop would keep
@@ -32,12 +33,15 @@ struct Fingerprint {
   std::map<int, std::int64_t> values;         // in the mask, with their voxel counts
   std::map<int, LabelGeometry> geometry;      // of each of those values
   std::map<int, std::string> segments;        // their names, if the mask has any
+  std::set<std::vector<int>> overlaps;        // the values that some voxel has together; each counts it
+  bool goes_by_name = false;                  // as in LabelScan, until the case is checked against its dataset
+  std::vector<std::string> skipped;           // as in LabelScan
   std::vector<std::string> parts;             // the other files that were read
   std::vector<std::string> warnings;
   bool is_picture = false;  // a 2D image; the cache stores it under this name
 };
 TRAINER_JSON(Fingerprint, checksum, image_checksum, shape, spacing, nonzero, body, labelled, lowest, quantiles, values,
-             geometry, segments, parts, warnings, is_picture)
+             geometry, segments, overlaps, goes_by_name, skipped, parts, warnings, is_picture)
 
 struct FingerprintJob {
   std::vector<std::string> images;
@@ -47,9 +51,10 @@ struct FingerprintJob {
   bool with_quantiles = false;
   AxisOrder orientation = AxisOrder::ras;
   bool is_scan_to_classify = false;
+  std::string series = {};  // as in SeriesChoice
 };
 TRAINER_JSON(FingerprintJob, images, label, segment_values, not_foreground, with_quantiles, orientation,
-             is_scan_to_classify)
+             is_scan_to_classify, series)
 
 Fingerprint fingerprint_case(const FingerprintJob& job);
 
@@ -64,8 +69,9 @@ struct PrepareJob {
   Preprocessing preprocessing;
   LabelCoding coding;
   std::string destination;
+  std::string series = {};
 };
-TRAINER_JSON(PrepareJob, images, label, checksum, preprocessing, coding, destination)
+TRAINER_JSON(PrepareJob, images, label, checksum, preprocessing, coding, destination, series)
 
 // Writes a prepared case, and returns the warnings.
 std::vector<std::string> prepare_case(const PrepareJob& job);

@@ -37,8 +37,11 @@ Json answer(const Json& request) {
   } catch (const Error& error) {
     return {{"error", error.what()}, {"code", error.code()}};
   } catch (const std::bad_alloc&) {
+    if (stage != "preparing") return {{"fault", "does not fit in memory. Allow more, or replace it."}};
     return {{"error", "a decoder ran out of memory. Allow more memory, or set a coarser data.spacing."},
             {"code", ExitCode::cannot_continue}};
+  } catch (const std::exception&) {  // a library's own message could quote a patient's attributes
+    return {{"fault", "is damaged. Copy or download it again."}};
   }
 }
 
@@ -62,7 +65,7 @@ Json Decoders::compare(const std::string& name, const CompareJob& job) {
 }
 
 Json Decoders::inspect(const std::string& name, const InspectJob& job) {
-  return run(name, "inspecting", job.path, job);
+  return run(name, "inspecting", any_of({job.path}, job.image), job);
 }
 
 Json Decoders::run(const std::string& name, const std::string& stage, const std::string& files, const Json& job) {
@@ -110,6 +113,7 @@ Json Decoders::run_once(const std::string& files, const std::string& request) {
       idle_.push_back(std::move(process));
     }
     const Json result = unpack(*reply.line);
+    if (result.contains("fault")) throw BadFile(files, "{}", result["fault"].get<std::string>());
     if (result.contains("errno")) throw IoError(result["error"].get<std::string>(), result["errno"]);
     if (result.contains("code")) throw Error(result["code"], "{}", result["error"].get<std::string>());
     return result.at("result");

@@ -10,6 +10,10 @@ namespace {
 
 constexpr int fingerprint_format = 1;
 
+// It rises when a reader is corrected. A new run then reads its files again, and one that has started keeps what it
+// saw.
+constexpr int readers_revision = 1;
+
 std::vector<std::string> files_of(const FingerprintJob& job) {
   std::vector<std::string> files = job.images;
   if (!job.label.empty()) files.push_back(job.label);
@@ -40,16 +44,18 @@ fs::path fingerprint_path(const fs::path& cache, const FingerprintJob& job) {
   // So that release 0.2.0's entries are found:
   if (job.orientation == AxisOrder::ras) asked.erase("orientation");
   if (!job.is_scan_to_classify) asked.erase("is_scan_to_classify");
+  if (job.series.empty()) asked.erase("series");
   const auto key = fmt::format("{} {} {}", fingerprint_format, to_line(asked), join(files_of(job), "\n"));
   return cache / "surveys" / (checksum(key) + ".json");
 }
 
 }  // namespace
 
-std::optional<Fingerprint> cached_fingerprint(const fs::path& cache, const FingerprintJob& job) {
+std::optional<Fingerprint> cached_fingerprint(const fs::path& cache, const FingerprintJob& job, bool resumes) {
   if (cache.empty()) return std::nullopt;
   try {
     const Json stored = read_sealed(fingerprint_path(cache, job));
+    if (!resumes && stored.value("readers", 0) != readers_revision) return std::nullopt;
     Fingerprint fingerprint = stored.at("survey");
     if (!job.label.empty() && fingerprint.nonzero.empty()) return std::nullopt;  // from before scans were cropped
     const std::string files = stamps_of(files_of(job));
@@ -71,7 +77,8 @@ Fingerprint compute_fingerprint(const std::string& name, const FingerprintJob& j
   const std::string stamps = stamps_of(files_of(job));
   Fingerprint fingerprint = decoders.fingerprint(name, job);
   try {
-    const std::string text = to_sealed({{"stamps", stamps + stamps_of(fingerprint.parts)}, {"survey", fingerprint}});
+    const std::string text = to_sealed(
+        {{"stamps", stamps + stamps_of(fingerprint.parts)}, {"readers", readers_revision}, {"survey", fingerprint}});
     if (!cache.empty()) write_shared(fingerprint_path(cache, job), std::array{bytes_of(text)});
   } catch (const IoError& error) {
     throw cache_error(error);

@@ -2,12 +2,13 @@
 
 #include <cmath>
 
-#include "formats/scan.h"
+#include "dataset/case_files.h"
+#include "image/geometry.h"
 
 namespace trainer {
+namespace {
 
-Json inspect_scan(const InspectJob& job) {
-  const Scan scan = read_as_stored(job.path, job.as_label ? Reading::labels : Reading::intensities);
+Json describe_values(const Scan& scan, bool as_label) {
   const Image& image = scan.image;
   const std::int64_t voxels = product(image.shape);
 
@@ -28,7 +29,7 @@ Json inspect_scan(const InspectJob& job) {
     high = std::max<double>(high, value);
     sum += value;
     weighted_sum += value * static_cast<double>(1 + (i % 251));
-    if (job.as_label && labels.size() <= most_classes) ++labels[value];
+    if (as_label && labels.size() <= most_classes) ++labels[value];
   }
 
   std::vector<double> affine;
@@ -51,6 +52,41 @@ Json inspect_scan(const InspectJob& job) {
     facts["segments"].push_back({{"name", name}, {"layer", place.first}, {"value", place.second}});
   }
   return facts;
+}
+
+// A voxel of several segments has the value of the last, and counts in each one's "voxels".
+Json describe_on_image(const InspectJob& job) {
+  DecodedCase decoded = decode_case({job.image}, job.path, {}, job.series);
+  set_axis_order(decoded, AxisOrder::file);
+  const LabelScan& mask = decoded.mask;
+  Scan scan;
+  scan.grid = decoded.grid;
+  scan.warnings = decoded.warnings;
+  scan.stored_shape.assign(scan.grid.shape.begin(), scan.grid.shape.end());
+  std::ranges::copy(spacing_of(scan.grid), std::back_inserter(scan.stored_spacing));
+  scan.image = Image(scan.grid.shape, 1);
+  std::ranges::transform(mask.labels.voxels, scan.image.voxels.begin(), [&](int value) {
+    return static_cast<float>(value > 0 && mask.overlaps.contains(value) ? mask.overlaps.at(value).back() : value);
+  });
+  Json facts = describe_values(scan, /*as_label=*/true);
+  std::map<int, std::int64_t> counts = count_values(mask.labels);
+  for (const auto& [value, members] : mask.overlaps) {
+    if (counts[value] > 0) facts["overlaps"].push_back({{"values", members}, {"voxels", counts[value]}});
+    for (const int member : members) counts[member] += counts[value];
+  }
+  for (const auto& [value, name] : mask.segments)
+    facts["segments"].push_back({{"name", name}, {"value", value}, {"voxels", counts[value]}});
+  if (!mask.skipped.empty()) facts["not_read"] = mask.skipped;
+  return facts;
+}
+
+}  // namespace
+
+Json inspect_scan(const InspectJob& job) {
+  if (!job.image.empty()) return describe_on_image(job);
+  return describe_values(
+      read_as_stored(job.path, job.as_label ? Reading::labels : Reading::intensities, {.wanted = job.series}),
+      job.as_label);
 }
 
 }  // namespace trainer

@@ -4,6 +4,9 @@
 #include <set>
 
 #include "base/checksum.h"
+#include "base/spelling.h"
+#include "dataset/case_files.h"
+#include "dataset/named_labels.h"
 #include "image/volume.h"
 #include "system/text.h"
 
@@ -34,7 +37,7 @@ class ClassNames {
 };
 
 std::vector<int> values_named(const std::string& key, const Dataset& dataset, int index) {
-  if (const auto value = parse_number<int>(key); value >= 0 && value <= largest_label) return {*value};
+  if (const auto value = parse_whole_number(key); value >= 0 && value <= largest_label) return {*value};
   std::vector<int> values;
   std::vector<std::string> known;
   for (const auto& [value, name] : dataset.labels) {
@@ -93,10 +96,50 @@ std::map<int, std::string> labels_in_use(const Dataset& dataset, int index, cons
     if (!seen.contains(value)) labels.erase(value);
   }
   if (dataset.labels_are_open) {
-    require_one_white(index, cases);
+    if (!dataset.goes_by_name) require_one_white(index, cases);
     labels.merge(seen);
   }
   return labels;
+}
+
+LabelCoding coding_by_name(const Dataset& dataset, const std::map<int, std::string>& labels) {
+  LabelCoding coding{.classes = {}, .names = dataset.segment_values, .goes_by_name = dataset.goes_by_name};
+  for (const auto& [value, name] : labels) {
+    if (dataset.goes_by_name) coding.names.emplace(name_key(name), value);
+  }
+  return coding;
+}
+
+// Each way in which the masks overlap becomes a class, and each target a region with the classes that hold it.
+void add_overlaps(RunLabels& run, const std::vector<CheckedCase>& cases) {
+  Labeling& labeling = run.labeling;
+  std::set<std::pair<std::size_t, std::vector<int>>> ways;
+  for (const CheckedCase& checked : cases) {
+    if (!checked.informs_plan()) continue;
+    for (const std::vector<int>& values : checked.fingerprint.overlaps) {
+      const std::vector<int> classes = classes_together(values, run.datasets[checked.files.dataset].coding.classes);
+      if (classes.size() == 1) continue;
+      ways.emplace(classes.size(), classes);
+      if (labeling.activation != Activation::regions && labeling.values.size() + ways.size() <= most_classes) continue;
+      throw BadFile(checked.files.label, "its labels overlap {}. Keep fewer of them, with labels in data.datasets.",
+                    labeling.activation == Activation::regions ? "although the dataset declares regions"
+                                                               : "in more ways than a run has room for");
+    }
+  }
+  for (const auto& [size, classes] : ways) {
+    const int index = static_cast<int>(labeling.values.size());
+    int value = 1;
+    while (std::ranges::count(labeling.values, value) > 0) ++value;
+    labeling.values.push_back(value);
+    std::vector<std::string> names;
+    for (const int member : classes) {
+      names.push_back(labeling.targets[member - 1].name);
+      labeling.targets[member - 1].classes.push_back(index);
+    }
+    labeling.overlaps.push_back({.name = join(names, " and "), .painted = index, .classes = classes});
+    labeling.activation = Activation::regions;
+  }
+  for (DatasetRecord& record : run.datasets) record.coding.overlaps = labeling.overlaps;
 }
 
 // The datasets' own values, unless they disagree.
@@ -167,9 +210,10 @@ std::vector<bool> annotated_by(const DatasetRecord& dataset, const Labeling& lab
 std::optional<int> class_in(const Labeling& labeling, int value, const std::string& name) {
   if (!is_class(name)) return name == ignore_name ? ignored_class : 0;
   const std::string nameless = fmt::format("label {}", value);
-  bool goes_by_value = name == nameless || labeling.activation == Activation::regions;
+  bool goes_by_value = name == nameless || (labeling.activation == Activation::regions && labeling.overlaps.empty());
   for (const Target& target : labeling.targets) {
-    if (target.classes.size() == 1 && lower_case(target.name) == lower_case(name)) return target.painted;
+    if ((target.classes.size() == 1 || !labeling.overlaps.empty()) && lower_case(target.name) == lower_case(name))
+      return target.painted;
     goes_by_value = goes_by_value || target.name == nameless;
   }
   const auto found = std::ranges::find(labeling.values, value);
@@ -183,10 +227,11 @@ std::vector<DatasetRecord> match_labels(const Collection& collection, const std:
                                         const Labeling& labeling) {
   std::vector<DatasetRecord> records;
   for (int index = 0; const Dataset& dataset : collection.datasets) {
-    DatasetRecord& record = records.emplace_back(dataset.name);
-    record.coding.names = dataset.segment_values;
+    const std::map<int, std::string> labels = labels_in_use(dataset, index, cases);
+    DatasetRecord& record = records.emplace_back(dataset.name, coding_by_name(dataset, labels));
+    record.coding.overlaps = labeling.overlaps;
     std::set<int> used;
-    for (const auto& [value, name] : labels_in_use(dataset, index, cases)) {
+    for (const auto& [value, name] : labels) {
       const auto known = class_in(labeling, value, name);
       if (!known) {
         throw Error(
@@ -205,6 +250,9 @@ std::vector<DatasetRecord> match_labels(const Collection& collection, const std:
 }
 
 void apply_label_map(Dataset& dataset, const LabelMap& map, int index) {
+  const auto is_colour = [](const auto& entry) { return entry.first.size() == 7 && entry.first[0] == '#'; };
+  if (dataset.goes_by_name || dataset.has_structures || std::ranges::any_of(map, is_colour))
+    return map_named_labels(dataset, map);
   dataset.labels_are_open = dataset.labels.empty();
   dataset.labels[0] = background_name;
   std::map<int, std::string> renamed;
@@ -247,9 +295,9 @@ RunLabels merge_labels(const Collection& collection, const std::vector<CheckedCa
   Labeling& labeling = run.labeling;
   ClassNames classes;
   for (int index = 0; const Dataset& dataset : collection.datasets) {
-    DatasetRecord& record = run.datasets.emplace_back(dataset.name);
-    record.coding.names = dataset.segment_values;
-    for (const auto& [value, name] : labels_in_use(dataset, index++, cases)) {
+    const std::map<int, std::string> labels = labels_in_use(dataset, index++, cases);
+    DatasetRecord& record = run.datasets.emplace_back(dataset.name, coding_by_name(dataset, labels));
+    for (const auto& [value, name] : labels) {
       record.coding.classes[value] = classes.add(name);
       labeling.with_ignored = labeling.with_ignored || name == ignore_name;
     }
@@ -269,12 +317,34 @@ RunLabels merge_labels(const Collection& collection, const std::vector<CheckedCa
   } else {
     labeling.activation = Activation::regions;
   }
+  add_overlaps(run, cases);
   for (std::size_t index = 0; index < run.datasets.size(); ++index) {
     DatasetRecord& record = run.datasets[index];
     record.annotated = annotated_by(record, labeling, data.datasets[index], index);
-    if (std::ranges::count(record.annotated, false) > 0) labeling.activation = Activation::sigmoid;
+    if (std::ranges::count(record.annotated, false) > 0 && labeling.overlaps.empty())
+      labeling.activation = Activation::sigmoid;
   }
   return run;
+}
+
+bool note_unknown_targets(Manifest& manifest, const Collection& collection, const std::vector<CheckedCase>& cases,
+                          const Labeling& labeling, const DataConfig& data) {
+  bool has_any = false;
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    const int index = cases[i].files.dataset;
+    if (!collection.datasets[index].has_structures || !cases[i].informs_plan()) continue;
+    const DatasetRecord& dataset = manifest.datasets[index];
+    const std::vector<int> absent = find_targets(labeling, data.datasets[index].absent, "absent");
+    for (int target = 0; target < std::ssize(labeling.targets); ++target) {
+      const bool is_drawn = std::ranges::any_of(cases[i].fingerprint.segments, [&](const auto& segment) {
+        return dataset.coding.classes.at(segment.first) == labeling.targets[target].painted;
+      });
+      if (is_drawn || !dataset.annotated[target] || std::ranges::count(absent, target) > 0) continue;
+      manifest.cases[i].unknown.push_back(target);
+      has_any = true;
+    }
+  }
+  return has_any;
 }
 
 }  // namespace trainer

@@ -20,6 +20,11 @@ struct RunLabels {
 RunLabels merge_labels(const Collection& collection, const std::vector<CheckedCase>& cases, const DataConfig& data,
                        bool with_usual_regions);
 
+// A DICOM structure that a case lacks is unknown there, unless its dataset lists it as `absent`. Returns whether any
+// is.
+bool note_unknown_targets(Manifest& manifest, const Collection& collection, const std::vector<CheckedCase>& cases,
+                          const Labeling& labeling, const DataConfig& data);
+
 // How to read other datasets' masks for a trained model. Labels are matched by name, or by value where either side has
 // no name for them. Throws Error for a label that the model does not know.
 std::vector<DatasetRecord> match_labels(const Collection& collection, const std::vector<CheckedCase>& cases,

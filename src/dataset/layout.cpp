@@ -8,6 +8,8 @@
 #include "dataset/case_fields.h"
 #include "dataset/label_map.h"
 #include "dataset/layout_readers.h"
+#include "dataset/spellings.h"
+#include "formats/scan.h"
 #include "system/text.h"
 
 namespace trainer {
@@ -38,17 +40,24 @@ Listing read_layout(const DatasetConfig& source, const DataConfig& data) {
   const auto file = fs::is_directory(path) ? find_description(path) : path;
   if (auto listing = read_coco(file.value_or(path), source.base, data.fold)) return std::move(*listing);
   const Json json = file ? read_json(*file) : Json();
+  if (auto listing =
+          file ? read_label_studio(json, *file, source.base.value_or(file->parent_path()), data.fold) : std::nullopt)
+    return std::move(*listing);
   if (file && !json.contains("file_ending") && !json.contains("channel_names")) {
     return read_datalist(json, *file, source.base.value_or(file->parent_path()), data.fold);
   }
   if (source.base)
     throw Error(ExitCode::bad_config, "{}: is not a datalist, so it has no use for base. Remove it.", path);
   if (file) return read_nnunet(json, *file, data.fold);
+  if (auto listing = read_dicom_patients(path)) return std::move(*listing);
+  if (auto listing = read_cvat_masks(path)) return std::move(*listing);
+  if (auto listing = read_roboflow_table(path, data.fold)) return std::move(*listing);
   if (auto listing = read_kits(path, data.class_field || source.group_by)) return std::move(*listing);
   if (auto listing = read_plain_folders(path)) return std::move(*listing);
   if (auto listing = read_class_folders(path, data.fold)) return std::move(*listing);
   throw BadFile(path,
-                "has no dataset.json, no KiTS case folders, no pair of folders such as images and labels, no COCO "
+                "has no dataset.json, no KiTS case folders, no pair of folders such as images and labels, no patients "
+                "with a DICOM SEG or RTSTRUCT, no COCO "
                 "annotations and no class folders of 2D images. Name the folder that holds them, or the JSON file.");
 }
 
@@ -86,6 +95,16 @@ fs::path resolve_listed(const fs::path& base, std::string path) {
   return find_in_any_case((base / path).lexically_normal());
 }
 
+fs::path resolve_exported(const fs::path& folder, const std::string& listed) {
+  std::string path = listed.substr(listed.find("?d=") == std::string::npos ? 0 : listed.find("?d=") + 3);
+  std::ranges::replace(path, '\\', '/');
+  const fs::path name = fs::path(path).filename();
+  for (const fs::path& place : {folder / path, folder / name, folder / "images" / name}) {
+    if (std::error_code ignored; fs::is_regular_file(place, ignored)) return place.lexically_normal();
+  }
+  return (folder / path).lexically_normal();
+}
+
 std::optional<fs::path> first_present(const fs::path& folder, std::initializer_list<const char*> names) {
   for (const char* name : names) {
     if (fs::path path = find_in_any_case(folder / name); is_present(path)) return path;
@@ -117,18 +136,23 @@ Collection list_cases(const DataConfig& data, const fs::path& cache) {
     }
     require_cache_outside(dataset, cache);
     dataset.channels = source.modality.value_or(dataset.channels);
+    dataset.has_structures = std::ranges::any_of(listing.cases, [](const CaseFiles& files) {
+      return !files.label.empty() && dicom_kind(files.label) == DicomKind::structures;
+    });
     apply_label_map(dataset, source.labels.value_or(LabelMap()), index);
     apply_fields(listing, source, data.class_field, index);
 
     std::ranges::sort(listing.cases, {}, &CaseFiles::id);
     for (CaseFiles& files : listing.cases) {
       files.dataset = index;
+      files.series = source.series.value_or("");
       files.name = dataset.name + "/" + files.id;
       all.cases.push_back(std::move(files));
     }
     all.datasets.push_back(std::move(dataset));
   }
   unify_case_classes(all.cases);
+  unify_spellings(all);
   return all;
 }
 

@@ -21,7 +21,8 @@ struct CaseFiles {
   std::optional<Role> role;         // if the dataset has its own split
   std::string group;                // empty if it has none, like the next two
   std::string case_class;
-  std::string fault;  // in how it is listed: the file, the cause and the fix
+  std::string series = {};  // as in SeriesChoice
+  std::string fault;        // in how it is listed: the file, the cause and the fix
 };
 
 // One of nnU-Net's regions, in label values.
@@ -46,11 +47,13 @@ struct Dataset {
   std::vector<Region> regions;
   std::vector<Region> usual_regions;          // those of its challenge, which its files do not declare
   std::map<std::string, int> segment_values;  // as LabelCoding::names
-  bool labels_are_open = false;               // nothing declares them, so any value in a mask is a class
-  HeadType image_labels = HeadType::none;     // if it is for classifying: with one class each, or any number
-  std::vector<std::string> classes;           // of those
-  bool holds_scans = false;                   // whether what it classifies are volumes
-  std::vector<int> optional_labels;           // classes only if a mask has them
+  bool goes_by_name = false;                  // its masks are DICOM structures, or have colours
+  bool has_structures = false;
+  bool labels_are_open = false;            // nothing declares them, so any value in a mask is a class
+  HeadType image_labels = HeadType::none;  // if it is for classifying: with one class each, or any number
+  std::vector<std::string> classes;        // of those
+  bool holds_scans = false;                // whether what it classifies are volumes
+  std::vector<int> optional_labels;        // classes only if a mask has them
 };
 
 // The cases are ordered by dataset, and then by id.

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/json_records.h"
+#include "base/log.h"
 #include "base/read_file.h"
 #include "dataset/layout_readers.h"
 #include "system/text.h"
@@ -15,6 +16,7 @@ struct Annotations {
   std::map<Json, std::string> images;
   std::map<Json, std::string> categories;
   std::map<Json, std::set<Json>> shown;  // by image
+  bool has_outlines = false;
 };
 
 Annotations read_annotations(const fs::path& file) {
@@ -31,6 +33,8 @@ Annotations read_annotations(const fs::path& file) {
     };
     if (list == "images") add(all.images, "file_name");
     if (list == "categories") add(all.categories, "name");
+    if (list == "annotations" && record.contains("segmentation") && !record["segmentation"].empty())
+      all.has_outlines = true;
     if (list == "annotations") all.shown[member("image_id")].insert(member("category_id"));
   });
   return all;
@@ -47,8 +51,9 @@ fs::path find_image_folder(const fs::path& file, const std::optional<fs::path>& 
   }
   const auto held = [&](const fs::path& folder) {
     std::error_code ignored;
-    return std::ranges::count_if(std::views::take(annotations.images, 10),
-                                 [&](const auto& image) { return fs::exists(folder / image.second, ignored); });
+    return std::ranges::count_if(std::views::take(annotations.images, 10), [&](const auto& image) {
+      return fs::is_regular_file(resolve_exported(folder, image.second), ignored);
+    });
   };
   fs::path best = std::ranges::max(folders, {}, held);
   if (held(best) > 0) return best;
@@ -79,7 +84,9 @@ void add_images(Listing& listing, const fs::path& file, const Annotations& annot
     std::string path = folder / name;
     std::ranges::replace(path, '\\', '/');
     const auto found = in_any_case.find(lower_case(path));
-    files.images = {found == in_any_case.end() || is_present(path) ? path : found->second.native()};
+    if (!is_present(path))
+      path = found == in_any_case.end() ? resolve_exported(folder, name).native() : found->second.native();
+    files.images = {path};
     files.role = role;
     const auto shown = annotations.shown.find(id);
     if (shown == annotations.shown.end()) continue;
@@ -110,7 +117,9 @@ std::optional<fs::path> find_part(const fs::path& root, const std::string& part,
 
 std::optional<Listing> read_coco(const fs::path& path, const std::optional<fs::path>& base, std::optional<int> fold) {
   const bool is_folder = fs::is_directory(path);
-  const auto training = is_folder ? find_part(path, "train", "train") : path;
+  auto training = is_folder ? find_part(path, "train", "train") : path;
+  if (!training)
+    training = first_present(path, {"annotations/instances_default.json", "result.json"});  // CVAT, Label Studio
   if (!training) return std::nullopt;
   const auto held_out = is_folder ? find_part(path, "val", "valid") : std::nullopt;
   Listing listing;
@@ -122,6 +131,8 @@ std::optional<Listing> read_coco(const fs::path& path, const std::optional<fs::p
     if (annotations.images.empty() || annotations.categories.empty() || annotations.shown.empty()) {
       throw BadFile(*file, R"(lacks "images", "categories" or "annotations". Name a file of COCO instances.)");
     }
+    if (annotations.has_outlines)
+      log::warn("{}: its outlines are not used, since COCO trains a classifier. To segment, export masks.", *file);
     const fs::path folder = find_image_folder(*file, base, annotations);
     if (role == Role::training) listing.dataset.root = folder;
     const char* prefix = role == Role::validation ? "val/" : "train/";

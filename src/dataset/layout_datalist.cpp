@@ -2,6 +2,7 @@
 #include <set>
 
 #include "base/csv.h"
+#include "base/file_system.h"
 #include "base/log.h"
 #include "base/read_file.h"
 #include "dataset/layout_readers.h"
@@ -15,23 +16,6 @@ struct Entry {
   CaseFiles files;
   Json fields;
 };
-
-// Either way round: {"1": "liver"} or {"liver": 1}.
-std::map<int, std::string> read_label_names(const Json& table, const fs::path& file) {
-  const auto refuse = [&] {
-    return BadFile(file, R"("labels" must map numbers to names, such as {{"0": "background", "1": "liver"}}.)");
-  };
-  if (!table.is_object()) throw refuse();
-  std::map<int, std::string> names;
-  for (const auto& [key, value] : table.items()) {
-    const int number = parse_number<int>(value.is_string() ? key : to_line(value)).value_or(-1);
-    const std::string name = value.is_string() ? value.get<std::string>() : key;
-    if (number < 0 || number > largest_label || trim(name).empty() || !names.emplace(number, trim(name)).second) {
-      throw refuse();
-    }
-  }
-  return names;
-}
 
 // "1" for 1, 1.0 and "01"; empty if it is missing.
 std::string class_name_of(const Json& label) {
@@ -56,6 +40,39 @@ void read_class(const Json& json, const fs::path& file, CaseFiles& files) {
   if (!name.empty()) files.shown = {name};
 }
 
+// nnU-Net v1 lists "case.nii.gz" for the files "case_0000.nii.gz", "case_0001.nii.gz" and so on.
+std::vector<std::string> numbered_channels(const fs::path& listed) {
+  const auto id = scan_id(listed);
+  std::vector<std::string> files;
+  while (id && !is_present(listed)) {
+    const fs::path next = listed.parent_path() /
+                          fmt::format("{}_{:04}{}", *id, files.size(), listed.filename().native().substr(id->size()));
+    if (!is_present(next)) break;
+    files.push_back(next);
+  }
+  return files.empty() ? std::vector{listed.native()} : files;
+}
+
+// The number of a further channel's key, such as 2 for "image2" and "image_2".
+std::optional<int> channel_number(const std::string& key) {
+  return key.starts_with("image") ? parse_number<int>(key.substr(key.starts_with("image_") ? 6 : 5)) : std::nullopt;
+}
+
+void warn_of_unused(const Json& json, const fs::path& file) {
+  std::set<std::string> keys;
+  for (const Json& entry : json["training"]) {
+    for (const auto& [key, value] : entry.items()) {
+      const Json& first = value.is_array() && !value.empty() ? value[0] : value;
+      const bool is_file =
+          first.is_string() && (scan_id(first.get<std::string>()) || image_2d_id(first.get<std::string>()));
+      if (is_file && key != "image" && key != "label" && !channel_number(key)) keys.insert(key);
+    }
+  }
+  if (keys.empty()) return;
+  log::warn("{}: the files under {} are not used. To make them channels, list them under \"image\".", file,
+            to_line(keys));
+}
+
 Entry read_entry(const Json& json, const fs::path& file, const fs::path& base, bool has_classes) {
   const auto refuse = [&](std::string_view need) {
     return BadFile(file, "the entry {} needs {}.", to_line(json).substr(0, 200), need);
@@ -74,10 +91,18 @@ Entry read_entry(const Json& json, const fs::path& file, const fs::path& base, b
   };
   Entry entry{.files = {}, .fields = json};
   entry.files.images = paths_at("image");
+  if (entry.files.images.size() == 1) entry.files.images = numbered_channels(entry.files.images[0]);
+  std::map<int, std::string> further;
+  for (const auto& [key, value] : json.items()) {
+    if (const auto number = channel_number(key)) further[*number] = key;
+  }
+  for (const auto& [number, key] : further)
+    std::ranges::copy(paths_at(key.c_str()), std::back_inserter(entry.files.images));
   const auto labels = has_classes ? std::vector<std::string>() : paths_at("label");
   if (entry.files.images.empty()) throw refuse("a path under \"image\"");
   if (labels.size() > 1) throw refuse("one mask under \"label\"");
-  if (json.contains("fold") && !json["fold"].is_number_integer()) throw refuse("a whole number under \"fold\"");
+  if (json.contains("fold") && !parse_whole_number(to_line(json["fold"])))
+    throw refuse("a whole number under \"fold\"");
   if (has_classes) {
     read_class(json, file, entry.files);
   } else if (labels.empty()) {
@@ -228,7 +253,30 @@ std::size_t column_named(const std::vector<std::string>& header, const std::vect
 
 }  // namespace
 
+std::map<int, std::string> read_label_names(const Json& table, const fs::path& file) {
+  const auto refuse = [&] {
+    return BadFile(file, R"("labels" must map numbers to names, such as {{"0": "background", "1": "liver"}}.)");
+  };
+  if (!table.is_structured()) throw refuse();
+  std::map<int, std::string> names;
+  for (const auto& [key, value] : table.items()) {
+    const std::string text = value.is_string() ? value.get<std::string>() : to_line(value);
+    const bool by_value = value.is_string() && (parse_whole_number(key) || !parse_whole_number(text));
+    const int number = by_value ? parse_whole_number(key).value_or(-1) : parse_whole_number(text).value_or(-1);
+    const std::string name = by_value ? text : key;
+    if (number < 0 || number > largest_label || trim(name).empty() || !names.emplace(number, trim(name)).second) {
+      throw refuse();
+    }
+  }
+  return names;
+}
+
+Listing read_class_list(const Json& json, const fs::path& file, const fs::path& base, std::optional<int> fold) {
+  return read_list(json, file, base, fold, /*has_classes=*/true);
+}
+
 Listing read_datalist(const Json& json, const fs::path& file, const fs::path& base, std::optional<int> fold) {
+  if (json.contains("training")) warn_of_unused(json, file);
   const Json::json_pointer first_label("/training/0/label");
   return read_list(json, file, base, fold,
                    json.contains(first_label) && (json[first_label].is_number() || json[first_label].is_boolean()));
@@ -237,18 +285,21 @@ Listing read_datalist(const Json& json, const fs::path& file, const fs::path& ba
 Listing read_class_table(const fs::path& file, const fs::path& base, std::optional<int> fold) {
   const auto rows = parse_csv(read_file(file, std::int64_t{1} << 28), file);
   const std::size_t image = column_named(rows[0], {"image", "path", "file"}, file);
-  const std::size_t label = column_named(rows[0], {"label", "class"}, file);
+  const std::size_t label = column_named(rows[0], {"label", "class", "choice"}, file);
   if (rows.size() == 1) throw BadFile(file, "lists no cases. Add a row for each.");
+  const bool is_from_label_studio = std::ranges::count(rows[0], "annotation_id") > 0;
   Json lists = Json::object();
   for (const auto& row : std::span(rows).subspan(1)) {
     Json entry;
     for (std::size_t i = 0; i < row.size(); ++i) entry[lower_case(rows[0][i])] = row[i];
-    entry.update({{"image", row[image]}, {"label", row[label]}});
+    entry.update(
+        {{"image", is_from_label_studio ? fs::absolute(resolve_exported(base, row[image])).native() : row[image]},
+         {"label", row[label]}});
     if (const auto number = parse_number<int>(class_name_of(entry.value("fold", Json())))) entry["fold"] = *number;
     lists[list_for(entry, file)].push_back(std::move(entry));
   }
-  if (lists.contains("test")) log::info("{}: its {} test cases are not used", file, lists["test"].size());
-  return read_list(lists, file, base, fold, /*has_classes=*/true);
+  if (lists.contains("test")) log::warn("{}: its {} test cases are not used", file, lists["test"].size());
+  return read_class_list(lists, file, base, fold);
 }
 
 }  // namespace trainer

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "base/file_system.h"
+#include "base/log.h"
 #include "base/read_file.h"
 #include "dataset/layout_readers.h"
 #include "dataset/scan_folder.h"
@@ -12,14 +13,21 @@ namespace {
 
 std::vector<FoundScan> scans_ending(const fs::path& folder, std::string_view ending) {
   if (!is_present(folder)) throw BadFile(folder, "is missing. Restore it, or name another dataset.");
-  const auto with_ending = [&](std::vector<FoundScan> scans) {
-    std::erase_if(scans,
+  std::vector<FoundScan> volumes = find_scans(folder);
+  std::ranges::copy(find_dicom_files(folder, DicomKind::structures), std::back_inserter(volumes));
+  std::vector<FoundScan> images = find_2d_images(folder);
+  const std::size_t found = volumes.size() + images.size();
+  for (std::vector<FoundScan>* scans : {&volumes, &images}) {
+    std::erase_if(*scans,
                   [&](const auto& scan) { return !lower_case(scan.path.string()).ends_with(lower_case(ending)); });
-    return scans;
-  };
-  // 2D images beside volumes are previews.
-  const std::vector<FoundScan> volumes = with_ending(find_scans(folder));
-  return volumes.empty() ? with_ending(find_2d_images(folder)) : volumes;
+  }
+  std::vector<FoundScan> used = volumes.empty() ? std::move(images) : std::move(volumes);
+  if (!used.empty() && used.size() < found) {
+    log::warn("{}: {} of its files are not used, since {}.", folder, found - used.size(),
+              ending.empty() ? "2D images beside volumes are taken for previews"
+                             : fmt::format("they do not end in {}", ending));
+  }
+  return used;
 }
 
 class Pairing {

@@ -16,7 +16,7 @@ namespace {
 std::vector<int> label_values(const Json& given, std::string_view key, const fs::path& file) {
   std::vector<int> values;
   for (const Json& value : given.is_array() ? given : Json::array({given})) {
-    values.push_back(parse_number<int>(value.is_string() ? value.get<std::string>() : to_line(value)).value_or(-1));
+    values.push_back(parse_whole_number(value.is_string() ? value.get<std::string>() : to_line(value)).value_or(-1));
   }
   if (values.empty() || std::ranges::min(values) < 0 || std::ranges::max(values) > largest_label) {
     throw BadFile(file, "\"{}\" is {}; expected a label value from 0 to {}, or a list of them.", key,
@@ -45,8 +45,15 @@ void paint_regions(std::vector<Region>& regions, const Json& json, const fs::pat
 }
 
 void read_labels_and_regions(const Json& json, const fs::path& file, Dataset& dataset) {
-  if (!json.contains("labels") || !json["labels"].is_object()) {
+  if (!json.contains("labels") || !json["labels"].is_structured()) {
     throw BadFile(file, R"("labels" must map names to values, such as {{"background": 0, "liver": 1}}.)");
+  }
+  const auto is_name = [](const Json& value) {
+    return value.is_string() && !parse_whole_number(value.get<std::string>());
+  };
+  if (std::ranges::all_of(json["labels"], is_name)) {  // as nnU-Net v1 has them
+    dataset.labels = read_label_names(json["labels"], file);
+    return;
   }
   std::vector<Region> regions;
   for (const auto& [name, given] : json["labels"].items()) {
@@ -144,8 +151,8 @@ Listing read_nnunet(const Json& json, const fs::path& file, std::optional<int> f
   read_labels_and_regions(json, file, dataset);
 
   const Json ending = json.value("file_ending", Json(""));
-  const std::string example = "x" + (ending.is_string() ? ending.get<std::string>() : ".");
-  if (example != "x" && !scan_id(example) && !image_2d_id(example)) {
+  const std::string example = "x." + (ending.is_string() ? ending.get<std::string>() : ".");
+  if (example != "x." && !scan_id(example) && !image_2d_id(example)) {
     throw BadFile(file, "\"file_ending\" is {}; expected that of NIfTI, NRRD, MetaImage, PNG or TIFF files.",
                   to_line(ending));
   }
@@ -154,6 +161,8 @@ Listing read_nnunet(const Json& json, const fs::path& file, std::optional<int> f
                       : pair_scans(find_in_any_case(folder / "imagesTr"), find_in_any_case(folder / "labelsTr"),
                                    ending.get<std::string>());
   if (listing.cases.empty()) throw BadFile(file, "\"dataset\" lists no cases. Add them, or remove the key.");
+  if (const Json stated = json.value("numTraining", Json()); stated.is_number() && stated != listing.cases.size())
+    log::warn("{}: its \"numTraining\" is {}, but there are {} cases.", file, to_line(stated), listing.cases.size());
   if (const auto splits = fold ? find_splits(folder) : std::nullopt) apply_split(listing.cases, *splits, *fold);
   return listing;
 }

@@ -18,7 +18,8 @@ PrepareJob job_for(const fs::path& cache, const Manifest& manifest, const Checke
           .checksum = record.checksum,
           .preprocessing = manifest.plan.preprocessing,
           .coding = manifest.datasets[record.dataset].coding,
-          .destination = prepared_path(cache, manifest, record)};
+          .destination = prepared_path(cache, manifest, record),
+          .series = checked.files.series};
 }
 
 std::int64_t entry_size(const Fingerprint& fingerprint, const Preprocessing& plan) {
@@ -39,9 +40,10 @@ void require_room(const fs::path& cache, std::int64_t needed) {
 }  // namespace
 
 fs::path prepared_path(const fs::path& cache, const Manifest& manifest, const CaseRecord& record) {
-  const auto key =
-      checksum(fmt::format("{} {} {} {}", prepared_case_format, record.checksum, to_line(manifest.plan.preprocessing),
-                           to_line(manifest.datasets[record.dataset].coding.classes)));
+  const LabelCoding& coding = manifest.datasets[record.dataset].coding;
+  const auto key = checksum(fmt::format("{} {} {} {}{}", prepared_case_format, record.checksum,
+                                        to_line(manifest.plan.preprocessing), to_line(coding.classes),
+                                        coding.goes_by_name || !coding.overlaps.empty() ? to_line(coding) : ""));
   return cache / "cases" / (key + ".safetensors");
 }
 
@@ -88,8 +90,9 @@ void prepare_cases(const Config& config, const Manifest& manifest, std::vector<C
 }
 
 PreparedCase prepare_to_predict(Decoders& decoders, const std::string& name, const std::vector<std::string>& images,
-                                const Preprocessing& plan, const fs::path& scratch) {
+                                const std::string& series, const Preprocessing& plan, const fs::path& scratch) {
   PrepareJob job;
+  job.series = series;
   job.images = images;
   job.preprocessing = plan;
   job.destination = scratch;

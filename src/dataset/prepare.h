@@ -25,7 +25,7 @@ void prepare_cases(const Config& config, const Manifest& manifest, std::vector<C
 
 // A scan without a mask, which passes through the file `scratch`. Throws BadCase under `name`.
 PreparedCase prepare_to_predict(Decoders& decoders, const std::string& name, const std::vector<std::string>& images,
-                                const Preprocessing& plan, const fs::path& scratch);
+                                const std::string& series, const Preprocessing& plan, const fs::path& scratch);
 
 // The store keeps the references to `heartbeat` and `events`.
 std::shared_ptr<CaseStore> open_case_store(const Config& config, const Manifest& manifest,

@@ -34,15 +34,24 @@ std::vector<FoundScan> find_scans_or_cases(const fs::path& folder, std::string_v
     if (scans.empty() && fs::is_directory(inner)) return find_scans_or_cases(inner, kits_part);
   }
   if (!scans.empty() && others.size() > scans.size()) {
-    log::info("skipping {} entries of {} that are not scans", others.size() - scans.size(), folder);
+    log::warn("skipping {} entries of {} that are not scans", others.size() - scans.size(), folder);
   }
   return scans;
 }
 
 }  // namespace
 
+std::vector<FoundScan> find_dicom_files(const fs::path& folder, DicomKind kind) {
+  std::vector<FoundScan> files;
+  for (const fs::path& entry : list_folder(folder)) {
+    const bool has_ending = lower_case(entry.extension().string()) == ".dcm";
+    if (dicom_kind(entry) == kind) files.push_back({.id = has_ending ? entry.stem() : entry.filename(), .path = entry});
+  }
+  return files;
+}
+
 std::vector<FoundScan> find_scans(const fs::path& folder) {
-  std::vector<FoundScan> scans;
+  std::vector<FoundScan> scans = find_dicom_files(folder, DicomKind::volume);
   for (const fs::path& entry : list_folder(folder)) {
     if (const auto id = scan_id(entry)) {
       scans.push_back({.id = *id, .path = entry});
@@ -79,7 +88,7 @@ std::vector<fs::path> find_2d_images_below(const fs::path& folder) {
       }
     }
   }
-  if (others > 0 && !images.empty()) log::info("skipping {} files of {} that are not images", others, folder);
+  if (others > 0 && !images.empty()) log::warn("skipping {} files of {} that are not images", others, folder);
   std::ranges::sort(images);
   return images;
 }

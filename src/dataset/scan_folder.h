@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/error.h"
+#include "formats/scan.h"
 
 namespace trainer {
 
@@ -16,6 +16,9 @@ struct FoundScan {
 
 // The volumes in a folder: files, and folders of DICOM slices.
 std::vector<FoundScan> find_scans(const fs::path& folder);
+
+// The DICOM files of one kind in a folder.
+std::vector<FoundScan> find_dicom_files(const fs::path& folder, DicomKind kind);
 
 // The 2D images in a folder, and those at any depth below it.
 std::vector<FoundScan> find_2d_images(const fs::path& folder);

@@ -156,7 +156,8 @@ void check_leaks(std::vector<CheckedCase>& cases, const std::vector<Role>& roles
   std::map<std::string, const CaseFiles*> groups;
   for (std::size_t i = 0; i < cases.size(); ++i) {
     if (roles[i] != Role::validation || cases[i].fault) continue;
-    scans.emplace(cases[i].fingerprint.image_checksum, &cases[i].files);
+    if (!cases[i].fingerprint.image_checksum.empty())
+      scans.emplace(cases[i].fingerprint.image_checksum, &cases[i].files);
     if (!cases[i].files.group.empty()) groups.emplace(cases[i].files.group, &cases[i].files);
   }
   for (std::size_t i = 0; i < cases.size(); ++i) {

@@ -16,9 +16,12 @@ struct Inflated {
 
 bool is_gzip(Bytes file);
 
-// Every member of the stream.
-Inflated gunzip(Bytes file, const fs::path& source);
-Inflated gunzip_if_needed(std::string file, const fs::path& source);
+// Every member of the stream, which may hold at most `most` bytes.
+Inflated gunzip(Bytes file, std::int64_t most, const fs::path& source);
+Inflated gunzip_if_needed(std::string file, std::int64_t most, const fs::path& source);
+
+// Up to `size` bytes from the start of a stream that may be cut short, without any check.
+std::string gunzip_start(Bytes start, std::size_t size);
 
 // A zlib or gzip stream that a header says holds `size` bytes.
 Inflated inflate(Bytes stream, std::size_t size, const fs::path& source);
@@ -27,5 +30,6 @@ Inflated inflate(Bytes stream, std::size_t size, const fs::path& source);
 Inflated bunzip2(Bytes stream, std::size_t most, const fs::path& source);
 
 std::string gzip(Bytes bytes);
+std::string deflate(Bytes bytes);  // as a zlib stream
 
 }  // namespace trainer

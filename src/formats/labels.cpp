@@ -52,7 +52,6 @@ std::map<std::pair<int, int>, int> number_segments(const Scan& scan, const Label
 void merge_layers(const Scan& scan, const LabelNames& names, const fs::path& path, LabelScan& result) {
   const auto labels = number_segments(scan, names, path);
   for (const auto& [place, label] : labels) result.segments[label] = scan.segments.at(place);
-  Labels& merged = result.labels;
   for (int layer = 0; layer < scan.image.channels; ++layer) {
     const auto values = scan.image.channel(layer);
     for (std::size_t i = 0; i < values.size(); ++i) {
@@ -61,34 +60,112 @@ void merge_layers(const Scan& scan, const LabelNames& names, const fs::path& pat
       const auto found = labels.find({layer, value});
       if (found == labels.end())
         throw BadFile(path, "has the value {}, which belongs to no segment. Save it again.", value);
-      if (merged.voxels[i] != 0 && merged.voxels[i] != found->second) {
-        throw BadFile(path, "its segment \"{}\" overlaps another, but a voxel has one label. Export it as a label map.",
-                      scan.segments.at(found->first));
-      }
-      merged.voxels[i] = static_cast<std::uint16_t>(found->second);
+      result.paint(static_cast<std::int64_t>(i), found->second, path);
     }
   }
 }
 
+// Channel c is label c + 1. If the first channel is just what the others leave, it is the background, and c is label c.
+void merge_one_hot(const Image& image, const fs::path& path, LabelScan& result) {
+  const float on = std::ranges::max(image.voxels);
+  if (std::ranges::any_of(image.voxels,
+                          [&](float value) { return value != 0 && (value != on || (on != 1 && on != UINT8_MAX)); })) {
+    throw BadFile(path,
+                  "has {} channels that are not all 0 or 1. Store one label number in each voxel, or one binary mask "
+                  "in each channel.",
+                  image.channels);
+  }
+  const std::int64_t voxels = product(image.shape);
+  bool has_background = true;
+  for (std::int64_t i = 0; i < voxels && has_background; ++i) {
+    bool is_labelled = false;
+    for (std::int64_t c = 1; c < image.channels; ++c) is_labelled = is_labelled || image.voxels[(c * voxels) + i] != 0;
+    has_background = is_labelled == (image.voxels[i] == 0);
+  }
+  const int first = has_background ? 1 : 0;
+  for (int c = first; c < image.channels; ++c) {
+    for (std::int64_t i = 0; i < voxels; ++i) {
+      if (image.voxels[(c * voxels) + i] != 0) result.paint(i, c + 1 - first, path);
+    }
+  }
+}
+
+// Black is the background, unless `names` says otherwise.
+void number_colours(const Image& image, const LabelNames& names, const fs::path& path, LabelScan& result) {
+  std::map<std::array<float, 3>, int> values;
+  std::vector<std::string> unknown;
+  for (std::size_t i = 0; i < result.labels.voxels.size(); ++i) {
+    const std::array colour{image.channel(0)[i], image.channel(image.channels / 2)[i],
+                            image.channel(image.channels - 1)[i]};
+    const auto [place, fresh] = values.try_emplace(colour, static_cast<int>(values.size()) + 1);
+    if (values.size() > most_classes) {
+      throw BadFile(path,
+                    "has over {} colours, so it is an image, or a mask that was resized with interpolation. Resize "
+                    "masks with nearest neighbours.",
+                    most_classes);
+    }
+    if (fresh) {
+      const std::string name = fmt::format("#{:02x}{:02x}{:02x}", to_label(colour[0], path), to_label(colour[1], path),
+                                           to_label(colour[2], path));
+      if (names.contains(name) ? names.at(name) == 0 : name == "#000000") place->second = 0;
+      if (place->second != 0) result.segments[place->second] = name;
+      if (place->second != 0 && !names.contains(name)) unknown.push_back(name);
+    }
+    result.labels.voxels[i] = static_cast<std::uint16_t>(place->second);
+  }
+  result.goes_by_name = true;
+  if (unknown.empty()) return;
+  std::ranges::sort(unknown);
+  const std::size_t count = unknown.size();
+  unknown.resize(std::min<std::size_t>(count, 12));
+  throw BadFile(path,
+                "is a colour mask, and no class is given for {} of its colours: {}{}. Map each to a class under labels "
+                "in data.datasets, as in labels: {{\"{}\": lesion}}.",
+                count, join(unknown, ", "), count > unknown.size() ? " and more, as interpolation leaves them" : "",
+                unknown[0]);
+}
+
 }  // namespace
 
+void LabelScan::paint(std::int64_t voxel, int value, const fs::path& source) {
+  std::uint16_t& place = labels.voxels[voxel];
+  if (place == 0 || place == value) {
+    place = static_cast<std::uint16_t>(value);
+    return;
+  }
+  const auto earlier = overlaps.find(place);
+  std::vector<int> members = earlier == overlaps.end() ? std::vector<int>{place} : earlier->second;
+  if (std::ranges::count(members, value) == 0) members.insert(std::ranges::lower_bound(members, value), value);
+  auto known = std::ranges::find(overlaps, members, [](const auto& entry) -> const auto& { return entry.second; });
+  if (known == overlaps.end())
+    known = overlaps.emplace(largest_label - static_cast<int>(overlaps.size()), members).first;
+  if (overlaps.size() > 4 * most_classes || members.back() >= overlaps.begin()->first)
+    throw BadFile(source, "its labels overlap in too many ways. Keep fewer of them, with labels in data.datasets.");
+  place = static_cast<std::uint16_t>(known->first);
+}
+
 LabelScan read_labels(const fs::path& path, const LabelNames& names) {
-  Scan scan = read_scan(path, Reading::labels);
+  const bool has_colour_map =
+      std::ranges::any_of(names, [](const auto& entry) { return entry.first.size() == 7 && entry.first[0] == '#'; });
+  Scan scan = read_scan(path, has_colour_map ? Reading::intensities : Reading::labels);
   if (scan.is_lossy_2d_image) throw BadFile(path, "is a JPEG, whose compression alters labels. Save the mask as PNG.");
-  if (scan.header == image_2d_header) drop_equal_channels(scan.image);
+  if (scan.header == image_2d_header && !has_colour_map) drop_equal_channels(scan.image);
   LabelScan result{.grid = scan.grid,
                    .labels = Labels(scan.grid.shape, 1),
                    .warnings = scan.warnings,
                    .parts = scan.parts,
-                   .segments = {}};
+                   .has_position = scan.has_position};
+  const std::int64_t channels = scan.image.channels;
+  const bool is_rgb = channels == 3 && !scan.has_position && std::ranges::max(scan.image.voxels) > 1;
   if (!scan.segments.empty()) {
     merge_layers(scan, names, path, result);
-  } else if (scan.image.channels == 1) {
+  } else if (is_rgb || (has_colour_map && (channels == 1 || channels == 3))) {
+    number_colours(scan.image, names, path, result);
+  } else if (channels == 1) {
     std::ranges::transform(scan.image.voxels, result.labels.voxels.begin(),
                            [&](float value) { return to_label(value, path); });
   } else {
-    throw BadFile(path, "has {} channels, but a label file has one. Store one label number in each voxel.",
-                  scan.image.channels);
+    merge_one_hot(scan.image, path, result);
   }
   return result;
 }

@@ -5,18 +5,32 @@
 namespace trainer {
 
 struct LabelScan {
+  // Gives a voxel this value besides any that it has. Throws BadFile, naming `source`, for too many overlaps.
+  void paint(std::int64_t voxel, int value, const fs::path& source);
+
   Grid grid;
   Labels labels;
-  std::vector<std::string> warnings;
-  std::vector<std::string> parts;
-  std::map<int, std::string> segments;  // Slicer's names, by value; it may save only the box round them
+  std::vector<std::string> warnings = {};
+  std::vector<std::string> parts = {};
+  bool has_position = true;  // as in Scan
+
+  // Names, by value. 3D Slicer may save only the box round its segments.
+  std::map<int, std::string> segments = {};
+
+  // The values that stand for several others at once, as where segments or one-hot channels overlap.
+  std::map<int, std::vector<int>> overlaps = {};
+
+  // For DICOM structures and for colours: the values hold only within this file, and the names say what they are.
+  bool goes_by_name = false;
+  std::vector<std::string> skipped = {};  // the structures that the dataset has no class for
 };
 
-// Label values by name, in lower case.
+// Label values by name, in lower case. DICOM structures and colours such as "#ff0000" go by their name_key().
 using LabelNames = std::map<std::string, int>;
 
 // One whole number for each voxel; floats within 0.1 of one are rounded. Throws BadFile for contents, and IoError.
-// Slicer numbers a file's segments in the order they were drawn, so those that `names` has go by name.
+// Slicer numbers a file's segments in the order they were drawn, so those that `names` has go by name. A mask is read
+// as colours if `names` has any.
 LabelScan read_labels(const fs::path& path, const LabelNames& names = {});
 
 }  // namespace trainer

@@ -89,7 +89,7 @@ Scan read_metaimage(Bytes file, const fs::path& path) {
   std::string detached;
   if (const std::string name = header.text("elementdatafile"); lower_case(name) != "local") {
     if (name.starts_with("LIST") || name.find('%') != std::string::npos) header.refuse("elementdatafile", "one file");
-    data = detached = read_part(path, name, scan);
+    data = detached = read_part(path, name, size_in_bytes(storage, path), scan);
   }
   const std::int64_t skip = header.integer("headersize", 0);
   if (skip > 0 && detached.empty()) header.refuse("headersize", "none, with the data in the same file");

@@ -10,7 +10,14 @@
 namespace trainer {
 namespace {
 
-VoxelType type_of(int datatype, const fs::path& path) {
+template <class T>
+std::string encode(Bytes geometry, int datatype, const std::vector<T>& voxels, float slope = 1) {
+  return gzip(bytes_of(make_nifti_header(geometry, datatype, slope).append(text_of(bytes_of(voxels)))));
+}
+
+}  // namespace
+
+VoxelType nifti_voxel_type(int datatype, const fs::path& path) {
   using enum VoxelType;
   static const std::map<int, VoxelType> types{{DT_UINT8, u8},    {DT_INT8, i8},    {DT_UINT16, u16}, {DT_INT16, i16},
                                               {DT_UINT32, u32},  {DT_INT32, i32},  {DT_UINT64, u64}, {DT_INT64, i64},
@@ -20,19 +27,14 @@ VoxelType type_of(int datatype, const fs::path& path) {
                 nifti_datatype_string(datatype));
 }
 
-template <class T>
-std::string encode(Bytes geometry, int datatype, const std::vector<T>& voxels, float slope = 1) {
-  return gzip(bytes_of(make_nifti_header(geometry, datatype, slope).append(text_of(bytes_of(voxels)))));
-}
-
-}  // namespace
-
 Scan read_nifti(Bytes file, const fs::path& path) {
   NiftiHeader header = parse_nifti_header(file, path);
-  header.storage.type = type_of(header.datatype, path);
+  header.storage.type = nifti_voxel_type(header.datatype, path);
   Scan& scan = header.scan;
   Inflated contents{.memory = {}, .bytes = file};
-  if (header.is_pair) contents = gunzip_if_needed(read_part(path, other_half(path, ".img"), scan), path);
+  const std::size_t size = header.data_offset + size_in_bytes(header.storage, path);
+  if (header.is_pair)
+    contents = gunzip_if_needed(read_part(path, other_half(path, ".img"), size, scan), with_slack(size), path);
   const Bytes voxels = contents.bytes.subspan(std::min(header.data_offset, contents.bytes.size()));
   scan.image = decode_voxels(voxels, header.storage, header.is_pair ? fs::path(scan.parts[0]) : path);
   return std::move(scan);

@@ -115,18 +115,67 @@ void read_shape(const Header& h, const fs::path& source, NiftiHeader& result) {
   result.scan.grid.shape = storage.shape;
 }
 
+// Some programs write only directions into the sform, and leave the spacing to pixdim. Others never set pixdim.
+template <class Header>
+void reconcile_spacing(const Header& h, const fs::path& source, Scan& result) {
+  const Real3 by_sform = spacing_of(result.grid);
+  Real3 by_pixdim = by_sform;
+  for (int axis = 0; axis < std::min<std::int64_t>(h.dim[0], 3); ++axis) {
+    if (const double size = std::abs(h.pixdim[axis + 1]); size > 0 && std::isfinite(size) && h.dim[axis + 1] > 1)
+      by_pixdim[axis] = size;
+  }
+  const auto agree = [](double a, double b) { return std::abs((a / b) - 1) < 1e-3; };
+  if (std::ranges::equal(by_sform, by_pixdim, agree)) return;
+  const bool has_only_directions = std::ranges::equal(by_sform, Real3{1, 1, 1}, agree);
+  result.warnings.push_back(fmt::format("{}: its pixdim gives a spacing of {:.4g}, but its sform {:.4g}. {}", source,
+                                        fmt::join(by_pixdim, "x"), fmt::join(by_sform, "x"),
+                                        has_only_directions
+                                            ? "The sform is taken for directions alone, and pixdim is used, as in ITK."
+                                            : "The sform is used, as in nibabel."));
+  if (!has_only_directions) return;
+  result.stated_grid = result.grid;
+  for (auto& row : result.grid.affine) {
+    for (int axis = 0; axis < 3; ++axis) row[axis] *= by_pixdim[axis] / by_sform[axis];
+  }
+}
+
+bool is_sheared(const Affine& affine) {
+  const Real3 spacing = spacing_of({.shape = {}, .affine = affine});
+  return voxel_volume(affine) < (1 - 1e-9) * spacing[0] * spacing[1] * spacing[2];
+}
+
+// The grid on which ITK reads a series with a tilted gantry: the slices keep their plane and their distance, and are
+// stacked along their normal.
+Affine without_shear(const Affine& affine) {
+  Affine upright = affine;
+  set_normal(upright);
+  const double side = (upright[0][2] * affine[0][2]) + (upright[1][2] * affine[1][2]) + (upright[2][2] * affine[2][2]);
+  for (auto& row : upright) row[2] *= std::copysign(spacing_of({.shape = {}, .affine = affine})[2], side);
+  return upright;
+}
+
+template <class Header>
+Affine sform_of(const Header& h) {
+  Affine affine{};
+  for (int i = 0; i < 4; ++i) {
+    affine[0][i] = h.srow_x[i];
+    affine[1][i] = h.srow_y[i];
+    affine[2][i] = h.srow_z[i];
+  }
+  return affine;
+}
+
 template <class Header>
 void read_affine(const Header& h, const fs::path& source, Scan& result) {
   Affine& affine = result.grid.affine;
   affine = qform_of(h);
   if (h.sform_code > 0) {
     const Grid by_qform = result.grid;
-    for (int i = 0; i < 4; ++i) {
-      affine[0][i] = h.srow_x[i];
-      affine[1][i] = h.srow_y[i];
-      affine[2][i] = h.srow_z[i];
-    }
-    if (h.qform_code > 0 && !same_grid(result.grid, by_qform)) {
+    affine = sform_of(h);
+    if (is_usable(affine)) reconcile_spacing(h, source, result);
+    const bool is_upright_twin =
+        is_sheared(affine) && same_grid({.shape = by_qform.shape, .affine = without_shear(affine)}, by_qform);
+    if (h.qform_code > 0 && !same_grid(result.grid, by_qform) && !is_upright_twin) {
       result.warnings.push_back(
           fmt::format("{}: its qform and sform differ. The sform is used, as in nibabel.", source));
     }
@@ -186,16 +235,43 @@ NiftiHeader parse(Bytes file, bool swapped, const fs::path& source) {
   return result;
 }
 
-template <class Header>
-std::string with_datatype(Bytes geometry, int datatype, float slope) {
-  auto header = from_bytes<Header>(geometry);
-  int width = 0;
-  nifti_datatype_sizes(datatype, &width, nullptr);
-  header.datatype = static_cast<std::int16_t>(datatype);
-  header.bitpix = static_cast<std::int16_t>(8 * width);
-  header.scl_slope = slope;
-  header.vox_offset = sizeof header + extension_flag_size;
-  return to_text(header) + std::string(extension_flag_size, '\0');
+// ITK reads only version 1, which holds every shape that we accept.
+Nifti1 as_version_1(Bytes geometry) {
+  if (geometry.size() == sizeof(Nifti1)) return from_bytes<Nifti1>(geometry);
+  const auto from = from_bytes<Nifti2>(geometry);
+  const auto narrow = [](const auto& values, auto* to) {
+    std::ranges::transform(values, to,
+                           [](auto value) { return static_cast<std::remove_pointer_t<decltype(to)>>(value); });
+  };
+  Nifti1 to{};
+  narrow(from.dim, to.dim);
+  narrow(from.pixdim, to.pixdim);
+  narrow(from.srow_x, to.srow_x);
+  narrow(from.srow_y, to.srow_y);
+  narrow(from.srow_z, to.srow_z);
+  to.qform_code = static_cast<std::int16_t>(from.qform_code);
+  to.sform_code = static_cast<std::int16_t>(from.sform_code);
+  to.xyzt_units = static_cast<char>(from.xyzt_units);
+  const auto f = [](double value) { return static_cast<float>(value); };
+  std::tie(to.quatern_b, to.quatern_c, to.quatern_d) =
+      std::tuple(f(from.quatern_b), f(from.quatern_c), f(from.quatern_d));
+  std::tie(to.qoffset_x, to.qoffset_y, to.qoffset_z) =
+      std::tuple(f(from.qoffset_x), f(from.qoffset_y), f(from.qoffset_z));
+  return geometry_only(to);
+}
+
+// ITK refuses a sheared sform unless there is a qform, which cannot hold a shear.
+void add_qform_for_shear(Nifti1& header) {
+  const Affine sform = sform_of(header);
+  if (header.sform_code <= 0 || header.qform_code > 0 || !is_sheared(sform)) return;
+  const Affine upright = without_shear(sform);
+  mat44 matrix{};
+  for (int row = 0; row < 3; ++row) {
+    std::ranges::transform(upright[row], matrix.m[row], [](double value) { return static_cast<float>(value); });
+  }
+  nifti_mat44_to_quatern(matrix, &header.quatern_b, &header.quatern_c, &header.quatern_d, &header.qoffset_x,
+                         &header.qoffset_y, &header.qoffset_z, nullptr, nullptr, nullptr, &header.pixdim[0]);
+  header.qform_code = header.sform_code;
 }
 
 }  // namespace
@@ -229,8 +305,15 @@ std::string header_for(const Grid& grid) {
 }
 
 std::string make_nifti_header(Bytes geometry, int datatype, float slope) {
-  return geometry.size() == sizeof(Nifti2) ? with_datatype<Nifti2>(geometry, datatype, slope)
-                                           : with_datatype<Nifti1>(geometry, datatype, slope);
+  Nifti1 header = as_version_1(geometry);
+  add_qform_for_shear(header);
+  int width = 0;
+  nifti_datatype_sizes(datatype, &width, nullptr);
+  header.datatype = static_cast<std::int16_t>(datatype);
+  header.bitpix = static_cast<std::int16_t>(8 * width);
+  header.scl_slope = slope;
+  header.vox_offset = sizeof header + extension_flag_size;
+  return to_text(header) + std::string(extension_flag_size, '\0');
 }
 
 }  // namespace trainer

@@ -17,8 +17,11 @@ struct NiftiHeader {
 // Throws BadFile, naming `source`. `file` must pass is_nifti.
 NiftiHeader parse_nifti_header(Bytes file, const fs::path& source);
 
-// All that comes before the voxels, for one channel of `datatype` on the geometry of a scan's header. Readers
-// multiply the voxels by `slope`.
+// Throws BadFile for a type that is not one real number.
+VoxelType nifti_voxel_type(int datatype, const fs::path& path);
+
+// All that comes before the voxels of a NIfTI-1 file that ITK can open too, for one channel of `datatype` on the
+// geometry of a scan's header. Readers multiply the voxels by `slope`.
 std::string make_nifti_header(Bytes geometry, int datatype, float slope);
 
 }  // namespace trainer

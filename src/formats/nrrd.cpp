@@ -131,7 +131,7 @@ Image read_voxels(const TextHeader& header, std::string_view data, const Storage
   const std::int64_t skip = header.integer("byte skip", 0);
   Inflated contents{.memory = {}, .bytes = bytes_of(data)};
   if (encoding == "gzip" || encoding == "gz") {
-    contents = gunzip(contents.bytes, path);
+    contents = gunzip(contents.bytes, with_slack(size), path);
   } else if (encoding == "bzip2" || encoding == "bz2") {
     contents = bunzip2(contents.bytes, size + static_cast<std::size_t>(std::max<std::int64_t>(skip, 0)), path);
   } else if (encoding != "raw") {
@@ -182,7 +182,7 @@ Scan read_nrrd(Bytes file, const fs::path& path) {
   if (header.has("data file")) {
     const std::string name = header.text("data file");
     if (name.starts_with("LIST") || name.find('%') != std::string::npos) header.refuse("data file", "one file");
-    data = detached = read_part(path, name, scan);
+    data = detached = read_part(path, name, size_in_bytes(storage, path), scan);
   }
   scan.image = read_voxels(header, data, storage, path);
   return scan;

@@ -1,13 +1,12 @@
 #include "formats/scan.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "base/file_system.h"
 #include "base/read_file.h"
 #include "formats/compression.h"
+#include "formats/nifti_header.h"
 #include "formats/readers.h"
 #include "image/geometry.h"
 #include "system/text.h"
@@ -20,29 +19,58 @@ std::string without_gz(std::string name) {
   return name;
 }
 
-Scan read_by_contents(const fs::path& path, Reading reading) {
-  if (std::error_code ignored; fs::is_directory(path, ignored)) return read_dicom_series(path);
+[[noreturn]] void refuse_format(const fs::path& path) {
+  throw BadFile(path,
+                "is damaged, or is none of NIfTI, Analyze, NRRD, MetaImage, DICOM, PNG, JPEG and TIFF. Copy it again; "
+                "for a raw data file, name its header instead.");
+}
+
+// The most bytes that a file with this start can need, so that an oversized one is refused before it is read.
+std::int64_t size_limit(Bytes start, const fs::path& path) {
+  constexpr std::int64_t most_for_a_header = 1 << 20;
+  if (is_dicom(start, path) || is_tiff(start)) return usable_memory();
+  if (is_nifti(start)) {
+    NiftiHeader header = parse_nifti_header(start, path);
+    header.storage.type = nifti_voxel_type(header.datatype, path);
+    return with_slack((header.is_pair ? 0 : header.data_offset) + size_in_bytes(header.storage, path));
+  }
+  if (is_2d_image(start)) return largest_2d_image_file;
+  return text_of(start).starts_with("NRRD000") || is_metaimage(start) ? usable_memory() : most_for_a_header;
+}
+
+Inflated read_contents(const fs::path& path) {
+  constexpr std::int64_t most_for_unsized_gzip = 1 << 30;
+  const std::string start = read_start(path, 1 << 17);
+  const bool is_zipped = is_gzip(bytes_of(start));
+  const std::string inner = is_zipped ? gunzip_start(bytes_of(start), 1 << 14) : start;
+  const std::int64_t limit = is_zipped && inner.size() < 1024 ? 1 << 24 : size_limit(bytes_of(inner), path);
+  if (!is_zipped && limit <= 1 << 20 && stamp_of(path).size > limit) refuse_format(path);
+  return gunzip_if_needed(read_file(path, limit),
+                          is_nifti(bytes_of(inner)) ? limit : std::min(limit, most_for_unsized_gzip), path);
+}
+
+Scan read_by_contents(const fs::path& path, Reading reading, const SeriesChoice& series) {
+  if (std::error_code ignored; fs::is_directory(path, ignored)) return read_dicom_series(path, series);
   if (lower_case(without_gz(path.filename())).ends_with(".img")) {
     const fs::path header = path.parent_path() / other_half(path, ".hdr");
-    Scan scan = read_by_contents(header, reading);
+    Scan scan = read_by_contents(header, reading, series);
     scan.parts.push_back(header);
     return scan;
   }
 
-  const Inflated contents = gunzip_if_needed(read_file(path), path);
+  const Inflated contents = read_contents(path);
   const Bytes file = contents.bytes;
-  if (is_dicom(file, path)) return read_dicom_slice(file, path);  // first, since its preamble may be another format's
+  if (is_dicom(file, path)) return read_dicom_file(file, path);  // first, since its preamble may be another format's
   if (is_nifti(file)) return read_nifti(file, path);
   if (text_of(file).starts_with("NRRD000")) return read_nrrd(file, path);
+  if (is_tiff(file)) return read_tiff(file, path, reading);
   if (is_2d_image(file)) return read_2d_image(file, path, reading);
   if (is_metaimage(file)) return read_metaimage(file, path);
   if (text_of(file).starts_with("version https://git-lfs")) {
     throw BadFile(path, "is a Git LFS pointer, not the scan. Run git lfs pull.");
   }
   if (file.empty()) throw BadFile(path, "is empty. Copy or download it again.");
-  throw BadFile(path,
-                "is damaged, or is none of NIfTI, Analyze, NRRD, MetaImage, DICOM, PNG, JPEG and TIFF. Copy it again; "
-                "for a raw data file, name its header instead.");
+  refuse_format(path);
 }
 
 }  // namespace
@@ -72,25 +100,11 @@ MaskFile encode_probabilities(Bytes header, const ProbabilityMap& map) {
   return {.ending = ".nii.gz", .contents = encode_nifti(header, map)};
 }
 
-bool is_dicom_folder(const fs::path& path) {
-  constexpr int most_files_tried = 20;
-  std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) return false;
-  for (int tried = 0; const fs::path& entry : list_folder(path)) {
-    if (lower_case(entry.extension().string()) == ".dcm") return true;
-    if (!fs::is_regular_file(entry, ignored) || scan_id(entry) || ++tried > most_files_tried) continue;
-    std::string start(132, '\0');
-    if (::read(open_to_read(entry).get(), start.data(), start.size()) > 0 && is_dicom(bytes_of(start), entry))
-      return true;
-  }
-  return false;
-}
-
-std::string read_part(const fs::path& path, const fs::path& name, Scan& scan) {
+std::string read_part(const fs::path& path, const fs::path& name, std::size_t size, Scan& scan) {
   const fs::path part = find_in_any_case(path.parent_path() / name);
   if (!is_present(part)) throw BadFile(path, "its voxels are in {}, which is missing. Copy both files.", name);
   scan.parts.push_back(part);
-  return read_file(part);
+  return read_file(part, with_slack(size));
 }
 
 fs::path other_half(const fs::path& path, std::string_view ending) {
@@ -102,8 +116,8 @@ fs::path other_half(const fs::path& path, std::string_view ending) {
   throw BadFile(path, "is half of a pair, and {} is missing. Copy both files.", plain);
 }
 
-Scan read_as_stored(const fs::path& path, Reading reading) {
-  Scan scan = read_by_contents(path, reading);
+Scan read_as_stored(const fs::path& path, Reading reading, const SeriesChoice& series) {
+  Scan scan = read_by_contents(path, reading, series);
   if (!is_usable(scan.grid.affine)) {
     throw BadFile(path,
                   "its spacing or directions are zero or not finite, so its voxels have no position. Fix the header.");
@@ -112,8 +126,8 @@ Scan read_as_stored(const fs::path& path, Reading reading) {
   return scan;
 }
 
-Scan read_scan(const fs::path& path, Reading reading) {
-  Scan scan = read_as_stored(path, reading);
+Scan read_scan(const fs::path& path, Reading reading, const SeriesChoice& series) {
+  Scan scan = read_as_stored(path, reading, series);
   std::int64_t not_finite = 0;
   for (float& voxel : scan.image.voxels) {
     if (std::isfinite(voxel)) continue;

@@ -21,6 +21,14 @@ struct Scan {
   std::string header;  // opaque; it lets a mask be written on exactly this grid
   std::vector<std::string> warnings;
   std::vector<std::string> parts;  // the other files that were read: a header's data file, a folder's slices
+  bool has_position = true;        // false for a 2D image or a TIFF stack, whose mask goes with it by shape alone
+
+  // Where the header is not believed: the grid that it states, which a mask may have copied.
+  std::optional<Grid> stated_grid;
+
+  // Of a DICOM series.
+  std::string series_uid;
+  std::string frame_of_reference;
 
   // How the file itself counts its axes, for showing it.
   std::vector<std::int64_t> stored_shape;
@@ -38,19 +46,33 @@ constexpr std::string_view image_2d_header = "picture";
 // What a 2D image's numbers mean: brightness, or palette indices and bits.
 enum class Reading { intensities, labels };
 
+// Which series of a DICOM folder to read, if it has several. The first member that is set and matches decides.
+struct SeriesChoice {
+  std::string wanted = {};  // by the user: a SeriesNumber, SeriesInstanceUID, Modality or SeriesDescription
+  std::string referenced_uid = {};
+  std::string frame_of_reference = {};
+};
+
 // "case_1" for "case_1.nii.gz", in any letter case. None if that is no volume's name, or only a data file's.
 std::optional<std::string> scan_id(const fs::path& path);
 
 // The same for a 2D image. Kinds that we cannot read count too, so that they are refused rather than skipped.
 std::optional<std::string> image_2d_id(const fs::path& path);
 
-// Whether `path` is a folder with DICOM slices in it. It reads only the start of a few files.
+// What the start of a file says that it is.
+enum class DicomKind { none, slice, volume, structures };  // the last is a SEG or an RTSTRUCT
+DicomKind dicom_kind(const fs::path& path);
+
+// Whether `path` is a folder with DICOM images in it or below it. It reads only the start of a few files.
 bool is_dicom_folder(const fs::path& path);
 
+// The files at any depth below a folder, but for those that archives and viewers leave beside DICOM files.
+std::vector<fs::path> dicom_candidates(const fs::path& folder);
+
 // Both throw BadFile for contents, and IoError.
-Scan read_as_stored(const fs::path& path, Reading reading);
+Scan read_as_stored(const fs::path& path, Reading reading, const SeriesChoice& series = {});
 // Voxels that are NaN or infinite become 0, with a warning.
-Scan read_scan(const fs::path& path, Reading reading = Reading::intensities);
+Scan read_scan(const fs::path& path, Reading reading = Reading::intensities, const SeriesChoice& series = {});
 
 constexpr std::int64_t largest_2d_image_file = INT32_MAX;
 

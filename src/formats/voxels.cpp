@@ -6,6 +6,9 @@
 #include <bit>
 #include <cstring>
 
+#include "system/cgroup.h"
+#include "system/units.h"
+
 namespace trainer {
 namespace {
 
@@ -47,6 +50,11 @@ Image convert(Bytes bytes, const Storage& storage) {
 
 }  // namespace
 
+std::int64_t usable_memory() {
+  static const std::int64_t limit = memory_limit(Cgroup());
+  return limit;
+}
+
 std::size_t size_in_bytes(const Storage& storage, const fs::path& source) {
   auto voxels = static_cast<double>(storage.channels);
   for (const std::int64_t size : storage.shape) voxels *= static_cast<double>(size);
@@ -59,6 +67,10 @@ std::size_t size_in_bytes(const Storage& storage, const fs::path& source) {
   if (storage.channels > most_channels) {
     throw BadFile(source, "has {} channels, and the limit is {}. Keep the ones to train on.", storage.channels,
                   most_channels);
+  }
+  if (const auto needed = static_cast<std::int64_t>(voxels * sizeof(float)); needed > usable_memory()) {
+    throw BadFile(source, "its {}x{} voxels need {}, and there is only {} of memory. Allow more, or crop the scan.",
+                  fmt::join(storage.shape, "x"), storage.channels, format_size(needed), format_size(usable_memory()));
   }
   return static_cast<std::size_t>(voxels) * with_type(storage.type, [](auto value) { return sizeof value; });
 }

@@ -19,6 +19,13 @@ struct Storage {
   double intercept = 0;
 };
 
+// The memory that this process may have, at most.
+std::int64_t usable_memory();
+
+// The limit on a file, or on what it inflates to, whose header calls for `size` bytes. It leaves room for voxels as
+// text, and for a header with the wrong voxel type, which gets a message of its own.
+constexpr std::int64_t with_slack(std::size_t size) { return (8 * static_cast<std::int64_t>(size)) + (1 << 24); }
+
 // Both throw BadFile, naming `source`: for a size past our limits, and for too few bytes.
 std::size_t size_in_bytes(const Storage& storage, const fs::path& source);
 Image decode_voxels(Bytes bytes, const Storage& storage, const fs::path& source);

@@ -7,6 +7,17 @@
 #include <cmath>
 
 namespace trainer {
+namespace {
+
+double determinant_of(const Affine& a) {
+  double determinant = 0;
+  for (int i = 0; i < 3; ++i) {
+    determinant += a[0][i] * ((a[1][(i + 1) % 3] * a[2][(i + 2) % 3]) - (a[1][(i + 2) % 3] * a[2][(i + 1) % 3]));
+  }
+  return determinant;
+}
+
+}  // namespace
 
 Real3 spacing_of(const Grid& grid) {
   Real3 spacing{};
@@ -23,12 +34,24 @@ Real3 spacing_of(const Grid& grid, Numerics numerics) {
   return spacing;
 }
 
-double voxel_volume(const Affine& a) {
-  double determinant = 0;
-  for (int i = 0; i < 3; ++i) {
-    determinant += a[0][i] * ((a[1][(i + 1) % 3] * a[2][(i + 2) % 3]) - (a[1][(i + 2) % 3] * a[2][(i + 1) % 3]));
+double voxel_volume(const Affine& affine) { return std::abs(determinant_of(affine)); }
+
+// Cramer's rule.
+Real3 to_voxel(const Affine& affine, const Real3& point) {
+  Real3 voxel{};
+  for (int axis = 0; axis < 3; ++axis) {
+    Affine replaced = affine;
+    for (int row = 0; row < 3; ++row) replaced[row][axis] = point[row] - affine[row][3];
+    voxel[axis] = determinant_of(replaced) / determinant_of(affine);
   }
-  return std::abs(determinant);
+  return voxel;
+}
+
+Real3 to_point(const Affine& a, const Real3& voxel) {
+  Real3 point{};
+  for (int row = 0; row < 3; ++row)
+    point[row] = (a[row][0] * voxel[0]) + (a[row][1] * voxel[1]) + (a[row][2] * voxel[2]) + a[row][3];
+  return point;
 }
 
 bool is_usable(const Affine& a) {

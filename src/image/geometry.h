@@ -22,6 +22,10 @@ bool is_usable(const Affine& affine);
 // Makes the third axis the unit normal of the first two.
 void set_normal(Affine& affine);
 
+// A point in millimetres as voxel coordinates, which are whole at a voxel's centre, and back.
+Real3 to_voxel(const Affine& affine, const Real3& point);
+Real3 to_point(const Affine& affine, const Real3& voxel);
+
 // The same voxels in the same places, give or take the rounding of file headers.
 bool same_grid(const Grid& a, const Grid& b);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/spelling.h"
 #include "base/statistics.h"
 #include "image/intensity.h"
 #include "system/text.h"
@@ -13,18 +14,44 @@ namespace {
 using Names = std::vector<std::string>;
 
 // Only CT has air at -1000.
+constexpr double highest_air = -900;
+
+// As in nnU-Net, only the name "CT" itself chooses CT normalisation.
+void warn_of_unrecognised_ct(const ChannelPlan& channel, std::size_t index, const std::vector<CheckedCase>& cases) {
+  std::vector<float> lowest;
+  for (const CheckedCase& checked : cases) {
+    if (checked.informs_plan() && index < checked.fingerprint.lowest.size())
+      lowest.push_back(checked.fingerprint.lowest[index]);
+  }
+  const std::string key = loose_key(channel.name);
+  const bool is_named_so = std::ranges::any_of(split(key, ' '), [](std::string_view word) {
+    return std::ranges::count(split("ct cta ctpa ccta cect ncct ldct cbct", ' '), word) > 0;
+  });
+  const bool has_air = !lowest.empty() && percentile(lowest, 0.5) <= highest_air;
+  if (channel.normalization != Normalization::zscore || !(is_named_so || has_air)) return;
+  log::warn(
+      "the channel {} looks like CT by its {}, but gets per-image z-score normalisation, since only the name CT "
+      "chooses CT's. "
+      "Set modality to CT in data.datasets, or data.normalization to zscore if this is intended.",
+      channel.name, is_named_so ? "name" : "values");
+}
+
 Names guess_names(const Dataset& dataset, int index, const std::vector<CheckedCase>& cases) {
   std::vector<std::vector<float>> lowest;
   for (const CheckedCase& checked : cases) {
     if (checked.files.dataset != index || !checked.informs_plan()) continue;
     if (checked.fingerprint.is_picture && checked.files.images.size() == 1) {
-      return checked.fingerprint.lowest.size() == 3 ? Names{"red", "green", "blue"} : Names{"grey"};
+      const std::size_t bands = checked.fingerprint.lowest.size();
+      if (bands == 1 || bands == 3) return bands == 3 ? Names{"red", "green", "blue"} : Names{"grey"};
+      Names names;
+      while (names.size() < bands) names.push_back(fmt::format("band {}", names.size() + 1));
+      return names;
     }
     lowest.resize(checked.fingerprint.lowest.size());
     for (std::size_t c = 0; c < lowest.size(); ++c) lowest[c].push_back(checked.fingerprint.lowest[c]);
   }
   Names names;
-  for (const auto& values : lowest) names.emplace_back(percentile(values, 0.5) <= -900 ? "CT" : "image");
+  for (const auto& values : lowest) names.emplace_back(percentile(values, 0.5) <= highest_air ? "CT" : "image");
   log::info(
       "{} names no modality, so from its intensities it is assumed to be {}; data.datasets[{}].modality overrides that",
       dataset.name, join(names, ", "), index);
@@ -118,6 +145,7 @@ std::vector<ChannelPlan> plan_channels(const Collection& collection, const std::
     }
     ChannelPlan& channel = channels.emplace_back(name, keys.normalization.value_or(default_normalization(name)));
     if (channel.normalization == Normalization::ct) plan_window(channel, channels.size() - 1, cases, keys);
+    if (!keys.normalization) warn_of_unrecognised_ct(channel, channels.size() - 1, cases);
   }
   if ((keys.window || keys.mean || keys.deviation) &&
       std::ranges::count(channels, Normalization::ct, &ChannelPlan::normalization) == 0) {

@@ -35,8 +35,8 @@ void claim_folder(const fs::path& folder, const Json& identity) {
     return;
   }
   for (const fs::path& entry : list_folder(folder)) {
-    const bool is_result =
-        scan_id(entry) || image_2d_id(entry) || is_dicom_folder(entry) || entry.filename() == predictions_name;
+    const bool is_result = scan_id(entry) || image_2d_id(entry) || dicom_kind(entry) != DicomKind::none ||
+                           is_dicom_folder(entry) || entry.filename() == predictions_name;
     if (!is_result) continue;
     throw Error(ExitCode::bad_output,
                 "{}: holds {}, which this model did not write with these options and this precision. Choose an empty "
@@ -76,6 +76,8 @@ void run_prediction(const PredictOptions& options, Process& process) {
     architecture_of(each.model.plan);  // to refuse an unknown one before anything is written
     plan = common_plan(plan, each.model.plan);
   }
+  if (options.format != PredictOptions().format && plan.task != "segmentation")
+    throw Error(ExitCode::usage, "--format is for masks, and this model classifies. Remove it.");
   const auto mirror_axes = options.tta ? plan.mirror_axes : std::vector<int>();
   if (options.tta && mirror_axes.empty())
     log::warn("test-time augmentation (--tta) has no effect, since training did not mirror");
@@ -91,6 +93,8 @@ void run_prediction(const PredictOptions& options, Process& process) {
   const auto start = [&](const Json& task_options) {
     Json identity{{"mirror_axes", mirror_axes}};
     identity.update(task_options);
+    if (options.format != PredictOptions().format) identity["format"] = options.format;
+    if (!options.series.empty()) identity["series"] = options.series;
     set_up_compute(compute);
     std::vector<Predictor> members;
     for (FoundModel& each : found) {

@@ -61,7 +61,7 @@ CheckedRun on_other_cases(const Manifest& trained, Config config, Heartbeat& hea
                           heartbeat);
   report_faults(run.cases, config.data.on_bad_case);
   run.manifest.cases = split_cases(run.cases, config.data);
-  task.adopt_cases(collection, run.cases, run.manifest);
+  task.adopt_cases(collection, run.cases, config.data, run.manifest);
 
   const auto marks_of = [](const CaseRecord& record) {
     return std::array{record.checksum, record.image_checksum, record.group()};

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/s3_address.h"
+#include "base/spelling.h"
 #include "checkpoint/directory.h"
 #include "checkpoint/model_file.h"
 #include "config/load.h"
@@ -29,6 +30,16 @@ namespace {
               "{}: holds a run that was started with different data:\n  {}\nRestore it to resume, or choose another "
               "output. init_from starts a new run from this one's weights.",
               output, join(changes, "\n  "));
+}
+
+// Earlier releases told apart groups that are now one.
+bool is_same_listing(const std::string& now, const std::string& stored) {
+  const auto plain = [](const std::string& listing) {
+    const std::size_t start = listing.find('|') + 1;
+    const std::size_t size = listing.find('|', start) - start;
+    return canonical_spelling(std::string(listing).replace(start, size, loose_key(listing.substr(start, size))));
+  };
+  return to_lossy_line(now) == to_lossy_line(stored) || plain(now) == plain(stored);
 }
 
 }  // namespace
@@ -122,8 +133,9 @@ CheckedRun check_stored_run(const StoredRun& stored, const Config& config, Initi
   ByCase<CheckedCase> present(stored.manifest);
   // As at the first start, so that its fingerprints serve.
   const auto normalization = read_keys<PreprocessingKeys>(stored.first).normalization;
-  for (CheckedCase& checked : check_cases(collection, config, normalization,
-                                          stored.manifest.plan.preprocessing.orientation, cache, heartbeat)) {
+  for (CheckedCase& checked :
+       check_cases(collection, config, normalization, stored.manifest.plan.preprocessing.orientation, cache, heartbeat,
+                   /*resumes=*/true)) {
     present.add(checked.files, checked);
   }
 
@@ -136,7 +148,7 @@ CheckedRun check_stored_run(const StoredRun& stored, const Config& config, Initi
     if (!found) checked.fault = record.name + " is no longer listed.";
     if (!found && !unused) changes.push_back(record.name + " is no longer listed");
     if (found && !unused && checked.files.fault.empty() &&
-        to_lossy_line(listing_of(checked.files)) != to_lossy_line(record.listing)) {
+        !is_same_listing(listing_of(checked.files), record.listing)) {
       changes.push_back(record.name + " has a different fold, group or class");
     }
     if (checked.fault || checked.fingerprint.checksum == record.checksum) continue;

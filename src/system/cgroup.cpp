@@ -140,6 +140,12 @@ std::string describe_task_limit(const Cgroup& cgroup) {
   return "this user may have " + std::to_string(user.rlim_cur) + " processes and threads. Raise ulimit -u";
 }
 
+std::int64_t memory_limit(const Cgroup& cgroup) {
+  const auto kib = field(read_small_file("/proc/meminfo").value_or(""), "MemTotal:");
+  const auto use = cgroup.memory();
+  return std::min(kib ? *kib * 1024 : v1_unlimited, use ? use->limit : v1_unlimited);
+}
+
 std::int64_t spare_memory(const Cgroup& cgroup) {
   const auto kib = field(read_small_file("/proc/meminfo").value_or(""), "MemAvailable:");
   const std::int64_t machine = kib ? *kib * 1024 : v1_unlimited;

@@ -47,6 +47,9 @@ class Cgroup {
 // What could be allocated now without reaching the cgroup's limit or the machine's.
 std::int64_t spare_memory(const Cgroup& cgroup);
 
+// The cgroup's limit or the machine's memory, whichever is less.
+std::int64_t memory_limit(const Cgroup& cgroup);
+
 // Which limit on processes and threads applies, and how to raise it, as a sentence without its full stop.
 std::string describe_task_limit(const Cgroup& cgroup);
 

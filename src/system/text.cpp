@@ -73,6 +73,13 @@ std::string join(const std::vector<std::string>& pieces, std::string_view separa
   return result;
 }
 
+std::optional<int> parse_whole_number(std::string_view text) {
+  const auto point = text.find('.');
+  const bool has_only_zeros =
+      point != std::string_view::npos && text.find_first_not_of('0', point + 1) == std::string_view::npos;
+  return parse_number<int>(has_only_zeros ? text.substr(0, point) : text);
+}
+
 std::optional<std::string> nearest(std::string_view word, const std::vector<std::string>& candidates) {
   const std::string lower = lower_case(word.substr(0, 200));
   std::optional<std::string> best;

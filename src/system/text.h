@@ -28,6 +28,9 @@ std::optional<T> parse_number(std::string_view text) {
   return value;
 }
 
+// A whole number, even if it is written as 1.0, as spreadsheets and pandas do.
+std::optional<int> parse_whole_number(std::string_view text);
+
 // The candidate that `word` is most likely a misspelling of, if any is close.
 std::optional<std::string> nearest(std::string_view word, const std::vector<std::string>& candidates);
 

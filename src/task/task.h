@@ -48,6 +48,9 @@ struct PredictOptions {
   std::vector<fs::path> runs;
   fs::path input;
   fs::path output;
+  std::string format = "nifti";
+  std::string series;
+  std::string version;  // of this program, for the files that name their maker
   std::string device = "auto";
   std::string precision = "auto";
   bool best = false;
@@ -123,7 +126,7 @@ class Task {
 
   // For validating a trained model on other cases. Gets the model's manifest with those cases, and gives it the
   // collection's datasets and the cases' classes, in the model's own numbering.
-  virtual void adopt_cases(const Collection& collection, const std::vector<CheckedCase>& cases,
+  virtual void adopt_cases(const Collection& collection, const std::vector<CheckedCase>& cases, const DataConfig& data,
                            Manifest& manifest) const = 0;
 
   // One summary from the folds' RunFolder::case_results(), in the form that read_scores() takes.
@@ -139,6 +142,9 @@ class Task {
 
   // For people:
   virtual RunDescription describe(const Manifest& manifest) const = 0;
+
+  // What `check` says of single cases, in whole lines.
+  virtual std::string describe_cases(const CheckedRun& /*run*/) const { return ""; }
   virtual std::string format_summary(const Json& summary) const = 0;
   virtual std::optional<Gallery> gallery(const RunFolder& /*folder*/, const Manifest& /*manifest*/) const { return {}; }
 };

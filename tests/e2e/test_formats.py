@@ -1,10 +1,8 @@
 """What `trainer inspect` makes of files that other programs wrote, whole and damaged."""
 
 import csv
-import json
 import shutil
 import struct
-import subprocess
 from pathlib import Path
 
 import nibabel
@@ -13,6 +11,7 @@ import pydicom
 import pytest
 from PIL import Image
 
+from tests.rig.inspection import assert_holds, inspect, refusal
 from tests.rig.processes import TRAINER
 from tests.rig.runs import flip_bit, run
 from tests.rig.scans import save_scan
@@ -29,24 +28,6 @@ WRITERS = {
     "bzip2.nrrd": lambda *arguments: save_nrrd(*arguments, encoding="bzip2"),
     "a.mha": save_metaimage,
 }
-
-
-def inspect(path, *flags):
-    done = subprocess.run([TRAINER, "inspect", path, "--json", *flags], capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout) | {"log": done.stderr}
-
-
-def refusal(path):
-    output = run([TRAINER, "inspect", path], 65)
-    assert str(path) in output
-    return output
-
-
-def assert_holds(facts, voxels, affine):
-    assert facts["shape"] == list(voxels.shape)
-    assert facts["weighted_sum"] == (voxels.flatten("F") * (1 + np.arange(voxels.size) % 251)).sum()
-    assert facts["affine_lps"] == pytest.approx((TO_LPS @ affine)[:3].flatten(), abs=1e-4)
 
 
 def corpus_rows():

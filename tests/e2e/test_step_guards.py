@@ -17,12 +17,20 @@ LARGE = [
 
 
 def test_out_of_memory_splits_the_same_batch_and_no_partial_gradient_counts(experiment):
-    experiment.settings = LARGE
+    experiment.settings = [*LARGE, "train.shards=1"]
     experiment.run("device_memory_limit=65M")
     assert experiment.events("out_of_memory")[0]["micro_batch"] == 4
     assert [event["size"] for event in experiment.events("micro_batch_changed")] == [2, 1]
     experiment.run("output=split", "train.accumulate=4")
     assert experiment.result()[0] == (experiment.folder / "split/model.safetensors").read_bytes()
+
+
+def test_out_of_memory_under_batch_dice_holds_fewer_shards_at_once_and_changes_no_weight(experiment):
+    experiment.settings = [*LARGE, "train.batch_dice=true"]
+    experiment.run("device_memory_limit=65M")
+    assert [event["size"] for event in experiment.events("micro_batch_changed")] == [1]
+    experiment.run("output=roomy")
+    assert experiment.result()[0] == (experiment.folder / "roomy/model.safetensors").read_bytes()
 
 
 def test_out_of_memory_that_persists_skips_and_then_exits_70(experiment):

@@ -4,8 +4,9 @@
 
 #include "base/read_file.h"
 #include "formats/compression.h"
+#include "formats/labels.h"
 #include "formats/libraries.h"
-#include "formats/scan.h"
+#include "formats/tiff_file.h"
 #include "system/text.h"
 #include "tests/support.h"
 
@@ -17,7 +18,7 @@ class Nifti : public testing::Test {
   Nifti() {
     std::iota(image.voxels.begin(), image.voxels.end(), 0);
     zipped = encode_scan(bytes_of(header_for({.shape = image.shape})), image);
-    plain = text_of(gunzip(bytes_of(zipped), "a").bytes);
+    plain = text_of(gunzip(bytes_of(zipped), 1 << 20, "a").bytes);
   }
 
   TempFolder folder;
@@ -50,6 +51,19 @@ TEST_F(Nifti, NoFlippedBitInAGzipGivesOtherVoxels) {
     Image read = image;
     error_of([&] { read = read_scan(folder.write("a.nii.gz", damaged)).image; });
     ASSERT_EQ(read, image) << bit;
+  }
+}
+
+TEST(Tiff, PropertyADamagedStackIsRefusedOrReadWithinItsLimits) {
+  const TempFolder folder;
+  Labels labels({9, 7, 3}, 1);
+  std::iota(labels.voxels.begin(), labels.voxels.end(), 200);
+  const std::string whole = encode_tiff_stack(labels, {0.5, 0.5, 2});
+  EXPECT_EQ(read_labels(folder.write("a.tif", whole)).labels, labels);
+  Random random(Key(6));
+  for (int i = 0; i < 3000; ++i) {
+    const std::string error = error_of([&] { read_scan(folder.write("a.tif", mutate(whole, random))); });
+    ASSERT_TRUE(error == "no error" || error.find("a.tif") != std::string::npos) << error;
   }
 }
 

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 TO_LPS = np.diag([-1.0, -1, 1, 1])
+PATIENT = {"PatientName": "Phantom^Synthetic", "PatientID": "0", "PatientBirthDate": "19010203", "PatientSex": "O"}
+PATIENT |= {"Modality": "CT", "StudyID": "1", "StudyDate": "20200101", "StudyTime": "120000", "AccessionNumber": ""}
 
 
 def save_nifti2(path: Path, voxels: Array, affine: Array) -> None:
@@ -49,9 +51,15 @@ def save_metaimage(path: Path, voxels: Array, affine: Array) -> None:
     path.write_bytes(text.encode() + data)
 
 
-def save_dicom(folder: Path, voxels: Array, affine: Array) -> None:
-    """The files' names and numbers run against the slices' order."""
+def save_dicom(folder: Path, voxels: Array, affine: Array, **attributes: Any) -> list[pydicom.Dataset]:
+    """The files' names and numbers run against the slices' order. Returns the slices, in their order."""
     folder.mkdir(parents=True)
+    shared = {
+        "StudyInstanceUID": pydicom.uid.generate_uid(),
+        "FrameOfReferenceUID": pydicom.uid.generate_uid(),
+        **PATIENT,
+    }
+    slices = []
     lps = TO_LPS @ affine
     spacing = np.linalg.norm(lps[:3, :3], axis=0)
     series = pydicom.uid.generate_uid()
@@ -65,4 +73,44 @@ def save_dicom(folder: Path, voxels: Array, affine: Array) -> None:
         file.PixelSpacing = [f"{spacing[1]:.6f}", f"{spacing[0]:.6f}"]
         file.RescaleSlope, file.RescaleIntercept = 1, -1024
         file.set_pixel_data((voxels[:, :, z].T + 1024).astype(np.uint16), "MONOCHROME2", 16)
+        file.update(shared | attributes)
         file.save_as(folder / f"IM{file.InstanceNumber:03}", enforce_file_format=True)
+        slices.append(file)
+    return slices
+
+
+def save_rtstruct(path: Path, slices: list[pydicom.Dataset], affine: Array, structures: dict[str, list[Array]]) -> None:
+    """Each contour is an array of points in voxel coordinates."""
+
+    def item(**attributes: Any) -> pydicom.Dataset:
+        made = pydicom.Dataset()
+        made.update(attributes)
+        return made
+
+    def contour(points: Array) -> pydicom.Dataset:
+        data = [f"{value:.5f}" for value in nibabel.affines.apply_affine(TO_LPS @ affine, points).flatten()]
+        return item(ContourGeometricType="CLOSED_PLANAR" if len(points) > 1 else "POINT", ContourData=data)
+
+    frame = slices[0].FrameOfReferenceUID
+    study = item(RTReferencedSeriesSequence=[item(SeriesInstanceUID=slices[0].SeriesInstanceUID)])
+    file = item(
+        SOPClassUID=pydicom.uid.RTStructureSetStorage,
+        SOPInstanceUID=pydicom.uid.generate_uid(),
+        SpecificCharacterSet="ISO_IR 100",
+        ReferencedFrameOfReferenceSequence=[item(FrameOfReferenceUID=frame, RTReferencedStudySequence=[study])],
+        StructureSetROISequence=[
+            item(ROINumber=7 * number, ROIName=name, ReferencedFrameOfReferenceUID=frame)
+            for number, name in enumerate(structures)
+        ],
+        ROIContourSequence=[
+            item(ReferencedROINumber=7 * number, ContourSequence=[contour(points) for points in contours])
+            for number, contours in enumerate(structures.values())
+        ],
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file.save_as(path, implicit_vr=True, enforce_file_format=True)
+
+
+def square(low: int, high: int, z: float) -> Array:
+    """A contour round the voxels from `low` to `high` - 1 along x and y."""
+    return np.array([[low, low, z], [high, low, z], [high, high, z], [low, high, z]]) - [0.5, 0.5, 0]

@@ -7,7 +7,7 @@
 namespace trainer {
 
 void ClassifierTask::adopt_cases(const Collection& collection, const std::vector<CheckedCase>& cases,
-                                 Manifest& manifest) const {
+                                 const DataConfig& /*data*/, Manifest& manifest) const {
   const Head& head = manifest.plan.head;
   const auto output_for = [&](const Dataset& dataset, const std::string& name) {
     auto found = std::ranges::find(head.names, name);

@@ -7,7 +7,7 @@ namespace trainer {
 // What every task has in common that gives a whole image or scan its classes.
 class ClassifierTask : public Task {
  public:
-  void adopt_cases(const Collection& collection, const std::vector<CheckedCase>& cases,
+  void adopt_cases(const Collection& collection, const std::vector<CheckedCase>& cases, const DataConfig& /*data*/,
                    Manifest& manifest) const override;
   Json merge_folds(const Plan& plan, const std::vector<Json>& case_results) const override;
   NetworkIo network_io(const Plan& plan) const override { return classification_io(plan); }

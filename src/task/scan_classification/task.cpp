@@ -102,7 +102,8 @@ class ScanClassificationTask final : public ClassifierTask {
     Decoders decoders(prediction.heartbeat, GuardConfig().decode_deadline);
     const fs::path scratch = prediction.options.output / fmt::format(".prepared-{}", prediction.group.ranks().rank);
     predict_classes(prediction, {names.begin(), names.end()}, [&](const std::string& name) {
-      const PreparedCase prepared = prepare_to_predict(decoders, name, scans.at(name), plan.preprocessing, scratch);
+      const PreparedCase prepared =
+          prepare_to_predict(decoders, name, scans.at(name), prediction.options.series, plan.preprocessing, scratch);
       if (is_cut_off(prepared.image.shape, plan.patch)) {
         log::warn(
             "{}: covers more than the training scans did, so only its middle is classified. Crop it to the same "

@@ -1,9 +1,13 @@
 #include "task/segmentation/mask_folder.h"
 
+#include <set>
+
 #include "base/csv.h"
 #include "base/file_system.h"
 #include "base/log.h"
 #include "base/read_file.h"
+#include "formats/dicom_writer.h"
+#include "formats/same_format.h"
 #include "image/crop.h"
 #include "system/posix.h"
 #include "system/text.h"
@@ -15,7 +19,12 @@ namespace {
 
 // A series' slices, or a file with the data files that share its name.
 std::vector<fs::path> files_of_scan(const fs::path& scan) {
-  if (fs::is_directory(scan)) return list_folder(scan);
+  if (fs::is_directory(scan)) {
+    std::vector<fs::path> files = list_folder(scan);
+    std::ranges::copy_if(dicom_candidates(scan), std::back_inserter(files),
+                         [&](const fs::path& file) { return file.parent_path() != (scan / "x").parent_path(); });
+    return files;
+  }
   const std::string extension = lower_case(scan.extension().string());
   if (extension != ".hdr" && extension != ".mhd" && extension != ".nhdr") return {scan};
   auto files = list_folder(fs::absolute(scan).parent_path());
@@ -63,6 +72,27 @@ std::string MaskFolder::stamp(const std::vector<std::string>& files) {
   return text;
 }
 
+fs::path MaskFolder::mask_path(const std::string& id, const fs::path& source) const {
+  if (options_.format == "nifti") return path_ / (id + (is_2d() ? ".png" : ".nii.gz"));
+  return path_ / (id + same_ending(source));
+}
+
+std::string MaskFolder::encode(const fs::path& source, const PreparedCase& prepared, const Labels& labels) const {
+  if (options_.format == "nifti") return encode_mask(prepared.source_header, labels).contents;
+  if (const std::string ending = same_ending(source); ending != ".dcm")
+    return encode_mask_as(ending, prepared.source_header, prepared.source_grid, labels);
+  DicomResult result{.source = source,
+                     .series = {.wanted = options_.series},
+                     .grid = prepared.source_grid,
+                     .structures = {},
+                     .version = options_.version};
+  for (const Target& target : plan_.labeling.targets) {
+    Structure& structure = result.structures.emplace_back(target.name, class_colour(target.painted));
+    for (const int index : target.classes) structure.values.push_back(plan_.labeling.values[index]);
+  }
+  return options_.format == "rtstruct" ? encode_rtstruct(result, labels) : encode_dicom_seg(result, labels);
+}
+
 // "probabilities/ID/2_liver.nii.gz". The label's value keeps apart the classes whose names differ only in punctuation.
 fs::path MaskFolder::map_path(const std::string& id, std::int64_t output) const {
   const Labeling& labeling = plan_.labeling;
@@ -78,7 +108,7 @@ fs::path MaskFolder::map_path(const std::string& id, std::int64_t output) const 
 
 bool MaskFolder::is_finished(const std::string& id, const std::vector<std::string>& files) const {
   const auto stored = read_small_file(stamp_path(id));
-  if (!stored || !is_present(mask_path(id))) return false;
+  if (!stored || !is_present(mask_path(id, files[0]))) return false;
   if (stored != stamp(files)) {
     log::warn("{}: is not the file that its mask was predicted from, so the mask is replaced.", files[0]);
     return false;
@@ -99,9 +129,9 @@ void MaskFolder::write_maps(const std::string& id, const PreparedCase& prepared,
   }
 }
 
-void MaskFolder::write(const std::string& id, const std::string& stamp, const PreparedCase& prepared,
-                       Segmentation result) const {
-  const bool has_mask = read_small_file(stamp_path(id)) == stamp && is_present(mask_path(id));
+void MaskFolder::write(const std::string& id, const fs::path& source, const std::string& stamp,
+                       const PreparedCase& prepared, Segmentation result) const {
+  const bool has_mask = read_small_file(stamp_path(id)) == stamp && is_present(mask_path(id, source));
   if (!has_mask) {  // what is there belongs to another scan
     for (const fs::path& old : {stamp_path(id), preview_path(id), map_path(id, 0).parent_path()})
       real_file_system().remove_all(old);
@@ -111,7 +141,7 @@ void MaskFolder::write(const std::string& id, const std::string& stamp, const Pr
   if (!is_2d()) store_result(volumes_path(id), volume_cells(result.mask, prepared.source_grid, plan_.labeling));
   if (has_mask) return;
   const Labels labels = to_source_labels(std::move(result.mask), prepared, plan_.labeling);
-  store_result(mask_path(id), encode_mask(prepared.source_header, labels).contents);
+  store_result(mask_path(id, source), encode(source, prepared, labels));
   if (!result.probabilities.empty()) {
     store_result(path_ / (id + ".json"), to_pretty({{"probabilities", by_output(plan_.head, result.probabilities)}}));
   }
@@ -123,8 +153,12 @@ void MaskFolder::write_volumes() const {
   if (!is_present(folder)) return;
   std::string table = "case";
   for (const Target& target : plan_.labeling.targets) table += "," + to_csv_cell(target.name + "_ml");
+  std::set<std::string> masks;
+  for (const fs::path& entry : list_folder(path_)) {
+    if (entry.extension() != ".json") masks.insert(scan_id(entry).value_or(entry.stem()));
+  }
   for (const fs::path& entry : list_folder(folder)) {
-    if (is_present(mask_path(entry.filename()))) table += "\n" + to_csv_name(entry.filename()) + read_file(entry);
+    if (masks.contains(entry.filename())) table += "\n" + to_csv_name(entry.filename()) + read_file(entry);
   }
   write_if_changed(real_file_system(), path_ / "volumes.csv", to_csv_file(table + "\n"));
 }

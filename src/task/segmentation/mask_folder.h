@@ -23,7 +23,8 @@ class MaskFolder {
   bool is_finished(const std::string& id, const std::vector<std::string>& files) const;
 
   // A mask that is there under this stamp stays as it is, since someone may have corrected it.
-  void write(const std::string& id, const std::string& stamp, const PreparedCase& prepared, Segmentation result) const;
+  void write(const std::string& id, const fs::path& source, const std::string& stamp, const PreparedCase& prepared,
+             Segmentation result) const;
 
   // volumes.csv, with every case that the folder holds. 2D images have none.
   void write_volumes() const;
@@ -32,10 +33,11 @@ class MaskFolder {
   fs::path stamp_path(const std::string& id) const { return path_ / ".inputs" / id; }
   fs::path volumes_path(const std::string& id) const { return path_ / ".volumes" / id; }
   fs::path preview_path(const std::string& id) const { return path_ / "previews" / (id + ".png"); }
-  fs::path mask_path(const std::string& id) const { return path_ / (id + (is_2d() ? ".png" : ".nii.gz")); }
+  fs::path mask_path(const std::string& id, const fs::path& source) const;
   fs::path map_path(const std::string& id, std::int64_t output) const;
   bool is_2d() const { return plan_.preprocessing.dimensions == 2; }
 
+  std::string encode(const fs::path& source, const PreparedCase& prepared, const Labels& labels) const;
   void write_maps(const std::string& id, const PreparedCase& prepared, std::vector<ProbabilityMap> maps) const;
 
   const PredictOptions& options_;

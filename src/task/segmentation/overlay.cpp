@@ -8,7 +8,6 @@
 namespace trainer {
 namespace {
 
-using Colour = std::array<double, 3>;
 constexpr std::array<Colour, 6> colours{
     {{230, 159, 0}, {86, 180, 233}, {0, 200, 140}, {240, 228, 66}, {213, 94, 0}, {204, 121, 167}}};
 
@@ -35,6 +34,8 @@ T value_at(const VolumeView<T>& volume, const Real3& place) {
 }
 
 }  // namespace
+
+Colour class_colour(int index) { return colours.at((index + colours.size() - 1) % colours.size()); }
 
 std::string draw_overlay(const PreparedCase& prepared, const Mask& predicted, double longer_side) {
   const Box box = prepared.crop.value_or(Box::whole(predicted.shape));
@@ -70,7 +71,7 @@ std::string draw_overlay(const PreparedCase& prepared, const Mask& predicted, do
                                   value_at<std::uint8_t>(labelled, {x, y + (by / height), z}) != truth;
                          });
     const double grey = std::isfinite(greys[i]) ? 255 * std::clamp((greys[i] - black) / range, 0.0, 1.0) : 0;
-    const Colour& colour = colours[((on_edge ? truth : guess) + colours.size() - 1) % colours.size()];
+    const Colour colour = class_colour(on_edge ? truth : guess);
     for (const double part : colour)
       pixels.push_back(static_cast<std::uint8_t>(std::lerp(grey, part, on_edge ? 1 : guess != 0 ? 0.4 : 0)));
   }

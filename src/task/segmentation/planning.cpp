@@ -114,6 +114,8 @@ Choices plan_segmentation(const Planning& planning, Manifest& manifest) {
 
   RunLabels labels = merge_labels(collection, cases, requested.data, can_use_usual_regions(planning, keys));
   manifest.datasets = std::move(labels.datasets);
+  const bool is_partial = note_unknown_targets(manifest, collection, cases, labels.labeling, requested.data);
+  if (is_partial && labels.labeling.activation == Activation::softmax) labels.labeling.activation = Activation::sigmoid;
   SegmentationPlan plan{manifest.plan, labels.labeling};
   plan.preprocessing = plan_preprocessing(collection, cases, preprocessing_keys, inherited);
   plan.head = plan_head(keys, plan.labeling, cases, manifest.cases);

@@ -7,7 +7,7 @@
 #include "cache/case_store.h"
 #include "dataset/prepare.h"
 #include "dataset/scan_folder.h"
-#include "formats/scan.h"
+#include "formats/same_format.h"
 #include "system/text.h"
 #include "task/segmentation/mask_folder.h"
 #include "task/segmentation/postprocessing.h"
@@ -91,7 +91,8 @@ class MaskPipeline {
     const std::string stamp = MaskFolder::stamp(scans_.at(id));
     const fs::path scratch =
         scratch_folder(prediction_.options) / fmt::format("{}-{}", prediction_.group.ranks().rank, number);
-    PreparedCase prepared = prepare_to_predict(decoders_, id, scans_.at(id), plan_.preprocessing, scratch);
+    PreparedCase prepared =
+        prepare_to_predict(decoders_, id, scans_.at(id), prediction_.options.series, plan_.preprocessing, scratch);
     return {.id = id, .stamp = stamp, .prepared = std::move(prepared)};
   }
 
@@ -99,7 +100,7 @@ class MaskPipeline {
     const Activity activity("writing the mask of " + input.id);
     unless_bad(input.id, [&] {
       postprocess(result.mask, plan_.labeling, postprocessed_);
-      output_.write(input.id, input.stamp, input.prepared, std::move(result));
+      output_.write(input.id, scans_.at(input.id)[0], input.stamp, input.prepared, std::move(result));
       prediction_.heartbeat.report_progress("predicted " + input.id);
     });
   }
@@ -113,6 +114,8 @@ class MaskPipeline {
     try {
       return work();
     } catch (const BadCase& fault) {
+      log::warn("{}", fault.what());
+    } catch (const BadFile& fault) {  // a source that a DICOM result cannot refer to
       log::warn("{}", fault.what());
     } catch (const IoError& error) {
       if (!error.is_bad_name()) throw;
@@ -161,6 +164,12 @@ void predict_masks(const Prediction& prediction) {
   const std::vector<int> postprocessed = targets_to_postprocess(options.largest_component, plan);
   const Scans scans =
       list_scans(options.input, "--input", plan.preprocessing.one_file ? 1 : std::ssize(plan.preprocessing.channels));
+  for (const auto& [id, files] : scans) {
+    if ((options.format != "dicom-seg" && options.format != "rtstruct") || same_ending(files[0]) == ".dcm") continue;
+    throw Error(ExitCode::usage,
+                "{}: is not DICOM, so --format {} has no study to refer to. Use --format nifti or same.", files[0],
+                options.format);
+  }
   const Predictor predictor = prediction.start({{"overlap", options.overlap}, {"largest_component", postprocessed}});
   const MaskFolder output(options, plan);
   ProcessGroup& group = prediction.group;

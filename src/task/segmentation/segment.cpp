@@ -96,6 +96,11 @@ at::Tensor choose_classes(const at::Tensor& logits, const Labeling& labeling) {
     at::Tensor classes = at::zeros(logits[0].sizes(), logits.options().dtype(at::kByte));
     for (std::int64_t output = 0; const Target& target : labeling.targets)
       classes.masked_fill_(logits[output++] > 0, target.painted);
+    for (const Target& overlap : labeling.overlaps) {  // class c has the output c - 1
+      at::Tensor is_in_all = logits[overlap.classes[0] - 1] > 0;
+      for (const int index : overlap.classes) is_in_all &= logits[index - 1] > 0;
+      classes.masked_fill_(is_in_all, overlap.painted);
+    }
     return classes;
   }
   // Here the outputs are in the order of the classes. Under sigmoids, the background has what the targets leave.

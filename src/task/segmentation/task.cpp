@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "dataset/label_map.h"
+#include "dataset/named_labels.h"
 #include "dataset/prepare.h"
 #include "formats/scan.h"
 #include "plan/preprocessing.h"
@@ -47,6 +48,11 @@ std::string describe_datasets(const Manifest& manifest) {
     text += fmt::format("\n  {}: {:.0f}% of the samples, annotating {}", dataset.name, 100 * weights[index++] / total,
                         join(annotated, ", "));
   }
+  std::vector<std::string> overlaps;
+  for (const Target& overlap : labeling.overlaps)
+    overlaps.push_back(fmt::format("{} ({})", overlap.name, labeling.values[overlap.painted]));
+  if (!overlaps.empty())
+    text += "\n  the classes are overlapping regions, and masks have further values for " + join(overlaps, ", ");
   return text;
 }
 
@@ -100,10 +106,11 @@ class SegmentationTask final : public Task {
     return prepared_size(run.cases, run.manifest.plan.preprocessing);
   }
 
-  void adopt_cases(const Collection& collection, const std::vector<CheckedCase>& cases,
+  void adopt_cases(const Collection& collection, const std::vector<CheckedCase>& cases, const DataConfig& data,
                    Manifest& manifest) const override {
     const SegmentationPlan plan = segmentation_plan(manifest.plan);
     manifest.datasets = match_labels(collection, cases, plan.labeling);
+    note_unknown_targets(manifest, collection, cases, plan.labeling, data);
     for (std::size_t i = 0; i < cases.size(); ++i) {
       const auto known = std::ranges::find(plan.head.names, cases[i].files.case_class);
       if (known != plan.head.names.end())
@@ -151,6 +158,10 @@ class SegmentationTask final : public Task {
                                 manifest.plan.preprocessing.dimensions == 2 ? "pixels" : "mm", fmt::join(steps, ", ")),
             .samples = "patches",
             .details = describe_datasets(manifest)};
+  }
+
+  std::string describe_cases(const CheckedRun& run) const override {
+    return describe_structures(run.cases, run.manifest, segmentation_plan(run.manifest.plan).labeling);
   }
 
   std::string format_summary(const Json& summary) const override { return format_mask_summary(summary); }

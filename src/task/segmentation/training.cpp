@@ -23,7 +23,9 @@ SegmentationTraining::SegmentationTraining(const Manifest& manifest, const Confi
 
 CaseAnnotation SegmentationTraining::annotation_of(std::size_t index) const {
   const CaseRecord& record = records_[index];
-  return {.annotated = datasets_[record.dataset].annotated, .case_class = record.case_class};
+  std::vector<bool> annotated = datasets_[record.dataset].annotated;
+  for (const int target : record.unknown) annotated.at(target) = false;
+  return {.annotated = annotated, .case_class = record.case_class};
 }
 
 std::vector<Draw> SegmentationTraining::draw(const BatchRequest& request) const {

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+// Keys under which differently typed names compare equal. Text that is not UTF-8 is only trimmed or put in lower case.
+namespace trainer {
+
+// The same for texts that look the same: composed or decomposed accents, and any kind of space.
+std::string canonical_spelling(std::string_view text);
+
+// Also ignores letter case, and whether words are joined by spaces, hyphens or underscores.
+std::string name_key(std::string_view text);
+
+// Also ignores punctuation and leading zeros, so "P-001." is "p 1".
+std::string loose_key(std::string_view text);
+
+}  // namespace trainer

@@ -1,0 +1,199 @@
+#include "formats/dicom_series.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/read_file.h"
+#include "base/spelling.h"
+#include "formats/dicom_file.h"
+#include "formats/readers.h"
+#include "system/text.h"
+
+// Finding DICOM files, and choosing among their series.
+namespace trainer {
+namespace {
+
+constexpr int deepest_folder = 6;
+
+// Files that archives and viewers leave beside the slices. Any other must be a slice, or the series would lose one.
+bool is_companion(const fs::path& path) {
+  const std::string name = lower_case(path.filename().native());
+  const auto has = [&](std::string_view ending) { return name.ends_with(ending); };
+  return std::ranges::any_of(split("dicomdir license version readme .txt .md .xml .json .csv .db .ini .pdf .html", ' '),
+                             has);
+}
+
+// It stops once `visit` returns false.
+bool walk_candidates(const fs::path& folder, const std::function<bool(const fs::path&)>& visit, int depth = 0) {
+  std::vector<fs::path> folders;
+  for (const fs::path& entry : list_folder(folder)) {
+    if (std::error_code ignored; fs::is_directory(entry, ignored)) {
+      folders.push_back(entry);
+    } else if (!is_companion(entry) && !scan_id(entry) && !visit(entry)) {
+      return false;
+    }
+  }
+  return depth == deepest_folder ||
+         std::ranges::all_of(folders, [&](const fs::path& inner) { return walk_candidates(inner, visit, depth + 1); });
+}
+
+struct FoundSeries {
+  std::string describe() const {
+    return fmt::format("series {} ({}{}, {} files)", number.empty() ? series.uid : number, modality,
+                       description.empty() ? "" : ", \"" + description + "\"", series.files.size());
+  }
+
+  bool is_named(const std::string& name) const {
+    return name == series.uid || name == number || name_key(name) == name_key(modality) ||
+           name_key(name) == name_key(description);
+  }
+
+  DicomSeries series;
+  std::string number;
+  std::string modality;
+  std::string description;
+  std::vector<fs::path> localisers = {};
+};
+
+struct FolderContents {
+  std::vector<FoundSeries> series;
+  std::vector<fs::path> strangers;  // files that are not DICOM
+};
+
+FolderContents read_headers(const std::vector<fs::path>& paths) {
+  std::map<std::string, FoundSeries> by_uid;
+  FolderContents contents;
+  for (const fs::path& path : paths) {
+    const DicomKind kind = dicom_kind(path);
+    if (kind == DicomKind::none) contents.strangers.push_back(path);
+    if (kind == DicomKind::none || kind == DicomKind::structures) continue;
+    const std::string bytes = read_file(path, usable_memory());
+    const DicomFile file(bytes_of(bytes), path);
+    if (!file.is_image() || file.text(Dicom::modality) == "RTDOSE") continue;
+    const std::string uid = file.text(Dicom::series_uid);
+    FoundSeries& found = by_uid[uid];
+    if (found.series.files.empty()) {
+      found.series = {.uid = uid, .frame_of_reference = file.text(Dicom::frame_of_reference_uid), .files = {}};
+      found.number = file.text(Dicom::series_number);
+      found.modality = file.text(Dicom::modality);
+      found.description = file.text(Dicom::series_description);
+    }
+    const bool is_localiser = file.text(Dicom::image_type).find("LOCALIZER") != std::string::npos;
+    (is_localiser ? found.localisers : found.series.files).push_back(path);
+  }
+  for (auto& [uid, found] : by_uid) contents.series.push_back(std::move(found));
+  std::ranges::stable_sort(contents.series, {}, [](const FoundSeries& each) { return parse_number<int>(each.number); });
+  return contents;
+}
+
+using Candidates = std::vector<const FoundSeries*>;
+
+std::string describe_all(const Candidates& candidates) {
+  std::vector<std::string> texts;
+  for (const FoundSeries* each : candidates) texts.push_back(each->describe());
+  return join(texts, ", ");
+}
+
+const FoundSeries& choose_series(const Candidates& all, const SeriesChoice& choice, const fs::path& folder) {
+  Candidates left = all;
+  const auto narrow = [&](const auto& suits) {
+    Candidates suitable;
+    std::ranges::copy_if(left, std::back_inserter(suitable), [&](const FoundSeries* each) { return suits(*each); });
+    if (!suitable.empty()) left = suitable;
+    return !suitable.empty();
+  };
+  if (!choice.wanted.empty() && !narrow([&](const FoundSeries& each) { return each.is_named(choice.wanted); }))
+    throw BadFile(folder, "has no series {}. It has {}.", choice.wanted, describe_all(all));
+  narrow([&](const FoundSeries& each) { return !each.series.uid.empty() && each.series.uid == choice.referenced_uid; });
+  if (!choice.frame_of_reference.empty())
+    narrow([&](const FoundSeries& each) { return each.series.frame_of_reference == choice.frame_of_reference; });
+  narrow([&](const FoundSeries& each) { return each.series.files[0].parent_path() == (folder / "x").parent_path(); });
+  if (left.size() == 1) return *left[0];
+  throw BadFile(folder,
+                "holds {} different series: {}. Choose one by its number, modality, description or UID, with --series "
+                "or the dataset's key series.",
+                left.size(), describe_all(left));
+}
+
+}  // namespace
+
+bool is_dicom(Bytes file, const fs::path& path) {
+  if (file.size() >= 132 && text_of(file).substr(128, 4) == "DICM") return true;
+  const bool starts_with_a_tag = text_of(file).starts_with(std::string_view("\x08\0", 2));  // old, with no preamble
+  return starts_with_a_tag && !scan_id(path);
+}
+
+DicomKind dicom_kind(const fs::path& path) {
+  constexpr std::string_view storage = "1.2.840.10008.5.1.4.1.1.";
+  if (std::error_code ignored; scan_id(path) || image_2d_id(path) || !fs::is_regular_file(path, ignored))
+    return DicomKind::none;
+  const std::string start = read_start(path, 1024);
+  if (!is_dicom(bytes_of(start), path)) return DicomKind::none;
+  const auto found = start.find(storage);  // the first such UID is the file's own SOP class
+  if (found == std::string::npos) return DicomKind::slice;
+  const std::string_view rest = std::string_view(start).substr(found + storage.size());
+  const auto is_among = [name = rest.substr(0, rest.find_first_not_of("0123456789."))](std::string_view names) {
+    return std::ranges::count(split(names, ' '), name) > 0;
+  };
+  if (is_among("66.4 66.7 481.3")) return DicomKind::structures;
+  return is_among("2.1 2.2 4.1 4.4 128.1 130 13.1.1 13.1.3") ? DicomKind::volume : DicomKind::slice;
+}
+
+bool is_dicom_folder(const fs::path& path) {
+  constexpr int most_files_tried = 20;
+  if (std::error_code ignored; !fs::is_directory(path, ignored)) return false;
+  bool has_image = false;
+  walk_candidates(path, [&, tried = 0](const fs::path& file) mutable {
+    const DicomKind kind = dicom_kind(file);
+    has_image =
+        kind == DicomKind::none ? lower_case(file.extension().string()) == ".dcm" : kind != DicomKind::structures;
+    return !has_image && ++tried < most_files_tried;
+  });
+  return has_image;
+}
+
+std::vector<fs::path> dicom_candidates(const fs::path& folder) {
+  constexpr std::size_t most_files = 200'000;
+  std::vector<fs::path> files;
+  const auto add = [&](const fs::path& file) {
+    files.push_back(file);
+    return files.size() <= most_files;
+  };
+  if (!walk_candidates(folder, add))
+    throw BadFile(folder, "has over {} files. Name the folder of one patient.", most_files);
+  return files;
+}
+
+DicomSeries find_series(const fs::path& folder, const SeriesChoice& choice) {
+  const std::vector<fs::path> paths = dicom_candidates(folder);
+  FolderContents contents = read_headers(paths);
+  const bool has_only_localisers =
+      std::ranges::all_of(contents.series, [](const auto& each) { return each.series.files.empty(); });
+  Candidates all;
+  std::vector<std::string> warnings;
+  for (FoundSeries& each : contents.series) {
+    if (has_only_localisers) each.series.files = std::exchange(each.localisers, {});
+    if (!each.series.files.empty()) all.push_back(&each);
+    if (!each.localisers.empty())
+      warnings.push_back(fmt::format("{}: is a localiser, and is not used.", each.localisers[0]));
+  }
+  if (all.empty()) throw BadFile(folder, "holds no DICOM image. Name a scan's file, or the folder of its slices.");
+  const FoundSeries& chosen = choose_series(all, choice, folder);
+  std::erase(all, &chosen);
+  if (!all.empty() && choice.wanted.empty())
+    warnings.push_back(
+        fmt::format("{}: its {} is read, and not its {}.", folder, chosen.describe(), describe_all(all)));
+
+  DicomSeries series = chosen.series;
+  std::set<fs::path> folders;
+  for (const fs::path& file : series.files) folders.insert(file.parent_path());
+  for (const fs::path& stranger : contents.strangers) {
+    if (!folders.contains(stranger.parent_path())) continue;
+    throw BadFile(stranger, "is not DICOM, but is among a series' slices. Copy it again, or move it away.");
+  }
+  series.warnings = std::move(warnings);
+  series.parts.assign(paths.begin(), paths.end());
+  return series;
+}
+
+}  // namespace trainer

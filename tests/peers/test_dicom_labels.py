@@ -1,0 +1,305 @@
+"""DICOM SEG and RTSTRUCT, in and out, beside highdicom, dcmqi, plastimatch and dciodvfy."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import highdicom
+import numpy as np
+import pydicom
+import pytest
+import safetensors.numpy
+import SimpleITK
+from pydicom.sr.codedict import codes
+from scipy.spatial.transform import Rotation
+
+from tests.rig.inspection import assert_holds, inspect, refusal
+from tests.rig.processes import ROOT, TRAINER
+from tests.rig.runs import Experiment, run
+from tests.rig.scans import load_scan
+from tests.rig.writers import PATIENT, save_dicom, save_rtstruct, square
+
+SHARED = ROOT.parent / "shared/data/dicom-labels"
+needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the real DICOM labels are not beside the checkout")
+OBLIQUE = np.eye(4)
+OBLIQUE[:3] = np.c_[Rotation.from_euler("xyz", [15, -10, 200], degrees=True).as_matrix() * [0.8, 1.1, 2], [5, -20, 31]]
+AXIAL = np.diag([-1.0, -1, 2, 1])
+SHAPE = (21, 19, 12)
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not installed; ci/install-system-packages installs it")
+
+
+def read_with_simpleitk(path, like):
+    """On the grid of `like`, as (x, y, z)."""
+    resampled = SimpleITK.Resample(
+        SimpleITK.ReadImage(path), SimpleITK.ReadImage(like), interpolator=SimpleITK.sitkNearestNeighbor
+    )
+    return SimpleITK.GetArrayFromImage(resampled).T
+
+
+def dice(first, second):
+    return 2 * (first & second).sum() / (first.sum() + second.sum())
+
+
+def save_seg(path, slices, masks, kind="BINARY"):
+    """`masks` are (x, y, z) by name."""
+    descriptions = [
+        highdicom.seg.SegmentDescription(number, name, codes.SCT.Tissue, codes.SCT.Tissue, "MANUAL")
+        for number, name in enumerate(masks, 1)
+    ]
+    for each in slices:
+        each.SliceThickness = 2
+    pixels = np.stack([mask.T for mask in masks.values()], -1).astype("f4" if kind == "FRACTIONAL" else "u1")
+    uids = {"series_instance_uid": highdicom.UID(), "sop_instance_uid": highdicom.UID()}
+    device = dict.fromkeys(
+        ["manufacturer", "manufacturer_model_name", "software_versions", "device_serial_number"], "0"
+    )
+    highdicom.seg.Segmentation(
+        slices, pixels, kind, descriptions, series_number=9, instance_number=1, **uids, **device
+    ).save_as(path)
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("seg", "series", "reference"),
+    [
+        ("liver.dcm", "ct-3slice", "liver_seg.nrrd"),
+        ("23x38x3/seg/label.seg", "23x38x3/image", "23x38x3/nrrd/label.nrrd"),
+        ("23x38x3/seg/label.seg", "23x38x3/multiframe", "23x38x3/nrrd/label.nrrd"),
+    ],
+)
+def test_real_seg_files_are_their_reference_masks(seg, series, reference):
+    ours = inspect(SHARED / "seg" / seg, "--label", "--image", SHARED / "seg" / series)
+    theirs = inspect(SHARED / "seg" / reference, "--label")
+    assert all(ours[key] == theirs[key] for key in ("shape", "labels", "weighted_sum"))
+    assert ours["affine_lps"] == pytest.approx(theirs["affine_lps"], abs=1e-3)
+
+
+@needs_shared
+def test_real_overlapping_segments_each_keep_all_their_voxels():
+    file = pydicom.dcmread(SHARED / "seg/partial_overlaps.dcm")
+    numbers = [
+        each.SegmentIdentificationSequence[0].ReferencedSegmentNumber for each in file.PerFrameFunctionalGroupsSequence
+    ]
+    facts = inspect(SHARED / "seg/partial_overlaps.dcm", "--label", "--image", SHARED / "seg/ct-3slice")
+    assert [each["voxels"] for each in facts["segments"]] == [
+        file.pixel_array[np.equal(numbers, n)].sum() for n in range(1, 6)
+    ]
+    assert facts["overlaps"]
+
+
+@needs_shared
+def test_a_real_rtstruct_with_a_stale_reference_is_its_reference_mask(tmp_path):
+    experiment = Experiment(tmp_path)
+    shutil.copytree(SHARED / "rtstruct/dicom", experiment.data / "patient")
+    log = experiment.run("data.fold=all", "train.steps=1", "data.crop=none", "validation.pseudo_dice_patches=0")
+    (entry,) = experiment.out.glob("cache/cases/*")
+    ours = safetensors.numpy.load_file(entry)["truth"][0].T[::-1, ::-1] > 0  # from RAS to the file's LPS
+    agreement = dice(ours, load_scan(SHARED / "rtstruct/nifti/mask/mask.nii.gz")[0] > 0)
+    print(f"Dice {agreement:.4f}")
+    assert agreement >= 0.99 and "frame of reference agrees" in log
+
+
+@pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
+def test_highdicoms_seg_on_an_oblique_series_is_read_exactly(tmp_path, kind):
+    labels = np.random.default_rng(0).integers(0, 3, SHAPE)
+    labels[:, :, [0, 4, 5]] = 0  # frames that are left out
+    slices = save_dicom(tmp_path / "ct", np.zeros(SHAPE), OBLIQUE)
+    save_seg(tmp_path / "seg.dcm", slices, {"a": labels == 1, "b": labels == 2}, kind)
+    assert_holds(inspect(tmp_path / "seg.dcm", "--label", "--image", tmp_path / "ct"), labels, OBLIQUE)
+    assert "--image SERIES" in refusal(tmp_path / "seg.dcm", "--label")
+    save_dicom(tmp_path / "other", np.zeros(SHAPE), OBLIQUE)
+    assert "belongs to another scan" in refusal(tmp_path / "seg.dcm", "--label", "--image", tmp_path / "other")
+    save_dicom(
+        tmp_path / "finer", np.zeros(SHAPE), OBLIQUE * [0.7, 1, 1, 1], FrameOfReferenceUID=slices[0].FrameOfReferenceUID
+    )
+    assert "does not lie on the voxels" in refusal(tmp_path / "seg.dcm", "--label", "--image", tmp_path / "finer")
+
+
+def test_contours_with_holes_and_islands_on_an_oblique_series(tmp_path):
+    slices = save_dicom(tmp_path / "ct", np.zeros(SHAPE), OBLIQUE)
+    rings = [
+        square(2, 14, 3),
+        square(4, 12, 3),
+        square(6, 8, 3),
+        square(15, 17, 3),
+        square(15, 17, 3),
+        square(0, 3, 40),
+    ]
+    save_rtstruct(
+        tmp_path / "rs.dcm", slices, OBLIQUE, {"Rückenmark": rings, "Isocentre": [np.ones((1, 3))], "Empty": []}
+    )
+    expected = np.zeros(SHAPE)
+    for low, high, value in [(2, 14, 1), (4, 12, 0), (6, 8, 1), (15, 17, 1)]:
+        expected[low:high, low:high, 3] = value
+    assert_holds(facts := inspect(tmp_path / "rs.dcm", "--label", "--image", tmp_path / "ct"), expected, OBLIQUE)
+    assert [each["name"] for each in facts["segments"]] == ["Rückenmark"] and len(facts["not_read"]) == 2
+    assert "reaches beyond the scan" in facts["log"]
+
+
+def write_patient(folder, number):
+    """A bright hollow organ, and a dark lesion that reaches into it. Returns their masks."""
+    shift = number % 3
+    organ, lesion = np.zeros((2, *SHAPE), bool)
+    organ[2 + shift : 13 + shift, 2 + shift : 13 + shift, 2:9] = True
+    organ[5 + shift : 8 + shift, 5 + shift : 8 + shift] = False
+    lesion[10 + shift : 16 + shift, 10 + shift : 16 + shift, 4:8] = True
+    voxels = np.random.default_rng(number).normal(0, 10, SHAPE) + 300 * organ - 150 * lesion
+    slices = save_dicom(folder / "study/ct", voxels, AXIAL, SeriesNumber=1)
+    save_dicom(folder / "study/other", -voxels, AXIAL, SeriesNumber=2)
+    if number == 0:
+        save_seg(folder / "seg.dcm", slices, {"Organ": organ, "Läsion": lesion})
+        return
+    structures = {
+        ["organ", "ORGAN", "Org_1"][number % 3]: [
+            square(a + shift, b + shift, z) for z in range(2, 9) for a, b in [(2, 13), (5, 8)]
+        ],
+        "läsion": [square(10 + shift, 16 + shift, z) for z in range(4, 8)] if number % 4 != 1 else [],
+        "Couch": [square(0, 2, 0)],
+    }
+    save_rtstruct(folder / "study/rs/RS.dcm", slices, AXIAL, structures)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    experiment = Experiment(tmp_path_factory.mktemp("patients"))
+    for number in range(10):
+        write_patient(experiment.data / f"case_{number}", number)
+    experiment.settings = [
+        "data.datasets[0].labels={org 1: organ, läsion: läsion}",
+        "augment.mirror=0",
+        "model.dropout=0",
+    ]
+    experiment.log = experiment.run("train.steps=300", "model.features=[8, 16]")
+    return experiment
+
+
+def test_a_folder_of_patients_trains_as_it_is(trained):
+    assert all(each["dice"] > 0.85 for each in trained.summary()["classes"].values())
+    assert '"Couch" in 9' in trained.log and "overlapping regions" in trained.log
+    table = trained.run("output=new", verb="check")
+    assert "case_0: has läsion, organ\n" in table and "case_5: has organ; unknown: läsion\n" in table
+    unnamed = trained.run("output=new", "data.datasets[0].labels=auto", verb="check")
+    assert "case_2: has Couch, Läsion, Org_1; unknown: Organ\n" in unnamed
+
+    run([TRAINER, "report", trained.out])
+    stored = (trained.log + table).encode() + b"".join(
+        path.read_bytes() for path in trained.out.rglob("*") if path.is_file()
+    )
+    assert b"Phantom" not in stored and PATIENT["PatientBirthDate"].encode() not in stored
+
+
+def predict(trained, folder, scans, name):
+    run(
+        [
+            TRAINER,
+            "predict",
+            "--run",
+            trained.out,
+            "--input",
+            scans,
+            "--series",
+            "1",
+            "--output",
+            folder / name,
+            "--format",
+            name,
+        ]
+    )
+    return next((folder / name).glob("case_2.*"))
+
+
+@pytest.fixture(scope="module", params=["axial", "oblique"])
+def predicted(request, trained, tmp_path_factory):
+    """The series, our NIfTI mask, its SEG and its RTSTRUCT, and each class's voxels."""
+    folder = tmp_path_factory.mktemp("predicted")
+    series = trained.data / "case_2/study/ct"
+    if request.param == "oblique":
+        voxels = SimpleITK.GetArrayFromImage(
+            SimpleITK.ReadImage(SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames(series))
+        ).T
+        affine = OBLIQUE / [0.8, 1.1, 1, 1]
+        save_dicom(series := folder / "ct", voxels, affine, SeriesNumber=1)
+    shutil.copytree(series, folder / "scans/case_2/series")
+    nifti, seg, rtstruct = (
+        predict(trained, folder, folder / "scans", name) for name in ("nifti", "dicom-seg", "rtstruct")
+    )
+    mask = load_scan(nifti)[0]
+    masks = {"läsion": np.isin(mask, [1, 3]), "organ": np.isin(mask, [2, 3])}
+    assert (mask == 3).any() and not masks["organ"][8, 8, 5], "it must have an overlap and a hole"
+    return series, nifti, seg, rtstruct, masks
+
+
+def test_highdicom_and_dcmqi_read_our_seg_as_our_mask(predicted, tmp_path):
+    series, nifti, path, _, masks = predicted
+    sources = [pydicom.dcmread(file) for file in sorted(series.iterdir(), reverse=True)]
+    seg = highdicom.seg.segread(path)
+    pixels = seg.get_pixels_by_source_instance(
+        [each.SOPInstanceUID for each in sources], assert_missing_frames_are_empty=True
+    )
+    assert all(seg[key] == sources[0][key] for key in ("StudyInstanceUID", "FrameOfReferenceUID", "PatientName"))
+    run([Path(sys.prefix) / "bin/segimage2itkimage", "--inputDICOM", path, "--outputDirectory", tmp_path])
+    for number, (name, mask) in enumerate(masks.items(), 1):
+        segment = seg.get_segment_description(number)
+        assert (segment.segment_label, segment.algorithm_type.value) == (name, "AUTOMATIC")
+        assert np.array_equal(pixels[..., number - 1].T, mask)
+        assert np.array_equal(read_with_simpleitk(tmp_path / f"{number}.nrrd", nifti) > 0, mask)
+    colour = json.loads((tmp_path / "meta.json").read_text())["segmentAttributes"][0][0]["recommendedDisplayRGBValue"]
+    assert colour == pytest.approx([230, 159, 0], abs=12)
+
+
+def test_plastimatch_rasterises_our_rtstruct_as_our_mask(predicted, tmp_path):
+    series, nifti, _, path, masks = predicted
+    run([program("plastimatch"), "convert", "--input", path, "--fixed", nifti, "--output-prefix", tmp_path])
+    theirs = sorted(tmp_path.glob("*.mha"))
+    agreement = [
+        dice(read_with_simpleitk(file, nifti) > 0, mask) for file, mask in zip(theirs, masks.values(), strict=True)
+    ]
+    print(f"Dice {agreement}")
+    assert min(agreement) >= 0.99
+    ours = inspect(path, "--label", "--image", series)["segments"]
+    assert {each["name"]: each["voxels"] for each in ours} == {name: mask.sum() for name, mask in masks.items()}
+
+
+def test_dciodvfy_finds_no_error(predicted):
+    for path in predicted[2:4]:
+        report = subprocess.run(
+            [program("dciodvfy"), path], capture_output=True, text=True, errors="replace", check=False
+        ).stderr
+        assert "Error" not in report and ("Segmentation" in report or "RTStructureSet" in report), report
+
+
+def test_a_scan_that_is_not_dicom_gets_no_dicom_result(trained, predicted, tmp_path):
+    command = [
+        TRAINER,
+        "predict",
+        "--run",
+        trained.out,
+        "--input",
+        predicted[1],
+        "--output",
+        tmp_path,
+        "--format",
+        "rtstruct",
+    ]
+    assert "is not DICOM" in run(command, 64)
+
+
+def test_mutated_files_are_read_or_refused_by_name(trained, tmp_path):
+    experiment = Experiment(tmp_path)
+    random = np.random.default_rng(0)
+    for number in range(120):
+        source = trained.data / f"case_{number % 2}"
+        patient = shutil.copytree(source / "study/ct", experiment.data / f"{number}/ct").parent
+        whole = bytearray((source / ["seg.dcm", "study/rs/RS.dcm"][number % 2]).read_bytes())
+        for place in random.integers(400, len(whole), 1 + number % 5):
+            whole[place] = random.choice([0, 255, ord("9"), ord("\\"), ord("e")])
+        (patient / "labels.dcm").write_bytes(whole)
+    log = experiment.run("guards.decode_deadline=20s", "data.fold=all", verb="check", code=65)
+    faults = [line for line in log.splitlines() if "while checking" in line]
+    assert 10 < len(faults) < 120 and all("labels.dcm" in line for line in faults)
+    assert "SIGSEGV" not in log and "not decoded within" not in log
