@@ -4,6 +4,7 @@
 #include <atomic>
 #include <csignal>
 #include <thread>
+#include <vector>
 
 #include "system/notify.h"
 
@@ -23,10 +24,16 @@ void on_signal(int signal) {
 
 }  // namespace
 
+void use_signal_stack() {
+  thread_local std::vector<char> memory(1 << 16);
+  const stack_t stack{.ss_sp = memory.data(), .ss_flags = 0, .ss_size = memory.size()};
+  ::sigaltstack(&stack, nullptr);
+}
+
 void install_request_handlers() {
   struct sigaction action{};
   action.sa_handler = on_signal;
-  action.sa_flags = SA_RESTART;
+  action.sa_flags = SA_RESTART | SA_ONSTACK;
   for (const int signal : {SIGTERM, SIGINT, SIGUSR1, memory_pressure_signal}) ::sigaction(signal, &action, nullptr);
 
   struct sigaction hangup{};

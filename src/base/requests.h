@@ -9,6 +9,10 @@ namespace trainer {
 // Safe to call before any constructor has run.
 void install_request_handlers();
 
+// Gives the calling thread a stack for signal handlers. Each thread that computes needs one: oneDNN's AVX2 matrix
+// product points the stack pointer at a heap buffer, so a signal's frame would overwrite whatever lies below that.
+void use_signal_stack();
+
 // SIGTERM, SIGINT, SIGHUP, or the init's memory guard.
 bool stop_signalled();
 

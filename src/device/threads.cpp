@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/requests.h"
 
 namespace trainer {
 namespace {
@@ -36,7 +37,10 @@ void start_compute_threads(int count) {
   omp_set_dynamic(0);
   int started = 0;
 #pragma omp parallel reduction(+ : started)
-  ++started;
+  {
+    use_signal_stack();
+    ++started;
+  }
   if (started == count) return;
   throw Error(
       ExitCode::usage,

@@ -1,5 +1,7 @@
 #include "telemetry/crash_report.h"
 
+#include "base/requests.h"
+
 #include <execinfo.h>
 #include <unistd.h>
 
@@ -31,9 +33,7 @@ void install_crash_report() {
   std::array<void*, 1> frame{};
   ::backtrace(frame.data(), 1);  // the first call loads the unwinder, which allocates
 
-  static std::array<char, 1 << 16> spare_stack;  // for an overflow of the main thread's
-  const stack_t stack{.ss_sp = spare_stack.data(), .ss_flags = 0, .ss_size = spare_stack.size()};
-  ::sigaltstack(&stack, nullptr);
+  use_signal_stack();  // or an overflow of the main thread's stack could not be reported
 
   struct sigaction action{};
   action.sa_handler = report;

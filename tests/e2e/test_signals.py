@@ -106,6 +106,18 @@ def test_a_step_past_its_deadline_is_named_and_restarts_without_progress_end_in_
     assert "Giving up after 1 restarts without progress" in job.log
 
 
+def test_signals_that_arrive_within_a_kernel_change_nothing(experiment, reference):
+    """On a CPU with AVX2, oneDNN's matrix product runs with its stack pointer in a heap buffer."""
+    with experiment.start() as job:
+        reach(experiment, job, 1)
+        while experiment.step() < STEPS - 20 and is_alive(job.pid):
+            for _ in range(20):
+                send(job.pid, signal.SIGUSR1)
+                time.sleep(0.0005)
+        assert job.wait() == 0, job.log
+    assert experiment.result() == reference.result()
+
+
 def test_a_shutdown_that_hangs_ends_by_its_deadline(experiment, reference):
     with experiment.start("guards.write_deadline=2s") as job:
         jam_output_disk(experiment, job, job.pid)
