@@ -27,9 +27,15 @@ void examine_gpus(const GpuFacts& facts, Findings& findings) {
   if (driver.failure.empty()) {
     first.state = fmt::format("{}, for CUDA up to {}.{}", driver.version, driver.cuda / 1000, driver.cuda % 1000 / 10);
   }
+  if (facts.cuda != 0) first.state += fmt::format("; this build is for {} or later", driver_for(facts.cuda));
   if (facts.usable.empty() && (facts.cuda != 0 || !facts.present.empty())) {
     first.problem = "No GPU can be used. " + explain_missing_gpu(facts);
     first.code = facts.cuda != 0 ? ExitCode::no_gpu : ExitCode::ok;
+  }
+  if (facts.cudnn != 0) {
+    findings.push_back({"cuDNN",
+                        fmt::format("{}.{}.{}", facts.cudnn / 10000, facts.cudnn / 100 % 100, facts.cudnn % 100),
+                        explain_faulty_cudnn(facts).value_or("")});
   }
   for (int index = 0; const nvml::Gpu& gpu : facts.present) {
     Finding& finding = findings.emplace_back(

@@ -355,6 +355,8 @@ int main(int argc, char** argv) {
   // saved.
   ::setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "3", 1);
   ::setenv("TORCH_NCCL_ENABLE_MONITORING", "0", 0);  // it would take a paused container for a hang
+  // The rendezvous fills it in. Once threads run, a variable can safely be replaced, but not added.
+  ::setenv("NCCL_SOCKET_IFNAME", "", 0);
 
   Process& process = start_process();
   try {

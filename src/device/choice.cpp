@@ -37,6 +37,7 @@ GpuFacts find_gpus() {
   facts.in_container = in_container();
   if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) facts.visible_devices = visible;
   if (facts.cuda == 0) return facts;  // NVML can hang, and the cpu build has no need to risk it
+  facts.cudnn = gpu::cudnn_version();
   facts.driver = nvml::driver();
   facts.present = nvml::gpus();
   facts.usable = gpu::uuids(facts.cuda_failure);
@@ -51,8 +52,9 @@ std::string explain_missing_gpu(const GpuFacts& facts) {
                                           : "Install one, or reboot if it was just updated; nvidia-smi must work.");
   }
   if (facts.usable.empty() && facts.driver.cuda / 1000 < facts.cuda / 1000) {
-    return fmt::format("The driver, {}, supports up to {}, and this build needs {}. Update it to 525 or later.",
-                       facts.driver.version, cuda_name(facts.driver.cuda), cuda_name(facts.cuda));
+    return fmt::format("The driver, {}, supports up to {}, and this build needs {}. Update it to {} or later.",
+                       facts.driver.version, cuda_name(facts.driver.cuda), cuda_name(facts.cuda),
+                       driver_for(facts.cuda));
   }
   if (std::ranges::any_of(facts.present, &nvml::Gpu::is_lost)) {
     return "A GPU has fallen off the bus. Run on another node; this one needs a reboot.";
@@ -75,6 +77,14 @@ std::optional<std::string> explain_misfit(const GpuFacts& facts, const nvml::Gpu
   return fmt::format("{} is newer than {}, which has no kernels for it. Use the cuda129 build.", gpu.name,
                      cuda_name(facts.cuda));
 }
+
+std::optional<std::string> explain_faulty_cudnn(const GpuFacts& facts) {
+  if (facts.cudnn < 90800 || facts.cudnn >= 91500) return std::nullopt;
+  return "cuDNN 9.8 to 9.14 can compute large 3D convolutions wrongly, without an error (pytorch/pytorch#163539). "
+         "docs/gpus.md says how to use 9.15 or later instead.";
+}
+
+int driver_for(int cuda) { return cuda < 12090 ? 530 : 575; }
 
 std::string choose_device(const std::string& wanted, const std::string& previous, const Ranks& ranks,
                           const GpuFacts& facts) {
@@ -99,6 +109,7 @@ std::string choose_device(const std::string& wanted, const std::string& previous
   if (const nvml::Gpu* gpu = state_of(facts, index)) {
     if (const auto misfit = explain_misfit(facts, *gpu)) log::warn("{}", *misfit);
   }
+  if (const auto fault = explain_faulty_cudnn(facts)) log::warn("{}", *fault);
   return fmt::format("cuda:{}", index);
 }
 

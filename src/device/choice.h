@@ -13,6 +13,7 @@ namespace trainer {
 // What there is to know about this machine's GPUs.
 struct GpuFacts {
   int cuda = 0;                     // that this program was built for: 12010 is 12.1, and 0 is the cpu build
+  int cudnn = 0;                    // that was loaded: 91002 is 9.10.2
   std::vector<std::string> usable;  // the UUID of cuda:0, cuda:1 and so on
   std::string cuda_failure;         // CUDA's own explanation of why none is usable
   nvml::Driver driver;
@@ -28,6 +29,12 @@ std::string explain_missing_gpu(const GpuFacts& facts);
 
 // Why this build suits that GPU badly, if it does, and the fix.
 std::optional<std::string> explain_misfit(const GpuFacts& facts, const nvml::Gpu& gpu);
+
+// What is wrong with the cuDNN that was loaded, if anything is known to be, and the fix.
+std::optional<std::string> explain_faulty_cudnn(const GpuFacts& facts);
+
+// The oldest NVIDIA driver for which a CUDA version was released. Its base image refuses most older ones.
+int driver_for(int cuda);
 
 // `wanted` is the config's. `previous` is what the run last used, or `wanted` again. A run keeps the type of its
 // device, and its GPU if that is still there; a new one takes the GPU with the most free memory among those without a

@@ -15,6 +15,9 @@ namespace trainer::gpu {
 // Of this build: 12010 is 12.1, and 0 is none.
 int cuda_version();
 
+// Of the library that was loaded: 91002 is 9.10.2, and 0 is none.
+int cudnn_version();
+
 // Of the GPUs that CUDA can use, as NVML writes them. If there is none, `failure` gets CUDA's reason.
 std::vector<std::string> uuids(std::string& failure);
 

@@ -3,6 +3,7 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <dlfcn.h>
 
 #include <algorithm>
 
@@ -20,6 +21,12 @@ cudaDeviceProp properties_of(int index) {
 }  // namespace
 
 int cuda_version() { return CUDART_VERSION; }
+
+// LibTorch 2.5 reports only the version that it was compiled with.
+int cudnn_version() {
+  const auto ask = reinterpret_cast<std::size_t (*)()>(::dlsym(RTLD_DEFAULT, "cudnnGetVersion"));
+  return ask != nullptr ? static_cast<int>(ask()) : 0;
+}
 
 std::vector<std::string> uuids(std::string& failure) {
   int count = 0;

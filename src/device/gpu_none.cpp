@@ -12,6 +12,7 @@ namespace {
 }  // namespace
 
 int cuda_version() { return 0; }
+int cudnn_version() { return 0; }
 std::vector<std::string> uuids(std::string& /*failure*/) { return {}; }
 std::string name(int /*index*/) { no_such_gpu(); }
 bool has_bf16(int /*index*/) { no_such_gpu(); }

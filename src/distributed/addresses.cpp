@@ -1,6 +1,7 @@
 #include "distributed/addresses.h"
 
 #include <dlfcn.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -81,6 +82,22 @@ std::string own_address_toward(const std::string& host) {
     }
   }
   throw IoError(host, "find a route there", errno);
+}
+
+std::optional<std::string> interface_with(const std::string& address) {
+  ifaddrs* first = nullptr;
+  if (::getifaddrs(&first) != 0) return std::nullopt;
+  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, &::freeifaddrs);
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    std::array<char, NI_MAXHOST> text{};
+    if (each->ifa_addr == nullptr) continue;
+    const socklen_t length = each->ifa_addr->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+    if (::getnameinfo(each->ifa_addr, length, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) == 0 &&
+        address == text.data()) {
+      return each->ifa_name;
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace trainer

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "system/unique_fd.h"
@@ -17,5 +18,8 @@ bool is_loopback(const std::string& host);
 
 // The address that this machine would send from, to reach `host`. Nothing is sent. Throws Error.
 std::string own_address_toward(const std::string& host);
+
+// The name of the network interface that has one of this machine's own addresses.
+std::optional<std::string> interface_with(const std::string& address);
 
 }  // namespace trainer

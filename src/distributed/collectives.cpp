@@ -8,6 +8,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
 #include "base/error.h"
+#include "distributed/addresses.h"
 #include "distributed/connection.h"
 #include "distributed/nccl.h"
 #include "system/posix.h"
@@ -56,6 +57,11 @@ class Collectives::Groups {
     options->devices = {interface ? Gloo::createDeviceForInterface(*interface)
                                   : Gloo::createDeviceForHostname(session.address)};
     options->threads = 1;
+    // By itself, NCCL takes the first interface that is not loopback or Docker's, which may not reach the others.
+    if (const auto name = interface ? interface : interface_with(session.address);
+        name && !environment_variable("NCCL_SOCKET_IFNAME")) {
+      ::setenv("NCCL_SOCKET_IFNAME", ("=" + *name).c_str(), 1);  // without "=", a name is a prefix
+    }
     gloo = c10::make_intrusive<Gloo>(store_for("gloo"), ranks.rank, ranks.size, options);
   }
 

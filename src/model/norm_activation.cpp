@@ -212,12 +212,21 @@ at::Tensor norm_and_activate_generic(const at::Tensor& x, const at::Tensor& weig
                                      double slope) {
   // A batch norm of one sample is its instance norm. Unlike the group and instance norms, it stays channels-last and in
   // the input's precision on CUDA, where its fast kernels want four dimensions.
-  std::vector<at::Tensor> samples = x.contiguous(channels_last).flatten(2, 3).split(1);
-  for (at::Tensor& sample : samples) {
-    sample = std::get<0>(at::native_batch_norm(sample, weight, bias, {}, {}, /*training=*/true, 0, epsilon));
+  const auto normalize = [&](const at::Tensor& sample) {
+    return std::get<0>(at::native_batch_norm(sample, weight, bias, {}, {}, /*training=*/true, 0, epsilon));
+  };
+  // The axes are merged and split in memory order. In any other, a view of a single sample gets a batch stride that
+  // makes the next convolution choose NCDHW.
+  const at::Tensor voxels = x.contiguous(channels_last).movedim(1, -1);
+  at::Tensor y = voxels.flatten(1, 2).movedim(-1, 1);
+  if (y.size(0) == 1) {
+    y = normalize(y);
+  } else {
+    std::vector<at::Tensor> samples = y.split(1);
+    for (at::Tensor& sample : samples) sample = normalize(sample);
+    y = at::cat(samples);
   }
-  at::Tensor y = at::cat(samples);
-  return at::leaky_relu_(y, slope).view(x.sizes());
+  return at::leaky_relu_(y, slope).movedim(1, -1).reshape(voxels.sizes()).movedim(-1, 1);
 }
 
 }  // namespace trainer

@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/ops/zeros.h>
+#include <c10/core/AutogradState.h>
 #include <fmt/ranges.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/csrc/jit/serialization/import.h>
@@ -53,9 +54,11 @@ class Scripted final : public Network {
   bool is_head(std::string_view /*name*/) const override { return false; }
 
   NetworkOutput forward(const at::Tensor& images, SampleKeys keys) const override {
-    // The optimiser rewrites a graph after its first runs, so a resumed run would round differently.
+    // The optimiser rewrites a graph after its first runs, so a resumed run would round differently. Its switch is
+    // thread-local, so it stays off for the backward pass, which must not move to autograd's CUDA thread.
     torch::jit::getProfilingMode() = false;
-    const torch::jit::GraphOptimizerEnabledGuard as_written(false);
+    torch::jit::setGraphExecutorOptimize(false);
+    c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
     module_.train(!keys.empty());
     for (const at::Device each : {at::Device(at::kCPU), device()}) {
       at::Generator generator = at::globalContext().defaultGenerator(each);

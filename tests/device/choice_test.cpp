@@ -1,5 +1,6 @@
 #include "device/choice.h"
 
+#include "device/device.h"
 #include "tests/support.h"
 
 namespace trainer {
@@ -54,6 +55,8 @@ TEST(Device, AMissingGpuGetsItsLikeliestCause) {
   EXPECT_THAT(explain_missing_gpu(facts), HasSubstr("reboot"));
   facts.driver.cuda = 11080;
   EXPECT_THAT(explain_missing_gpu(facts), HasSubstr("up to CUDA 11.8, and this build needs CUDA 12.1"));
+  facts.cuda = 12090;
+  EXPECT_THAT(explain_missing_gpu(facts), HasSubstr("Update it to 575"));
   facts.driver.failure = "not there";
   EXPECT_THAT(explain_missing_gpu(facts), HasSubstr("--gpus"));
   facts.cuda = 0;
@@ -64,6 +67,17 @@ TEST(Device, ANewGpuIsSentToTheNewBuild) {
   EXPECT_THAT(explain_misfit(three_gpus(), {.capability = 120}).value(), HasSubstr("cuda129"));
   EXPECT_FALSE(explain_misfit(three_gpus(), {.capability = 90}));
   EXPECT_FALSE(explain_misfit({.cuda = 12090}, {.capability = 120}));
+}
+
+TEST(Device, TheCudnnVersionsWithWrongConvolutionsAreKnown) {
+  for (const int safe : {0, 90701, 91500}) EXPECT_FALSE(explain_faulty_cudnn({.cudnn = safe})) << safe;
+  for (const int faulty : {90800, 91002, 91499}) EXPECT_TRUE(explain_faulty_cudnn({.cudnn = faulty})) << faulty;
+}
+
+TEST(Device, AMigSliceThatRunsOutOfMemoryIsRecognised) {
+  EXPECT_TRUE(is_out_of_memory(
+      std::runtime_error(R"(NVML_SUCCESS == r INTERNAL ASSERT FAILED at "../c10/cuda/CUDACachingAllocator.cpp":830)")));
+  EXPECT_FALSE(is_out_of_memory(std::runtime_error("CUDA error: an illegal memory access was encountered")));
 }
 
 }  // namespace

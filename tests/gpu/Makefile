@@ -5,7 +5,7 @@
 gpu := $(if $(wildcard $(TORCH)/lib/libtorch_cuda.so),cuda,none)
 folders := system base config telemetry image cache sampling checkpoint plan device distributed model inference \
            task task/segmentation task/classification train
-sources := $(filter-out %_cuda.cpp %_none.cpp src/config/tree.cpp src/telemetry/prometheus.cpp, \
+sources := $(filter-out %_cuda.cpp %_none.cpp src/base/spelling.cpp src/config/tree.cpp src/telemetry/prometheus.cpp, \
              $(wildcard $(folders:%=src/%/*.cpp))) $(wildcard src/*/*_$(gpu).cpp)
 objects := $(sources:%.cpp=$(BUILD)/%.o)
 

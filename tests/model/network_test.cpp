@@ -49,6 +49,19 @@ TEST(NormActivation, ValuesAndGradientsAgreeWithAutograd) {
   }
 }
 
+TEST(NormActivation, TheGpusVersionStaysChannelsLastInBothDirections) {
+  constexpr auto channels_last = at::MemoryFormat::ChannelsLast3d;
+  for (const std::int64_t samples : {1, 2}) {
+    const at::Tensor x = noise({samples, 8, 4, 5, 6}, 1).contiguous(channels_last).requires_grad_();
+    at::MemoryFormat of_gradient = at::MemoryFormat::Contiguous;
+    x.register_hook([&](const at::Tensor& gradient) { of_gradient = gradient.suggest_memory_format(); });
+    const at::Tensor y = norm_and_activate_generic(x, noise({8}, 2), noise({8}, 3), 0.01);
+    y.backward(noise(x.sizes().vec(), 4).contiguous(channels_last));
+    EXPECT_EQ(y.suggest_memory_format(), channels_last) << samples;
+    EXPECT_EQ(of_gradient, channels_last) << samples;
+  }
+}
+
 TEST(Convolution, TheDirectGradientAgreesWithAutograd) {
   if (simd::instruction_set() == simd::InstructionSet::portable) GTEST_SKIP() << "it needs AVX2";
   for (const auto& [kernel, stride, outputs] :
