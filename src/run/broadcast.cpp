@@ -14,9 +14,10 @@ constexpr const char* run_subject = "the run's plan";
 
 bool may_differ(std::string_view key) {
   return key.ends_with("_deadline") ||
-         std::ranges::any_of(std::array{"output", "device", "debug", "init_from", "model.path", "data.datasets",
-                                        "data.cache", "data.workers", "checkpoint.staging", "guards.last_call", "log.", "monitor."},
-                             [&](const char* own) { return key.starts_with(own); });
+         std::ranges::any_of(
+             std::array{"output", "device", "debug", "init_from", "model.path", "data.datasets", "data.cache",
+                        "data.workers", "checkpoint.staging", "guards.last_call", "log.", "monitor."},
+             [&](const char* own) { return key.starts_with(own); });
 }
 
 Config own_config(const RequestedConfig& requested, const StoredRun& leaders, const Ranks& ranks) {

@@ -80,16 +80,17 @@ void keep_initial_weights(FileSystem& files, const RunFolder& folder, InitialWei
   });
 }
 
-void review_ranks(const Config& config, int ranks) {
+// An elastic job is refused at once for what would go wrong when more nodes join.
+void review_ranks(const Config& config, int ranks, int most_ranks) {
   const TrainConfig& train = config.train;
-  if (!train.shards && train.batch_size < ranks) {
+  if (!train.shards && train.batch_size < most_ranks) {
     throw Error(
         ExitCode::bad_config,
         "train.batch_size is {}, which is the global batch size, and too small for {} ranks. Use fewer ranks, or "
         "start a new run with a larger batch.",
-        train.batch_size, ranks);
+        train.batch_size, most_ranks);
   }
-  if (!train.shards && ranks > 1 && config.guards.audit_fraction > 0) {
+  if (!train.shards && most_ranks > 1 && config.guards.audit_fraction > 0) {
     config.values.refuse("guards.audit_share",
                          "needs a fixed number of train.shards to move a step to other ranks, and this run has one for "
                          "each rank. Remove it.");
@@ -168,7 +169,7 @@ class Leader {
       protect_model(folder_, journal_);
       check_folder(machine.cache, "data.cache");
       run = resumes_ ? prepare_to_resume(machine) : prepare_to_start(machine, events);
-      review_ranks(run.config, group->size());
+      review_ranks(run.config, group->size(), std::max(group->size(), ranks_.most()));
       require_metric_for_patience(run);
       prepared.repaired = review_cases(run, journal_);
       run.manifest.hardware = broadcast_run(*group, run, journal_, prepared.repaired);

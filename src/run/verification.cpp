@@ -43,11 +43,20 @@ std::map<std::int64_t, std::string> digests_in_events(const RunFolder& folder) {
   return digests;
 }
 
-Record read_record(const RunFolder& folder, const std::vector<Checkpoint>& checkpoints) {
+// A model of another step would never be compared. An extended run keeps its old model until it ends.
+void require_last_model(const fs::path& path, std::int64_t step, std::int64_t last_step, const Journal& journal) {
+  if (step == last_step ||
+      (step > 0 && step < last_step && journal.last_extension(step) == step && last_step < journal.last_step(step)))
+    return;
+  throw Error(ExitCode::bad_data, "{}: is of step {}, but the run is at step {}, so it is not this run's last model.",
+              path, step, last_step);
+}
+
+Record read_record(const RunFolder& folder, const Journal& journal, const std::vector<Checkpoint>& checkpoints) {
   const Checkpoint& last = checkpoints.front();
   Record record{.start = {}, .last_step = last.label.step};
   if (checkpoints.size() > 1)
-    std::tie(record.start, record.first_step) = std::pair(checkpoints[1].state, checkpoints[1].label.step);
+    std::tie(record.start, record.first_step) = std::pair(checkpoints[1], checkpoints[1].label.step);
   for_each_line(folder.metrics(), [&](const Json& line) {
     const auto step = static_cast<std::int64_t>(number_in(line, "step").value_or(0));
     if (step > record.first_step) record.metrics[step] = line;
@@ -58,11 +67,29 @@ Record read_record(const RunFolder& folder, const std::vector<Checkpoint>& check
   for (const fs::path& path : {folder.model(), folder.best_model()}) {
     if (!is_present(path)) continue;
     const ModelFile model = read_model(path);
+    if (path == folder.model()) require_last_model(path, model.step, record.last_step, journal);
     // A rollback can leave a best model from a course that the run did not keep.
     if (path == folder.model() || model.step == record.last_step)
       record.digests.emplace(model.step, std::pair(path.filename().native(), digest_of(model.weights)));
   }
   return record;
+}
+
+// A live run deletes checkpoints and adds decisions, so a fault counts only if neither happened meanwhile.
+std::pair<Journal, Record> read_run(const RunFolder& folder, const Manifest& manifest, bool from_start) {
+  const auto progress = [&] {
+    return std::pair(CheckpointDirectory(no_file_system(), folder.checkpoints()).steps(),
+                     Journal(no_file_system(), folder.journal()).length());
+  };
+  while (true) {
+    const auto before = progress();
+    try {
+      const Journal journal(no_file_system(), folder.journal());
+      return {journal, read_record(folder, journal, newest_checkpoints(folder, manifest, journal, from_start ? 1 : 2))};
+    } catch (const Error&) {
+      if (progress() == before) throw;
+    }
+  }
 }
 
 // Data that differs is refused before the replay, with its own list.
@@ -95,9 +122,7 @@ std::string verify_run(const VerifyOptions& options, Process& process) {
   const RequestedConfig given = config_of(folder, stored, options.assignments);
   const RequestedConfig requested = config_to_resume(given, stored);
   heartbeat.enter("reading the run", requested.guards.write_deadline);
-  Journal journal(no_file_system(), folder.journal());
-  const auto checkpoints = newest_checkpoints(folder, stored.manifest, journal, options.from_start ? 1 : 2);
-  const Record record = read_record(folder, checkpoints);
+  auto [journal, record] = read_run(folder, stored.manifest, options.from_start);
 
   // The cases are preprocessed anew, so a damaged cache cannot vouch for itself.
   const ScratchFolder scratch;
@@ -106,6 +131,7 @@ std::string verify_run(const VerifyOptions& options, Process& process) {
   Config config = resolve_config(requested, machine, {});
   if (config.network_file) config.network_file = folder.script();
   config.guards.audit_fraction = 0;
+  config.compute.clock.reset();  // unlocking it at the exit would undo a live run's lock
   InitialWeights initial_weights = initial_weights_of(config, /*resumes=*/true, heartbeat);
   CheckedRun run = check_stored_run(stored, config, initial_weights, journal, config.cache, heartbeat);
   for (CaseRecord& each : run.manifest.cases) {
@@ -134,7 +160,7 @@ std::string verify_run(const VerifyOptions& options, Process& process) {
   if (!difference) {
     return fmt::format("{}: steps {} to {} match. The weights' digest at step {} is {}.\n", folder.root,
                        record.first_step + 1, record.last_step, record.last_step,
-                       digest_of(weights_in(checkpoints[0].state)));
+                       record.digests.find(record.last_step)->second.second);
   }
   throw Error(ExitCode::bad_data, "{}: in a replay from step {}, step {} is the first that differs: {}.\n{}",
               folder.root, record.first_step, difference->step, difference->what,

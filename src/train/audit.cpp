@@ -44,17 +44,17 @@ struct Computation {
     const auto same = [](const auto& left, const auto& right) {
       return std::ranges::equal(left, right, {}, &Vote::digest, &Vote::digest);
     };
-    return same(statistics, other.statistics) && same(gradients, other.gradients) && same(sums, other.sums) &&
-           suspects_in({sums}).empty();
+    return same(statistics, other.statistics) && same(gradients, other.gradients) && same(sums, other.sums);
   }
 
+  int rotation = 0;
   std::vector<Vote> statistics;  // by shard
   std::vector<Vote> gradients;
   std::vector<Vote> sums;  // by rank
 };
 
-Computation gather_digests(ProcessGroup& group, const StepDigests& own, std::size_t shards) {
-  Computation all{.statistics = Ballot(shards), .gradients = Ballot(shards), .sums = {}};
+Computation gather_digests(ProcessGroup& group, const StepDigests& own, std::size_t shards, int rotation) {
+  Computation all{.rotation = rotation, .statistics = Ballot(shards), .gradients = Ballot(shards), .sums = {}};
   const std::string line = to_line(Json::array({own.statistics, own.gradients, own.sum}));
   for (int rank = 0; const std::string& text : group.gather("an audit's digests", line)) {
     const Json digests = from_line(text);
@@ -135,26 +135,32 @@ bool is_audited(const GuardConfig& guards, std::int64_t step) {
 StepStatistics compute_with_audit(const Run& run, Learner& learner, std::span<const Sample> samples,
                                   StepAttempt attempt, std::int64_t step) {
   const auto shards = static_cast<std::size_t>(ShardPlan(run.config.train, run.group.size()).shards());
+  const int placements = ranks_are_alike(run) ? run.group.size() : 1;
   std::vector<Computation> computations;
-  for (int turn = 0; turn < most_computations; ++turn) {
+  // Two ranks can need one more turn, since their third runs where the first did.
+  for (int turn = 0; turn < most_rotations + (placements == 2 ? 1 : 0); ++turn) {
     StepDigests digests;
     attempt.digests = &digests;
-    attempt.rotation = ranks_are_alike(run) ? turn : 0;
+    attempt.rotation = turn % placements;
     learner.discard();
     StepStatistics statistics = learner.compute(samples, attempt);
-    const Computation latest = gather_digests(run.group, digests, shards);
-    const bool is_confirmed =
-        std::ranges::any_of(computations, [&](const Computation& earlier) { return latest.agrees_with(earlier); });
+    const Computation latest = gather_digests(run.group, digests, shards, attempt.rotation);
+    // A device may repeat its fault, so it cannot confirm itself where another is at hand.
+    const bool is_confirmed = std::ranges::any_of(computations, [&](const Computation& earlier) {
+      return latest.agrees_with(earlier) &&
+             (placements == 1 || (latest.rotation != earlier.rotation && suspects_in({latest.sums}).empty()));
+    });
     computations.push_back(latest);
     if (!is_confirmed) continue;
     if (turn > 1) {
-      report_corruption(run, step, suspects_among(computations), "one of three computations of the step differs",
-                        "The run continues with the result of the other two.");
+      report_corruption(run, step, suspects_among(computations), "one computation of the step differs",
+                        "The run continues with the result of the others.");
     }
     return statistics;
   }
   learner.discard();
-  report_corruption(run, step, suspects_among(computations), "three computations of the step all differ", std::nullopt);
+  report_corruption(run, step, suspects_among(computations), "no computation of the step is confirmed by another",
+                    std::nullopt);
   throw std::logic_error("an audit without a majority named no rank");
 }
 

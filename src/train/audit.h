@@ -7,7 +7,7 @@
 // calls. A device that is suspected for the second time in a run gets an Error with ExitCode::no_gpu on its own rank.
 namespace trainer {
 
-constexpr int most_computations = 3;  // of an audited step
+constexpr int most_rotations = 3;  // of an audited step's shards among the ranks
 
 // guards.audit_share of the steps, evenly spaced.
 bool is_audited(const GuardConfig& guards, std::int64_t step);

@@ -69,7 +69,7 @@ Batch Batches::load(std::int64_t step) {
 std::vector<Draw> Batches::needed_here(const std::vector<Draw>& draws, std::int64_t step) const {
   const TrainConfig& train = run_.config.train;
   std::vector<bool> is_needed(draws.size());
-  for (int rotation = 0; rotation < (is_audited(run_.config.guards, step) ? most_computations : 1); ++rotation) {
+  for (int rotation = 0; rotation < (is_audited(run_.config.guards, step) ? most_rotations : 1); ++rotation) {
     const ShardPlan plan(train, run_.group.size(), rotation);
     for (const int shard : plan.shards_of(run_.group.ranks().rank)) {
       for (int slot = plan.first_slot(shard); slot < plan.first_slot(shard + 1); ++slot) {

@@ -69,12 +69,18 @@ at::Tensor RankExchange::exchange() {
   group_.sum(words_);  // as integers, so that the bits of the one rank that has a value arrive unchanged
   for (std::size_t i = 0; i < parameters_.size(); ++i) parameters_[i].mutable_grad() = place_of(i, 0);
   for (std::size_t i = 0; i < buffers_.size(); ++i) buffers_[i].copy_(buffer_places_[i]);
-  if (!std::exchange(has_learnt_order_, true)) {
-    from_line(group_.broadcast("the order of the gradients", to_line(arrivals_))).get_to(order_);
-    lay_out();
-  }
+  if (!has_learnt_order_) learn_order();
   return at::cat(
       {words_.narrow(0, 0, losses_).view(at::kFloat), words_.narrow(0, losses_, std::ssize(counts_)).to(at::kFloat)});
+}
+
+// An audited step hands its gradients over by index, which says nothing of the backward pass.
+void RankExchange::learn_order() {
+  const std::vector<std::size_t> order = from_line(group_.broadcast("the order of the gradients", to_line(arrivals_)));
+  if (std::ranges::is_sorted(order)) return;
+  has_learnt_order_ = true;
+  order_ = order;
+  lay_out();
 }
 
 std::int64_t RankExchange::lay_out() {

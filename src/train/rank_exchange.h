@@ -21,6 +21,7 @@ class RankExchange {
   at::Tensor exchange();
 
  private:
+  void learn_order();
   std::int64_t lay_out();
   at::Tensor place_of(std::size_t index, std::int64_t subtree) const;
 

@@ -30,7 +30,7 @@ std::optional<std::string> compare_step(const Record& record, std::int64_t step,
 std::optional<Difference> replay(const Run& run, const Record& record) {
   Learner learner(run.network, *run.task, run.config);
   if (record.start) {
-    learner.restore(*record.start);
+    learner.restore(record.start->state);
   } else {
     learner.initialize();
     if (InitialWeights& weights = run.initial_weights; weights.are_given()) {

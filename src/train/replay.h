@@ -3,14 +3,15 @@
 #include <map>
 #include <optional>
 
+#include "checkpoint/checkpoint.h"
 #include "train/run.h"
 
 namespace trainer {
 
 // What a run has stored about the steps that are to be replayed.
 struct Record {
-  std::optional<TensorSet> start;  // the checkpoint to start from; none for the initial weights
-  std::int64_t first_step = 0;     // that checkpoint's
+  std::optional<Checkpoint> start;  // none for the initial weights
+  std::int64_t first_step = 0;      // that checkpoint's
   std::int64_t last_step = 0;
   std::map<std::int64_t, Json> metrics = {};
 

@@ -1,5 +1,6 @@
 """Silent data corruption, from a preloaded library that flips bits in LibTorch's results."""
 
+import contextlib
 import os
 import shutil
 
@@ -35,11 +36,12 @@ def sound(tmp_path_factory, reference):
     return experiment
 
 
-def run_three(experiment, faulty, flips):
+def run_ranks(experiment, faulty, flips, ranks=3):
     """Returns the exit codes and the logs."""
-    nodes = Nodes(experiment, 3)
-    jobs = [nodes.start(rank, variables=flipping(*flips) if rank == faulty else {}) for rank in range(3)]
-    with jobs[0], jobs[1], jobs[2]:
+    nodes = Nodes(experiment, ranks)
+    with contextlib.ExitStack() as stack:
+        variables = [flipping(*flips) if rank == faulty else {} for rank in range(ranks)]
+        jobs = [stack.enter_context(nodes.start(rank, variables=variables[rank])) for rank in range(ranks)]
         return [job.wait() for job in jobs], [job.log for job in jobs]
 
 
@@ -51,7 +53,7 @@ def test_an_audit_of_sound_hardware_changes_nothing(experiment, sound):
 @pytest.mark.parametrize("flip", [(LOGITS, 1, 22), (LOGITS, 5, 30), ("mm", 9, 0), ("mm", 20, 31), ("add_", 30, 12)])
 def test_a_flipped_bit_is_outvoted(experiment, sound, flip):
     log = run(experiment.command(*AUDITED), env={**os.environ, **flipping(flip)})
-    assert "flipped a bit" in log and "one of three computations of the step differs" in log
+    assert "flipped a bit" in log and "one computation of the step differs" in log
     assert experiment.result() == sound.result()
 
 
@@ -64,7 +66,7 @@ def test_without_an_audit_the_same_flip_changes_the_weights_and_verify_finds_it(
 @pytest.mark.parametrize(("faulty", "flip"), [(1, (LOGITS, 3, 30)), (2, ("mm", 7, 20))])
 def test_the_faulty_rank_is_named_although_batch_dice_spreads_its_fault(experiment, sound, faulty, flip):
     experiment.settings = AUDITED
-    codes, logs = run_three(experiment, faulty, [flip])
+    codes, logs = run_ranks(experiment, faulty, [flip])
     assert codes == [0, 0, 0], logs
     assert [event["ranks"] for event in experiment.events("silent_corruption")] == [[faulty]]
     assert experiment.result() == sound.result()
@@ -72,9 +74,26 @@ def test_the_faulty_rank_is_named_although_batch_dice_spreads_its_fault(experime
 
 def test_a_second_fault_is_exit_69_on_that_rank_alone(experiment, sound):
     experiment.settings = AUDITED
-    codes, logs = run_three(experiment, 1, [(LOGITS, 3, 30), (LOGITS, 10, 30)])
+    codes, logs = run_ranks(experiment, 1, [(LOGITS, 3, 30), (LOGITS, 10, 30)])
     assert codes == [74, 69, 74], logs
     assert "(rank 1). That has happened more than once" in logs[1]
+    experiment.run()
+    assert experiment.result() == sound.result()
+
+
+def test_of_two_ranks_the_one_with_a_passing_fault_is_named(experiment, sound):
+    experiment.settings = [*AUDITED, "train.batch_dice=false"]
+    # A rank has one or two of the three shards, so its third forward pass is in the first step's second computation.
+    codes, logs = run_ranks(experiment, 1, [(LOGITS, 3, 30)], ranks=2)
+    assert codes == [0, 0], logs
+    assert [event["ranks"] for event in experiment.events("silent_corruption")] == [[1]]
+    assert "match" in run([TRAINER, "verify", experiment.out, "--from-start"])
+
+
+def test_of_two_ranks_one_that_repeats_its_fault_does_not_outvote_the_other(experiment, sound):
+    experiment.settings = AUDITED
+    codes, logs = run_ranks(experiment, 1, [(LOGITS, call, 30) for call in range(1, 40)], ranks=2)
+    assert codes == [69, 69] and "at step 1: no computation of the step is confirmed" in logs[0], logs
     experiment.run()
     assert experiment.result() == sound.result()
 
@@ -82,7 +101,7 @@ def test_a_second_fault_is_exit_69_on_that_rank_alone(experiment, sound):
 @pytest.mark.parametrize("faulty", [0, 2])
 def test_weights_that_differ_on_one_rank_are_never_saved(experiment, sound, faulty):
     experiment.settings = [*SETTINGS, "checkpoint.every_steps=2"]
-    codes, logs = run_three(experiment, faulty, [(WEIGHTS, 30, 20)])
+    codes, logs = run_ranks(experiment, faulty, [(WEIGHTS, 30, 20)])
     assert codes == [0, 0, 0], logs
     (event,) = experiment.events("silent_corruption")
     assert event["ranks"] == [faulty] and experiment.events("resumed")[0]["step"] == event["step"] - 2

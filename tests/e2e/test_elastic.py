@@ -61,8 +61,8 @@ def test_nodes_join_and_leave_and_the_leader_is_replaced(experiment, start):
 
 def test_a_frozen_leader_loses_its_lease_and_comes_back_as_a_follower(experiment, start):
     experiment.settings = [*ENDLESS, "guards.peer_deadline=2s", "guards.lease_deadline=2s"]
-    leader = start("leader", "1:2", "guards.last_call=1m")
-    leader.wait_for_log("1 of 1 to 2 nodes have joined")
+    leader = start("leader", "1:2")
+    train_with(experiment, leader, 1)
     other = start("other", "1:2")
     train_with(experiment, leader, 2)
     with frozen(leader.child()):
@@ -79,3 +79,8 @@ def test_too_few_nodes_wait_and_say_so(start):
 def test_bad_ranges_and_other_commands_are_refused(experiment):
     assert "a range such as 2:4" in run([INIT, "--nodes", "3:2", "--", "true"], 64)
     assert "only trainer train" in run(experiment.command(init=["--nodes", "1:2"], verb="crossval"), 64)
+
+
+def test_a_run_that_could_not_take_in_all_nodes_is_refused_before_they_come(experiment, start):
+    job = start("first", "1:3", "train.shards=ranks", "train.batch_size=2", "guards.last_call=1s")
+    assert job.wait() == 78 and "too small for 3 ranks" in job.log, job.log

@@ -46,6 +46,12 @@ def test_a_model_with_other_weights_fails_even_with_a_valid_checksum(copy):
     assert "step 200 is the first" in log and "model.safetensors has" in log and "its files were altered" in log
 
 
+@pytest.mark.parametrize("step", [b"100", b"900"])
+def test_a_model_of_another_step_fails(copy, step):
+    rewrite(copy / "model.safetensors", b'"step":"200"', b'"step":"' + step + b'"')
+    assert "so it is not this run's last model" in verify(copy, code=65)
+
+
 def test_a_damaged_checkpoint_is_named(copy):
     flip_bit(damaged := copy / "checkpoints/step-00000180/state.safetensors")
     assert str(damaged) in verify(copy, code=65)
