@@ -33,9 +33,13 @@ def main(names: list[str]) -> None:
                 times: dict[str, list[float]] = {"ranks": [], "auto": []}
                 for turn in range(ROUNDS):
                     for shards, measured in times.items():
-                        measured += step_times(root / f"{name}-{ranks}-{shards}-{turn}", name, ranks, shards, root / "cache")
+                        measured += step_times(
+                            root / f"{name}-{ranks}-{shards}-{turn}", name, ranks, shards, root / "cache"
+                        )
                 before, after = (1000 * statistics.median(each) for each in times.values())
-                print(f"| {name} | {ranks} | {before:.0f} ms | {after:.0f} ms | {after / before - 1:+.1%} |", flush=True)
+                print(
+                    f"| {name} | {ranks} | {before:.0f} ms | {after:.0f} ms | {after / before - 1:+.1%} |", flush=True
+                )
 
 
 if __name__ == "__main__":

@@ -22,20 +22,27 @@ std::string normalized(std::string_view text, unsigned more_options) {
 
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
+std::vector<std::string> words_of(std::string_view text) {
+  std::string folded = lower_case(normalized(text, UTF8PROC_CASEFOLD));
+  std::ranges::replace_if(folded, [](char letter) { return letter == '_' || letter == '-'; }, ' ');
+  const auto words = split(folded, ' ');
+  return {words.begin(), words.end()};
+}
+
 }  // namespace
 
 std::string canonical_spelling(std::string_view text) { return normalized(text, 0); }
 
 std::string name_key(std::string_view text) {
-  std::string folded = lower_case(normalized(text, UTF8PROC_CASEFOLD));
-  std::ranges::replace_if(folded, [](char letter) { return letter == '_' || letter == '-'; }, ' ');
-  const auto words = split(folded, ' ');
-  return join({words.begin(), words.end()}, " ");
+  std::string key;
+  for (const std::string& word : words_of(text))
+    key += (!key.empty() && is_digit(key.back()) && is_digit(word[0]) ? " " : "") + word;
+  return key;
 }
 
 std::string loose_key(std::string_view text) {
   std::string spaced;
-  for (const char letter : name_key(text)) {
+  for (const char letter : join(words_of(text), " ")) {
     if (!spaced.empty() && is_digit(letter) != is_digit(spaced.back())) spaced += ' ';
     spaced += std::ispunct(static_cast<unsigned char>(letter)) != 0 ? ' ' : letter;
   }

@@ -9,7 +9,7 @@ namespace trainer {
 // The same for texts that look the same: composed or decomposed accents, and any kind of space.
 std::string canonical_spelling(std::string_view text);
 
-// Also ignores letter case, and whether words are joined by spaces, hyphens or underscores.
+// Also ignores letter case, and spaces, hyphens and underscores unless they part two numbers.
 std::string name_key(std::string_view text);
 
 // Also ignores punctuation and leading zeros, so "P-001." is "p 1".

@@ -41,9 +41,9 @@ class TreeBuilder {
       yaml.remove_prefix(std::min(line.size() + 1, yaml.size()));
       line.remove_prefix(std::min(line.find_first_not_of(' '), line.size()));
       const bool tab = line.starts_with('\t') && !trim(line).empty() && !trim(line).starts_with('#');
-      if (tab || line.starts_with("\u00a0") || line.starts_with("\u3000")) {
+      if (tab || line.starts_with("\u3000")) {
         throw Error(ExitCode::bad_config, "{}:{}: is indented with a {}. Use plain spaces.", source_, number,
-                    tab ? "tab" : "no-break or wide space");
+                    tab ? "tab" : "wide space");
       }
     }
   }

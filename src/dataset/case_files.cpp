@@ -43,7 +43,7 @@ LabelScan read_mask_of(const Scan& scan, const fs::path& path, const LabelNames&
 }  // namespace
 
 DecodedCase decode_case(const std::vector<std::string>& images, const std::string& label, const LabelNames& names,
-                        const std::string& series) {
+                        const std::string& series, Numerics numerics) {
   std::optional<DicomStructures> structures;
   if (!label.empty() && dicom_kind(label) == DicomKind::structures) structures.emplace(label);
   SeriesChoice choice = structures ? structures->reference() : SeriesChoice();
@@ -51,6 +51,7 @@ DecodedCase decode_case(const std::vector<std::string>& images, const std::strin
   DecodedCase decoded;
   for (const std::string& path : images) {
     Scan scan = read_scan(path, Reading::intensities, choice);
+    if (numerics == Numerics::legacy) forget_stack_spacing(scan);
     take_notes(decoded, scan);
     const Orientation orientation = to_ras(scan.grid);
     Image image = reorient(std::move(scan.image), orientation);

@@ -22,7 +22,7 @@ struct DecodedCase {
 };
 
 DecodedCase decode_case(const std::vector<std::string>& images, const std::string& label, const LabelNames& names,
-                        const std::string& series);
+                        const std::string& series, Numerics numerics = Numerics::nnunet);
 
 // From RAS to the axes of the case's first file, if `order` asks for those.
 void set_axis_order(DecodedCase& decoded, AxisOrder order);

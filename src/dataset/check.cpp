@@ -124,6 +124,19 @@ void check_segments(std::span<CheckedCase> cases, const Dataset& dataset) {
   }
 }
 
+// A one-hot mask that is read otherwise than the rest would have every label shifted by one.
+void check_first_channels(std::span<CheckedCase> cases) {
+  const auto kind_of = [](const CheckedCase& checked) { return checked.fingerprint.first_channel; };
+  const bool is_usually_background = std::ranges::count(cases, FirstChannel::background, kind_of) >=
+                                     std::ranges::count(cases, FirstChannel::label, kind_of);
+  for (CheckedCase& checked : cases) {
+    if (kind_of(checked) != (is_usually_background ? FirstChannel::label : FirstChannel::background)) continue;
+    note_fault(checked, fmt::format("{}: its first channel {} like the background, unlike that of most masks. Store "
+                                    "one label number in each voxel instead.",
+                                    checked.files.label, is_usually_background ? "does not look" : "looks"));
+  }
+}
+
 // Among colour images, a greyscale one is read as RGB.
 void widen_grey_images(std::span<CheckedCase> cases, const Dataset& dataset) {
   const auto has = [](const CheckedCase& checked, std::size_t channels) {
@@ -155,6 +168,7 @@ void check_dimensions(std::vector<CheckedCase>& cases) {
 
 void check_against_dataset(std::span<CheckedCase> cases, const Dataset& dataset) {
   widen_grey_images(cases, dataset);
+  check_first_channels(cases);
   if (dataset.goes_by_name) number_named_labels(cases, dataset);
   std::map<std::size_t, int> votes{{dataset.channels.size(), dataset.channels.empty() ? 0 : INT32_MAX / 2}};
   for (const CheckedCase& checked : cases) votes[checked.fingerprint.lowest.size()] += checked.fault ? 0 : 1;
@@ -187,10 +201,11 @@ void check_name_lengths(std::vector<CheckedCase>& cases, const fs::path& output)
 
 std::vector<CheckedCase> check_cases(const Collection& collection, const RunSettings& settings,
                                      std::optional<Normalization> normalization, AxisOrder orientation,
-                                     const fs::path& cache, Heartbeat& heartbeat, bool resumes) {
+                                     Numerics numerics, const fs::path& cache, Heartbeat& heartbeat, bool resumes) {
   const auto job_for = [&](const CaseFiles& files) {
     FingerprintJob job = fingerprint_job(files, collection.datasets[files.dataset], normalization);
     job.orientation = orientation;
+    job.numerics = numerics;
     return job;
   };
   heartbeat.enter("checking", settings.guards.load_deadline);

@@ -25,7 +25,8 @@ struct CheckedCase {
 // fingerprints need intensities.
 std::vector<CheckedCase> check_cases(const Collection& collection, const RunSettings& settings,
                                      std::optional<Normalization> normalization, AxisOrder orientation,
-                                     const fs::path& cache, Heartbeat& heartbeat, bool resumes = false);
+                                     Numerics numerics, const fs::path& cache, Heartbeat& heartbeat,
+                                     bool resumes = false);
 
 // Notes a fault on each case that cannot be resampled as planned.
 void check_against_plan(std::vector<CheckedCase>& cases, const Preprocessing& plan);

@@ -167,7 +167,7 @@ Int3 Fingerprint::prepared_shape(const Preprocessing& plan) const {
 
 Fingerprint fingerprint_case(const FingerprintJob& job) {
   if (job.label.empty() && !job.is_scan_to_classify) return fingerprint_bitmap(job.images.at(0));
-  DecodedCase decoded = decode_case(job.images, job.label, job.segment_values, job.series);
+  DecodedCase decoded = decode_case(job.images, job.label, job.segment_values, job.series, job.numerics);
   const std::string of_case = checksum_of(decoded);
   const std::string of_image = checksum_unless_blank(decoded.image.voxels);
   set_axis_order(decoded, job.orientation);
@@ -186,6 +186,7 @@ Fingerprint fingerprint_case(const FingerprintJob& job) {
   fingerprint.segments = decoded.mask.segments;
   fingerprint.goes_by_name = decoded.mask.goes_by_name;
   fingerprint.skipped = decoded.mask.skipped;
+  fingerprint.first_channel = decoded.mask.first_channel;
   if (fingerprint.values.size() > most_classes) {
     throw BadFile(job.label,
                   "has {} different values, but a mask has at most {}. It is an image, or was resized with "
@@ -224,7 +225,7 @@ void require_plausible_spacing(const fs::path& image, const Int3& shape, const R
 std::vector<std::string> prepare_case(const PrepareJob& job) {
   const Preprocessing& plan = job.preprocessing;
   const std::string& path = job.images.at(0);
-  DecodedCase decoded = decode_case(job.images, job.label, job.coding.names, job.series);
+  DecodedCase decoded = decode_case(job.images, job.label, job.coding.names, job.series, plan.numerics);
   if (!job.checksum.empty() && checksum_of(decoded) != job.checksum) {
     throw BadFile(path, "it or its label has changed since the run started. Restore the original.");
   }

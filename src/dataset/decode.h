@@ -9,6 +9,7 @@
 #include "config/labeling.h"
 #include "config/plan.h"
 #include "dataset/label_geometry.h"
+#include "formats/labels.h"
 
 // The work that opens users' scans. It runs in decoder processes, so its arguments and results travel as JSON.
 // Faults of the scans are BadFile and IoError; any other Error is not theirs.
@@ -39,9 +40,10 @@ struct Fingerprint {
   std::vector<std::string> parts;             // the other files that were read
   std::vector<std::string> warnings;
   bool is_picture = false;  // a 2D image; the cache stores it under this name
+  FirstChannel first_channel = FirstChannel::not_one_hot;
 };
 TRAINER_JSON(Fingerprint, checksum, image_checksum, shape, spacing, nonzero, body, labelled, lowest, quantiles, values,
-             geometry, segments, overlaps, goes_by_name, skipped, parts, warnings, is_picture)
+             geometry, segments, overlaps, goes_by_name, skipped, parts, warnings, is_picture, first_channel)
 
 struct FingerprintJob {
   std::vector<std::string> images;
@@ -52,9 +54,10 @@ struct FingerprintJob {
   AxisOrder orientation = AxisOrder::ras;
   bool is_scan_to_classify = false;
   std::string series = {};  // as in SeriesChoice
+  Numerics numerics = Numerics::nnunet;
 };
 TRAINER_JSON(FingerprintJob, images, label, segment_values, not_foreground, with_quantiles, orientation,
-             is_scan_to_classify, series)
+             is_scan_to_classify, series, numerics)
 
 Fingerprint fingerprint_case(const FingerprintJob& job);
 

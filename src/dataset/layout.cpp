@@ -1,6 +1,7 @@
 #include "dataset/layout.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "base/read_file.h"
 #include "base/retry.h"
@@ -46,24 +47,39 @@ Listing read_layout(const DatasetConfig& source, const DataConfig& data) {
   if (file && !json.contains("file_ending") && !json.contains("channel_names")) {
     return read_datalist(json, *file, source.base.value_or(file->parent_path()), data.fold);
   }
-  if (source.base)
+  // CVAT's and Label Studio's names are too common to win over the other layouts.
+  const auto exported =
+      file ? std::nullopt : first_present(path, {"annotations/instances_default.json", "result.json"});
+  if (source.base && !exported)
     throw Error(ExitCode::bad_config, "{}: is not a datalist, so it has no use for base. Remove it.", path);
   if (file) return read_nnunet(json, *file, data.fold);
+  if (auto listing = read_kits(path, data.class_field || source.group_by)) return std::move(*listing);
+  if (auto listing = read_plain_folders(path)) return std::move(*listing);
   if (auto listing = read_dicom_patients(path)) return std::move(*listing);
   if (auto listing = read_cvat_masks(path)) return std::move(*listing);
   if (auto listing = read_roboflow_table(path, data.fold)) return std::move(*listing);
-  if (auto listing = read_kits(path, data.class_field || source.group_by)) return std::move(*listing);
-  if (auto listing = read_plain_folders(path)) return std::move(*listing);
+  if (auto listing = exported ? read_coco(*exported, source.base, data.fold) : std::nullopt) return std::move(*listing);
   if (auto listing = read_class_folders(path, data.fold)) return std::move(*listing);
   throw BadFile(path,
                 "has no dataset.json, no KiTS case folders, no pair of folders such as images and labels, no patients "
                 "with a DICOM SEG or RTSTRUCT, no COCO "
-                "annotations and no class folders of 2D images. Name the folder that holds them, or the JSON file.");
+                "annotations and no class folders of 2D images. Name the folder that holds them, or the JSON or CSV "
+                "file that lists the cases.");
 }
 
 std::string name_of(const fs::path& path) {
   if (fs::is_directory(path)) return path.filename();
   return lower_case(path.stem().string()) == "dataset" ? path.parent_path().filename() : path.stem();
+}
+
+std::string percent_decoded(std::string text) {
+  for (std::size_t at = 0; (at = text.find('%', at)) != std::string::npos && at + 2 < text.size(); ++at) {
+    unsigned char byte = 0;
+    const char* const digits = &text[at + 1];
+    if (std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2)
+      text.replace(at, 3, 1, static_cast<char>(byte));
+  }
+  return text;
 }
 
 void require_cache_outside(const Dataset& dataset, const fs::path& cache) {
@@ -98,9 +114,10 @@ fs::path resolve_listed(const fs::path& base, std::string path) {
 fs::path resolve_exported(const fs::path& folder, const std::string& listed) {
   std::string path = listed.substr(listed.find("?d=") == std::string::npos ? 0 : listed.find("?d=") + 3);
   std::ranges::replace(path, '\\', '/');
-  const fs::path name = fs::path(path).filename();
-  for (const fs::path& place : {folder / path, folder / name, folder / "images" / name}) {
-    if (std::error_code ignored; fs::is_regular_file(place, ignored)) return place.lexically_normal();
+  for (const fs::path spelt : {path, percent_decoded(path)}) {
+    for (const fs::path& place : {folder / spelt, folder / spelt.filename(), folder / "images" / spelt.filename()}) {
+      if (std::error_code ignored; fs::is_regular_file(place, ignored)) return place.lexically_normal();
+    }
   }
   return (folder / path).lexically_normal();
 }
@@ -139,6 +156,7 @@ Collection list_cases(const DataConfig& data, const fs::path& cache) {
     dataset.has_structures = std::ranges::any_of(listing.cases, [](const CaseFiles& files) {
       return !files.label.empty() && dicom_kind(files.label) == DicomKind::structures;
     });
+    dataset.has_absent_classes = !source.absent.empty();
     apply_label_map(dataset, source.labels.value_or(LabelMap()), index);
     apply_fields(listing, source, data.class_field, index);
 

@@ -47,6 +47,7 @@ struct Dataset {
   std::vector<Region> regions;
   std::vector<Region> usual_regions;          // those of its challenge, which its files do not declare
   std::map<std::string, int> segment_values;  // as LabelCoding::names
+  bool has_absent_classes = false;            // whether a case may lack all structures
   bool goes_by_name = false;                  // its masks are DICOM structures, or have colours
   bool has_structures = false;
   bool labels_are_open = false;            // nothing declares them, so any value in a mask is a class

@@ -40,6 +40,14 @@ Annotations read_annotations(const fs::path& file) {
   return all;
 }
 
+// Of the first ten images.
+int count_found(const fs::path& folder, const Annotations& annotations, const auto& resolve) {
+  return static_cast<int>(std::ranges::count_if(std::views::take(annotations.images, 10), [&](const auto& image) {
+    std::error_code ignored;
+    return fs::is_regular_file(resolve(folder, image.second), ignored);
+  }));
+}
+
 // The folder in which most of the first images are: COCO's own, or one of the usual others.
 fs::path find_image_folder(const fs::path& file, const std::optional<fs::path>& base, const Annotations& annotations) {
   const fs::path here = file.parent_path();
@@ -50,13 +58,11 @@ fs::path find_image_folder(const fs::path& file, const std::optional<fs::path>& 
     folders.insert(folders.end(), {root / part, root / "images" / part, root / "images", root});
   }
   const auto held = [&](const fs::path& folder) {
-    std::error_code ignored;
-    return std::ranges::count_if(std::views::take(annotations.images, 10), [&](const auto& image) {
-      return fs::is_regular_file(resolve_exported(folder, image.second), ignored);
-    });
+    return std::pair(count_found(folder, annotations, resolve_listed),
+                     count_found(folder, annotations, resolve_exported));
   };
   fs::path best = std::ranges::max(folders, {}, held);
-  if (held(best) > 0) return best;
+  if (held(best) > std::pair(0, 0)) return best;
   throw BadFile(file,
                 "its images, such as {}, are not in {}. Name the folder that holds them, or their folders, as the "
                 "dataset's base.",
@@ -76,16 +82,18 @@ void add_images(Listing& listing, const fs::path& file, const Annotations& annot
   // Looking for each missing image in another letter case would list a large folder again and again.
   std::map<std::string, fs::path> in_any_case;
   for (const fs::path& entry : list_folder(folder)) in_any_case.emplace(lower_case(entry.native()), entry);
+  // Where the listed paths lead to files, another file with a missing one's name must not stand in for it.
+  const bool paths_hold = count_found(folder, annotations, resolve_listed) > 0;
   std::set<std::string> listed;
   for (const auto& [id, name] : annotations.images) {
-    if (!listed.insert(name).second) throw BadFile(file, "lists {} twice. Give it one id.", name);
     CaseFiles& files = listing.cases.emplace_back();
     files.id = prefix + name;
     std::string path = folder / name;
     std::ranges::replace(path, '\\', '/');
     const auto found = in_any_case.find(lower_case(path));
-    if (!is_present(path))
-      path = found == in_any_case.end() ? resolve_exported(folder, name).native() : found->second.native();
+    if (!is_present(path) && found != in_any_case.end()) path = found->second;
+    if (!paths_hold) path = resolve_exported(folder, name);
+    if (!listed.insert(path).second) throw BadFile(file, "lists {} twice. Give it one id.", name);
     files.images = {path};
     files.role = role;
     const auto shown = annotations.shown.find(id);
@@ -117,9 +125,7 @@ std::optional<fs::path> find_part(const fs::path& root, const std::string& part,
 
 std::optional<Listing> read_coco(const fs::path& path, const std::optional<fs::path>& base, std::optional<int> fold) {
   const bool is_folder = fs::is_directory(path);
-  auto training = is_folder ? find_part(path, "train", "train") : path;
-  if (!training)
-    training = first_present(path, {"annotations/instances_default.json", "result.json"});  // CVAT, Label Studio
+  const auto training = is_folder ? find_part(path, "train", "train") : path;
   if (!training) return std::nullopt;
   const auto held_out = is_folder ? find_part(path, "val", "valid") : std::nullopt;
   Listing listing;

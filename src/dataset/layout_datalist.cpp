@@ -268,6 +268,8 @@ std::map<int, std::string> read_label_names(const Json& table, const fs::path& f
       throw refuse();
     }
   }
+  // A list that starts with a class may count from 0 or from 1.
+  if (table.is_array() && !names.empty() && lower_case(names.begin()->second) != background_name) throw refuse();
   return names;
 }
 

@@ -69,12 +69,15 @@ void number_named_labels(std::span<CheckedCase> cases, const Dataset& dataset) {
   for (CheckedCase& checked : cases) {
     Fingerprint& fingerprint = checked.fingerprint;
     if (checked.fault) continue;
-    if (!fingerprint.goes_by_name || (dataset.has_structures && fingerprint.segments.empty())) {
+    if (!fingerprint.goes_by_name ||
+        (dataset.has_structures && !dataset.has_absent_classes && fingerprint.segments.empty())) {
       const std::string cause =
           fingerprint.goes_by_name
               ? fmt::format(
-                    "has none of the dataset's classes, but only: {}. Map its names with data.datasets[{}].labels.",
-                    join(fingerprint.skipped, ", "), checked.files.dataset)
+                    "has none of the dataset's classes{}. Map its names with data.datasets[{}].labels, or list under "
+                    "absent the classes that a case may lack.",
+                    fingerprint.skipped.empty() ? "" : ", but only " + join(fingerprint.skipped, ", "),
+                    checked.files.dataset)
               : "has label values, but the dataset's other masks are DICOM structures or colours. Keep one kind in a "
                 "dataset.";
       checked.fault = BadCase(checked.files.name, "checking", checked.files.label + ": " + cause).what();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/checksum.h"
 #include "base/read_file.h"
 #include "base/spelling.h"
 #include "formats/dicom_file.h"
@@ -23,7 +24,7 @@ bool is_companion(const fs::path& path) {
                              has);
 }
 
-// It stops once `visit` returns false.
+// It stops once `visit` returns false. A folder that lies too deep is visited in place of its files.
 bool walk_candidates(const fs::path& folder, const std::function<bool(const fs::path&)>& visit, int depth = 0) {
   std::vector<fs::path> folders;
   for (const fs::path& entry : list_folder(folder)) {
@@ -33,8 +34,9 @@ bool walk_candidates(const fs::path& folder, const std::function<bool(const fs::
       return false;
     }
   }
-  return depth == deepest_folder ||
-         std::ranges::all_of(folders, [&](const fs::path& inner) { return walk_candidates(inner, visit, depth + 1); });
+  return std::ranges::all_of(folders, [&](const fs::path& inner) {
+    return depth == deepest_folder ? visit(inner) : walk_candidates(inner, visit, depth + 1);
+  });
 }
 
 struct FoundSeries {
@@ -58,16 +60,22 @@ struct FoundSeries {
 struct FolderContents {
   std::vector<FoundSeries> series;
   std::vector<fs::path> strangers;  // files that are not DICOM
+  std::vector<fs::path> copies;     // of files in other folders
 };
 
 FolderContents read_headers(const std::vector<fs::path>& paths) {
   std::map<std::string, FoundSeries> by_uid;
+  std::map<std::string, fs::path> folder_by_checksum;
   FolderContents contents;
   for (const fs::path& path : paths) {
     const DicomKind kind = dicom_kind(path);
     if (kind == DicomKind::none) contents.strangers.push_back(path);
     if (kind == DicomKind::none || kind == DicomKind::structures) continue;
     const std::string bytes = read_file(path, usable_memory());
+    if (folder_by_checksum.try_emplace(checksum(bytes), path.parent_path()).first->second != path.parent_path()) {
+      contents.copies.push_back(path);
+      continue;
+    }
     const DicomFile file(bytes_of(bytes), path);
     if (!file.is_image() || file.text(Dicom::modality) == "RTDOSE") continue;
     const std::string uid = file.text(Dicom::series_uid);
@@ -156,6 +164,8 @@ std::vector<fs::path> dicom_candidates(const fs::path& folder) {
   constexpr std::size_t most_files = 200'000;
   std::vector<fs::path> files;
   const auto add = [&](const fs::path& file) {
+    if (std::error_code ignored; fs::is_directory(file, ignored))
+      throw BadFile(file, "lies over {} folders deep in {}. Move its files up.", deepest_folder, folder);
     files.push_back(file);
     return files.size() <= most_files;
   };
@@ -177,6 +187,9 @@ DicomSeries find_series(const fs::path& folder, const SeriesChoice& choice) {
     if (!each.localisers.empty())
       warnings.push_back(fmt::format("{}: is a localiser, and is not used.", each.localisers[0]));
   }
+  if (!contents.copies.empty())
+    warnings.push_back(fmt::format("{}: {} files, such as {}, are copies of others, and are not used.", folder,
+                                   contents.copies.size(), contents.copies[0]));
   if (all.empty()) throw BadFile(folder, "holds no DICOM image. Name a scan's file, or the folder of its slices.");
   const FoundSeries& chosen = choose_series(all, choice, folder);
   std::erase(all, &chosen);
@@ -193,6 +206,7 @@ DicomSeries find_series(const fs::path& folder, const SeriesChoice& choice) {
   }
   series.warnings = std::move(warnings);
   series.parts.assign(paths.begin(), paths.end());
+  series.parts.insert(series.parts.end(), folders.begin(), folders.end());  // which change if a slice is added
   return series;
 }
 

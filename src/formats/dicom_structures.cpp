@@ -23,6 +23,23 @@ std::optional<int> whole_number(const DicomItem& item, Dicom tag) {
 
 bool is_closed(const DicomItem& contour) { return contour.text(Dicom::contour_geometric_type).starts_with("CLOSED"); }
 
+// Contours by tenths of a slice. A set, because a repeated contour must not cancel itself.
+using Planes = std::map<std::int64_t, std::set<Contour>>;
+
+// As contours do that were never interpolated, or were drawn on thicker slices. A structure in a few pieces does not.
+bool skips_slices(const Planes& planes) {
+  std::int64_t gaps = 0;
+  for (auto plane = planes.begin(); plane != planes.end() && std::next(plane) != planes.end(); ++plane)
+    gaps += std::next(plane)->first - plane->first >= 15 ? 1 : 0;
+  return gaps >= 2 && 3 * gaps >= std::ssize(planes);
+}
+
+// The frame of reference whose structures are read: the scan's if any has that, and otherwise the first structure's.
+std::string frame_to_read(const std::vector<DicomItem>& rois, const std::string& of_scan) {
+  const auto frame_of = [](const DicomItem& roi) { return roi.text(Dicom::referenced_frame_of_reference_uid); };
+  return rois.empty() || std::ranges::count(rois, of_scan, frame_of) > 0 ? of_scan : frame_of(rois[0]);
+}
+
 // The voxel of a frame's first pixel, and the steps along a row and down a column.
 struct FramePlace {
   Int3 origin{};
@@ -99,6 +116,7 @@ LabelScan DicomStructures::rasterize(const Scan& scan, const LabelNames& names) 
     drawings.emplace(whole_number(roi, Dicom::referenced_roi_number), roi);
 
   const bool takes_all = std::ranges::all_of(names, [](const auto& entry) { return entry.second == 0; });
+  const std::string frame = frame_to_read(file_.items(Dicom::structure_set_rois), scan.frame_of_reference);
   Values values;
   for (const DicomItem& item : file_.items(is_seg ? Dicom::segments : Dicom::structure_set_rois)) {
     const auto number = is_seg ? item.unsigned_short(Dicom::segment_number) : whole_number(item, Dicom::roi_number);
@@ -109,6 +127,10 @@ LabelScan DicomStructures::rasterize(const Scan& scan, const LabelNames& names) 
     const auto [first, end] = drawings.equal_range(number);
     const auto known = names.find(name_key(name));
     if (known != names.end() && known->second == 0) continue;
+    if (const std::string own = item.text(Dicom::referenced_frame_of_reference_uid); !own.empty() && own != frame) {
+      result.skipped.push_back(name + " (drawn on another scan)");
+      continue;
+    }
     const bool is_drawn = is_seg || std::any_of(first, end, [](const auto& roi) {
                             return std::ranges::any_of(roi.second.items(Dicom::contours), is_closed);
                           });
@@ -174,7 +196,7 @@ void DicomStructures::paint_contours(const DicomItem& roi, int value, LabelScan&
   const Affine lps = flip_lps(result.grid.affine);
   const Int3& shape = result.grid.shape;
   const std::string& name = result.segments.at(value);
-  std::map<std::int64_t, std::set<Contour>> planes;  // by tenths of a slice; a repeated contour must not cancel itself
+  Planes planes;
   std::set<std::string_view> losses;
   for (const DicomItem& item : roi.items(Dicom::contours)) {
     if (!is_closed(item)) {
@@ -204,6 +226,7 @@ void DicomStructures::paint_contours(const DicomItem& roi, int value, LabelScan&
     if (!is_on_slice) losses.insert("has contours between slices, which go to the nearest");
     planes[std::llround(10 * (is_on_slice ? std::round(height) : height))].insert(std::move(contour));
   }
+  if (skips_slices(planes)) losses.insert("is drawn on only some slices, and those between count as background");
   for (const auto& [tenths, contours] : planes) {
     const std::int64_t z = std::llround(static_cast<double>(tenths) / 10);
     if (z < 0 || z >= shape[2]) {

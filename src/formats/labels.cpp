@@ -65,7 +65,8 @@ void merge_layers(const Scan& scan, const LabelNames& names, const fs::path& pat
   }
 }
 
-// Channel c is label c + 1. If the first channel is just what the others leave, it is the background, and c is label c.
+// Channel c is label c + 1. If the first channel is most of what the others leave, and nothing else, it is the
+// background, and c is label c. Padding is in no channel.
 void merge_one_hot(const Image& image, const fs::path& path, LabelScan& result) {
   const float on = std::ranges::max(image.voxels);
   if (std::ranges::any_of(image.voxels,
@@ -76,13 +77,16 @@ void merge_one_hot(const Image& image, const fs::path& path, LabelScan& result) 
                   image.channels);
   }
   const std::int64_t voxels = product(image.shape);
-  bool has_background = true;
-  for (std::int64_t i = 0; i < voxels && has_background; ++i) {
+  bool is_apart = true;
+  std::int64_t lead = 0;
+  for (std::int64_t i = 0; i < voxels && is_apart; ++i) {
     bool is_labelled = false;
     for (std::int64_t c = 1; c < image.channels; ++c) is_labelled = is_labelled || image.voxels[(c * voxels) + i] != 0;
-    has_background = is_labelled == (image.voxels[i] == 0);
+    is_apart = !is_labelled || image.voxels[i] == 0;
+    if (!is_labelled) lead += image.voxels[i] != 0 ? 1 : -1;
   }
-  const int first = has_background ? 1 : 0;
+  result.first_channel = is_apart && lead >= 0 ? FirstChannel::background : FirstChannel::label;
+  const int first = result.first_channel == FirstChannel::background ? 1 : 0;
   for (int c = first; c < image.channels; ++c) {
     for (std::int64_t i = 0; i < voxels; ++i) {
       if (image.voxels[(c * voxels) + i] != 0) result.paint(i, c + 1 - first, path);

@@ -1,8 +1,13 @@
 #pragma once
 
+#include "base/json.h"
 #include "formats/scan.h"
 
 namespace trainer {
+
+// What the first channel of a one-hot mask is taken for.
+enum class FirstChannel { not_one_hot, background, label };
+TRAINER_ENUM(FirstChannel, "not_one_hot", "background", "label")
 
 struct LabelScan {
   // Gives a voxel this value besides any that it has. Throws BadFile, naming `source`, for too many overlaps.
@@ -23,6 +28,7 @@ struct LabelScan {
   // For DICOM structures and for colours: the values hold only within this file, and the names say what they are.
   bool goes_by_name = false;
   std::vector<std::string> skipped = {};  // the structures that the dataset has no class for
+  FirstChannel first_channel = FirstChannel::not_one_hot;
 };
 
 // Label values by name, in lower case. DICOM structures and colours such as "#ff0000" go by their name_key().

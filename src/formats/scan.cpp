@@ -126,6 +126,12 @@ Scan read_as_stored(const fs::path& path, Reading reading, const SeriesChoice& s
   return scan;
 }
 
+void forget_stack_spacing(Scan& scan) {
+  if (scan.has_position || scan.grid.shape[2] == 1) return;
+  lay_out_pages(scan);
+  scan.header = header_for(scan.grid);
+}
+
 Scan read_scan(const fs::path& path, Reading reading, const SeriesChoice& series) {
   Scan scan = read_as_stored(path, reading, series);
   std::int64_t not_finite = 0;

@@ -53,6 +53,9 @@ struct SeriesChoice {
   std::string frame_of_reference = {};
 };
 
+// Puts a TIFF stack at 1 mm, as the models of release 0.2.0 have always seen it.
+void forget_stack_spacing(Scan& scan);
+
 // "case_1" for "case_1.nii.gz", in any letter case. None if that is no volume's name, or only a data file's.
 std::optional<std::string> scan_id(const fs::path& path);
 

@@ -14,18 +14,24 @@ namespace {
 
 struct PageLayout {
   std::int64_t size_of(char axis) const { return sizes.contains(axis) ? sizes.at(axis) : 1; }
+  double millimetres_in(const std::string& unit);
 
   std::string order = "Z";  // of the axes Z, C and T, the fastest first
   std::map<char, std::int64_t> sizes;
   std::optional<Real3> spacing = {};  // in millimetres
+  std::string unknown_unit = {};
 };
 
-// 1 for no unit, or for one that is no length.
-double millimetres_in(const std::string& unit) {
+// 1 for no unit, or for one that is no known length.
+double PageLayout::millimetres_in(const std::string& unit) {
   static const std::map<std::string, double> units{
-      {"nm", 1e-6},     {"um", 1e-3},      {"µm", 1e-3}, {"μm", 1e-3}, {"\\u00B5m", 1e-3}, {"\xb5m", 1e-3},
-      {"micron", 1e-3}, {"microns", 1e-3}, {"cm", 10},   {"m", 1000},  {"inch", 25.4}};
-  return units.contains(unit) ? units.at(unit) : 1;
+      {"", 1},          {"pixel", 1},       {"pixels", 1},   {"pm", 1e-9},     {"\u00c5", 1e-7},
+      {"\u212b", 1e-7}, {"\\u00C5", 1e-7},  {"nm", 1e-6},    {"um", 1e-3},     {"µm", 1e-3},
+      {"μm", 1e-3},     {"\\u00B5m", 1e-3}, {"\xb5m", 1e-3}, {"micron", 1e-3}, {"microns", 1e-3},
+      {"mm", 1},        {"cm", 10},         {"m", 1000},     {"inch", 25.4}};
+  if (units.contains(unit)) return units.at(unit);
+  unknown_unit = unit;
+  return 1;
 }
 
 PageLayout imagej_layout(const TiffFile& file, const fs::path& path) {
@@ -39,11 +45,11 @@ PageLayout imagej_layout(const TiffFile& file, const fs::path& path) {
                     .sizes = {{'C', header.integer("channels", 1)}, {'T', header.integer("frames", 1)}}};
   layout.sizes['Z'] = header.integer("slices", layout.sizes['C'] == 1 && layout.sizes['T'] == 1 ? images : 1);
   if (!header.has("unit") && !header.has("spacing")) return layout;
-  const double unit = millimetres_in(header.text("unit", ""));
+  const double unit = layout.millimetres_in(header.text("unit", ""));
   const auto [across, down] = file.pixels_per_unit();
   const double step = header.has("spacing") ? std::abs(header.numbers("spacing", 1)[0]) : 1;
   layout.spacing = {across > 0 ? unit / across : unit, down > 0 ? unit / down : unit,
-                    step * (header.has("zunit") ? millimetres_in(header.text("zunit")) : unit)};
+                    step * (header.has("zunit") ? layout.millimetres_in(header.text("zunit")) : unit)};
   return layout;
 }
 
@@ -64,7 +70,7 @@ PageLayout ome_layout(const TiffFile& file, std::int64_t bands, const fs::path& 
   for (int axis = 0; double& step : layout.spacing.emplace()) {
     const std::string name = fmt::format("PhysicalSize{}", "XYZ"[axis++]);
     step = pixels.attribute(name.c_str()).as_double(1) *
-           millimetres_in(pixels.attribute((name + "Unit").c_str()).as_string("µm"));
+           layout.millimetres_in(pixels.attribute((name + "Unit").c_str()).as_string("µm"));
   }
   return layout;
 }
@@ -77,6 +83,10 @@ PageLayout shaped_layout(const Json& description, std::int64_t pages, const fs::
   for (std::size_t i = 0; i < description["shape"].size() && counted < pages; ++i) {
     const Json& size = description["shape"][i];
     if (!size.is_number_unsigned() || size <= 1 || size > pages) continue;
+    if (i < axes.size() && (axes[i] == 'Y' || axes[i] == 'X')) {
+      throw BadFile(path, "has the axes {}, but stores a page for each {}. Save it with planarconfig='contig'.", axes,
+                    axes[i]);
+    }
     const char axis = i < axes.size() && (axes[i] == 'C' || axes[i] == 'T') ? axes[i] : 'Z';
     if (!layout.sizes.emplace(axis, size).second) {
       throw BadFile(
@@ -130,6 +140,7 @@ std::optional<Real3> spacing_beside(const fs::path& path, Scan& scan) {
     scan.parts.push_back(file);
     return Real3{spacing[2], spacing[1], spacing[0]};
   }
+  scan.parts.push_back(fs::absolute(path).parent_path());  // which changes if such a file is added
   return std::nullopt;
 }
 
@@ -169,6 +180,9 @@ Scan read_tiff(Bytes file, const fs::path& path, Reading reading) {
   lay_out_pages(scan);
   if (shape[2] == 1) return scan;
   const auto beside = spacing_beside(path, scan);
+  if (!beside && !layout.unknown_unit.empty())
+    scan.warnings.push_back(
+        fmt::format("{}: its unit \"{}\" is not known, and is taken for millimetres.", path, layout.unknown_unit));
   if (const auto spacing = beside ? beside : layout.spacing) {
     for (int axis = 0; axis < 3; ++axis) scan.grid.affine[axis][axis] *= (*spacing)[axis];
     scan.stored_spacing.assign(spacing->rbegin(), spacing->rend());

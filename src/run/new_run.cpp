@@ -101,8 +101,8 @@ CheckedRun new_run(const RequestedConfig& given, const MachineConfig& machine, I
   const Task& task = task_for(collection);
   const Architecture& architecture = choose_architecture(requested, task);
   CheckedRun run;
-  run.cases = check_cases(collection, requested, keys.normalization, keys.orientation, prepares ? machine.cache : "",
-                          heartbeat);
+  run.cases = check_cases(collection, requested, keys.normalization, keys.orientation, Numerics::nnunet,
+                          prepares ? machine.cache : "", heartbeat);
   check_leaks(run.cases, assign_roles(run.cases, requested.data));
   const auto faults = [&] {
     return std::ranges::count_if(run.cases, [](const CheckedCase& c) { return c.fault.has_value(); });

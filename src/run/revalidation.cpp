@@ -57,8 +57,8 @@ CheckedRun on_other_cases(const Manifest& trained, Config config, Heartbeat& hea
                 config.data.datasets[0].path, task.name());
   }
   CheckedRun run{.config = config, .manifest = trained, .cases = {}};
-  run.cases = check_cases(collection, config, Normalization::none, trained.plan.preprocessing.orientation, config.cache,
-                          heartbeat);
+  run.cases = check_cases(collection, config, Normalization::none, trained.plan.preprocessing.orientation,
+                          trained.plan.preprocessing.numerics, config.cache, heartbeat);
   report_faults(run.cases, config.data.on_bad_case);
   run.manifest.cases = split_cases(run.cases, config.data);
   task.adopt_cases(collection, run.cases, config.data, run.manifest);

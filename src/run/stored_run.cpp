@@ -133,8 +133,9 @@ CheckedRun check_stored_run(const StoredRun& stored, const Config& config, Initi
   ByCase<CheckedCase> present(stored.manifest);
   // As at the first start, so that its fingerprints serve.
   const auto normalization = read_keys<PreprocessingKeys>(stored.first).normalization;
+  const Preprocessing& planned = stored.manifest.plan.preprocessing;
   for (CheckedCase& checked :
-       check_cases(collection, config, normalization, stored.manifest.plan.preprocessing.orientation, cache, heartbeat,
+       check_cases(collection, config, normalization, planned.orientation, planned.numerics, cache, heartbeat,
                    /*resumes=*/true)) {
     present.add(checked.files, checked);
   }

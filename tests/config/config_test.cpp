@@ -59,7 +59,8 @@ TEST_F(ConfigFile, AllFaultsComeAtOnce) {
 
 TEST_F(ConfigFile, InvisibleIndentsAreNamed) {
   EXPECT_THAT(refusal("train:\n\tsteps: 5\n"), HasSubstr("cfg.yaml:4: is indented with a tab"));
-  EXPECT_THAT(refusal("train:\n\u00a0 steps: 5\n"), HasSubstr("no-break"));
+  EXPECT_THAT(refusal("train:\n\u3000steps: 5\n"), HasSubstr("wide space"));
+  EXPECT_EQ(load("train:\n\u00a0 accumulate:\u00a02\n").train.accumulate, 2);
 }
 
 TEST_F(ConfigFile, AWordForOffIsNoFolder) {

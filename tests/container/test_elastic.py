@@ -60,7 +60,11 @@ def test_nodes_are_killed_and_brought_back_and_the_model_is_that_of_one_process(
 
     steps = experiment.summary()["step"]
     print(f"{kills} kills, {len(experiment.events('resumed'))} resumes, {steps} steps")
-    run(container.command("--config", "out/config.yaml", "--set", "output=/workspace/alone", "--set", f"train.steps={steps}"))
+    run(
+        container.command(
+            "--config", "out/config.yaml", "--set", "output=/workspace/alone", "--set", f"train.steps={steps}"
+        )
+    )
     assert (tmp_path / "alone/model.safetensors").read_bytes() == experiment.result()[0]
     assert f"steps 1 to {steps} match" in run(container.command("verify", "out", "--from-start"))
     flip_bit(experiment.out / "model.safetensors")

@@ -71,7 +71,7 @@ def test_a_grey_mask_saved_as_rgb_is_read_and_masks_that_would_be_misread_are_re
     output = discs.run(verb="check", code=65)
     assert "3 of 10 cases" in output
     assert all(
-        text in output for text in ("1.png: has 3 channels", "2.png: is on a different grid", "3.jpg: is a JPEG")
+        text in output for text in ("1.png: is a colour mask", "2.png: is on a different grid", "3.jpg: is a JPEG")
     )
 
 

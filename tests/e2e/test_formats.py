@@ -12,10 +12,9 @@ import pytest
 from PIL import Image
 
 from tests.rig.inspection import assert_holds, inspect, refusal
-from tests.rig.processes import TRAINER
-from tests.rig.runs import flip_bit, run
+from tests.rig.runs import flip_bit
 from tests.rig.scans import save_scan
-from tests.rig.writers import TO_LPS, save_dicom, save_metaimage, save_nifti2, save_nrrd
+from tests.rig.writers import save_dicom, save_metaimage, save_nifti2, save_nrrd
 
 CORPUS = Path(__file__).parents[3] / "shared/data"
 VOXELS = np.random.default_rng(0).integers(-900, 900, (30, 24, 7)).astype(np.int16)

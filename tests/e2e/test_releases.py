@@ -110,3 +110,15 @@ def test_a_finished_run_predicts_what_it_did_and_is_not_trained_again(name, tmp_
     assert experiment.result() == result and status(experiment)["state"] == "finished"
     run([TRAINER, "report", experiment.out])
     assert "resumed from step 100\n" in experiment.run("train.steps=105")
+
+
+def test_an_old_model_sees_a_tiff_stack_at_1_mm_as_in_its_training(tmp_path):
+    experiment, scan, _ = unpack("0.2.0-3d-finished", tmp_path)
+    pages = [Image.fromarray(page.astype(np.float32)) for page in load_scan(scan)[0]]
+    pages[0].save(tmp_path / "stack.tif", save_all=True, append_images=pages[1:])
+    masks = []
+    for spacing in ([1, 1, 1], [4, 1, 1]):
+        shutil.rmtree(tmp_path / "predicted")
+        (tmp_path / "stack.json").write_text(json.dumps({"spacing": spacing}))
+        masks.append(outputs(experiment.predict(tmp_path / "stack.tif")))
+    assert masks[0].any() and (masks[0] == masks[1]).all()

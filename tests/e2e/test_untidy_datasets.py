@@ -86,6 +86,40 @@ def test_one_hot_masks_are_labels_or_overlapping_regions(experiment, reference):
     assert scores["mean_dice"] == pytest.approx(experiment.summary()["mean_dice"])
 
 
+def test_one_odd_one_hot_mask_does_not_shift_its_labels(experiment):
+    for path in (experiment.data / "labelsTr").iterdir():
+        channels = np.stack([load_scan(path)[0] == value for value in range(4)], -1).astype(np.uint8)
+        channels[0] = 0  # padding
+        channels[..., 0] |= path.name.startswith("case_3")
+        save_scan(path, channels)
+    (experiment.data / "dataset.json").unlink()
+    log = experiment.run(verb="check", code=65)
+    assert "1 of 10 cases" in log and "case_3.nii.gz: its first channel does not look like the background" in log
+
+
+def test_a_list_of_labels_must_start_with_the_background(experiment):
+    edit_description(experiment, lambda description: description.update(labels=["bright", "none", "dark"]))
+    assert '"labels" must map numbers to names' in experiment.run(verb="check", code=65)
+
+
+def test_a_stray_result_json_is_not_a_dataset(experiment):
+    (experiment.data / "dataset.json").rename(experiment.data / "result.json")
+    assert targets_of(manifest_after(experiment)) == ["label 1", "label 3"]
+
+
+def test_no_other_file_stands_in_for_a_missing_coco_image(tmp_path):
+    experiment = classifying(tmp_path)
+    for number in range(12):
+        save_image(experiment.data / f"images/{'a/' * (number != 7)}{number}.png", tinted(number, COLOURS[:1]))
+    coco = {
+        "images": [{"id": number, "file_name": f"a/{number}.png"} for number in range(12)],
+        "categories": [{"id": 1, "name": "red"}],
+        "annotations": [{"image_id": 0, "category_id": 1}],
+    }
+    (experiment.data / "result.json").write_text(json.dumps(coco))
+    assert "a/7.png" in experiment.run(verb="check", code=65)
+
+
 def test_blank_slices_are_no_leak_and_an_interpolated_mask_is_refused(tmp_path):
     experiment = Experiment(tmp_path)
     for number in range(20):
@@ -159,7 +193,7 @@ def test_exports_of_label_studio_and_cvat(tmp_path, export):
     }
     tasks = [
         {
-            "data": {"image": prefix + name},
+            "data": {"image": prefix + name.replace("-", "%2D")},
             "annotations": [{"result": [{"type": "choices", "value": {"choices": [colour]}}]}],
         }
         for name, colour in shown.items()

@@ -68,6 +68,10 @@ def test_nested_folders_a_localiser_and_a_choice_of_series(tmp_path):
     assert_holds(facts := inspect(tmp_path / "patient"), VOXELS, AFFINE)
     assert "IM999: is a localiser" in facts["log"]
 
+    shutil.copytree(study / "a", study / "a/backup")
+    assert_holds(facts := inspect(tmp_path / "patient"), VOXELS, AFFINE)
+    assert "are copies of others" in facts["log"]
+
     save_dicom(study / "b", -VOXELS, AFFINE, SeriesNumber=3, SeriesDescription="Venous")
     assert 'series 2 (CT, "Arterial", 7 files), series 3 (CT, "Venous", 7 files)' in refusal(tmp_path / "patient")
     assert_holds(inspect(tmp_path / "patient", "--series", "venous"), -VOXELS, AFFINE)

@@ -141,6 +141,29 @@ def test_contours_with_holes_and_islands_on_an_oblique_series(tmp_path):
     assert "reaches beyond the scan" in facts["log"]
 
 
+def test_skipped_slices_and_structures_of_another_scan_are_named(tmp_path):
+    slices = save_dicom(tmp_path / "ct", np.zeros(SHAPE), AXIAL)
+    structures = {"On MR": [square(2, 9, 1)], "Sparse": [square(2, 9, z) for z in (0, 3, 6)]}
+    save_rtstruct(tmp_path / "rs.dcm", slices, AXIAL, structures)
+    file = pydicom.dcmread(tmp_path / "rs.dcm")
+    file.StructureSetROISequence[0].ReferencedFrameOfReferenceUID = "1.2.3"
+    file.save_as(tmp_path / "rs.dcm")
+    facts = inspect(tmp_path / "rs.dcm", "--label", "--image", tmp_path / "ct")
+    assert facts["not_read"] == ["On MR (drawn on another scan)"]
+    assert '"Sparse" is drawn on only some slices' in facts["log"]
+
+
+def test_spellings_with_spaces_are_one_class_and_a_healthy_patient_has_none(tmp_path):
+    experiment = Experiment(tmp_path)
+    for number, name in enumerate(["GTV1", "GTV 1", "gtv_1", "GTV-1", "BODY"]):
+        folder = experiment.data / f"case_{number}"
+        slices = save_dicom(folder, np.random.default_rng(number).normal(0, 99, SHAPE), AXIAL)
+        save_rtstruct(folder / "RS.dcm", slices, AXIAL, {name: [square(2, 9, 3)]})
+    labels = "data.datasets[0].labels={GTV1: lesion, BODY: background}"
+    assert "has none of the dataset's classes. Map" in experiment.run(labels, verb="check", code=65)
+    assert experiment.run(labels, "data.datasets[0].absent=[lesion]", verb="check").count(": has lesion\n") == 4
+
+
 def write_patient(folder, number):
     """A bright hollow organ, and a dark lesion that reaches into it. Returns their masks."""
     shift = number % 3

@@ -68,11 +68,22 @@ def test_what_cannot_be_one_scan_is_refused(tmp_path):
     assert "2 time points" in refusal(tmp_path / "a.tif")
     tifffile.imwrite(tmp_path / "b.tif", noise(2, 5, 20, 30))
     assert "which axis has the channels" in refusal(tmp_path / "b.tif")
+    tifffile.imwrite(tmp_path / "b.tif", noise(20, 30, 5), metadata={"axes": "YXC"})
+    assert "planarconfig='contig'" in refusal(tmp_path / "b.tif")
     tifffile.imwrite(tmp_path / "c.tif", noise(5, 20, 30))
     whole = (tmp_path / "c.tif").read_bytes()
     for size in (len(whole) // 2, len(whole) - 300):
         (tmp_path / "c.tif").write_bytes(whole[:size])
         assert "truncated" in refusal(tmp_path / "c.tif")
+
+
+def test_rare_units_and_cmyk(tmp_path):
+    metadata = {"axes": "ZYX", "PhysicalSizeX": 5, "PhysicalSizeXUnit": "Å", "PhysicalSizeYUnit": "ly"}
+    tifffile.imwrite(tmp_path / "a.tif", noise(5, 20, 30), ome=True, metadata={**metadata, "PhysicalSizeY": 1})
+    facts = inspect(tmp_path / "a.tif")
+    assert facts["spacing"][2] == pytest.approx(5e-7) and 'its unit "ly" is not known' in facts["log"]
+    tifffile.imwrite(tmp_path / "b.tif", noise(20, 30, 4, kind="u1"), photometric="separated")
+    assert "4 bands are converted to RGB" in inspect(tmp_path / "b.tif")["log"]
 
 
 def test_alpha_previews_bits_and_orientation(tmp_path):

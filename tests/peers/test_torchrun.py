@@ -8,7 +8,6 @@ from tests.rig.ranks import free_port
 from tests.rig.runs import Experiment, run
 from tests.rig.scans import write_dataset
 
-
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--no-python"]
 
 
