@@ -164,13 +164,18 @@ std::optional<Listing> read_kits(const fs::path& folder, bool with_fields) {
   return listing;
 }
 
-std::optional<Listing> read_plain_folders(const fs::path& folder) {
+std::optional<std::pair<fs::path, fs::path>> find_plain_folders(const fs::path& folder) {
   const auto images = first_present(folder, {"imagesTr", "images", "image", "imgs", "img", "volumes", "scans"});
   const auto labels = first_present(folder, {"labelsTr", "labels", "label", "masks", "mask", "segmentations"});
-  if (!images || !labels) return std::nullopt;
+  return images && labels ? std::optional(std::pair(*images, *labels)) : std::nullopt;
+}
+
+std::optional<Listing> read_plain_folders(const fs::path& folder) {
+  const auto folders = find_plain_folders(folder);
+  if (!folders) return std::nullopt;
   Listing listing;
   listing.dataset.root = folder;
-  listing.cases = pair_scans(*images, *labels);
+  listing.cases = pair_scans(folders->first, folders->second);
   return listing;
 }
 

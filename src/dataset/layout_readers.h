@@ -21,6 +21,7 @@ Listing read_nnunet(const Json& json, const fs::path& file, std::optional<int> f
 
 // None if the folder is not in that layout.
 std::optional<Listing> read_kits(const fs::path& folder, bool with_fields);
+std::optional<std::pair<fs::path, fs::path>> find_plain_folders(const fs::path& folder);  // the images and the masks
 std::optional<Listing> read_plain_folders(const fs::path& folder);
 std::optional<Listing> read_dicom_patients(const fs::path& folder);
 std::optional<Listing> read_cvat_masks(const fs::path& folder);
