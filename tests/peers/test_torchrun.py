@@ -25,7 +25,8 @@ def test_torchrun_restarts_a_killed_rank_and_reaches_the_weights_of_our_own_laun
     assert experiment.result()[0] == (tmp_path / "ours/model.safetensors").read_bytes()
 
 
-def test_its_elastic_mode_takes_in_a_node_and_survives_its_loss(tmp_path):
+def test_its_elastic_mode_takes_in_a_node_and_survives_its_loss(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")  # or its agents hang when a node joins
     experiment = Experiment(tmp_path)
     write_dataset(experiment.data)
     rendezvous = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}", "--local-addr=127.0.0.1"]
