@@ -83,7 +83,12 @@ void give_standard_streams(const User& user, bool terminal_too) {
 pid_t launch(const LaunchSettings& settings) {
   const pid_t init = ::getpid();
   const pid_t init_group = ::getpgrp();
-  const pid_t pid = ::fork();
+  pid_t pid = ::fork();
+  // The container runtime's threads count against pids.max for a moment after they have ended.
+  for (int tries = 0; pid < 0 && errno == EAGAIN && tries < 20; ++tries) {
+    ::usleep(50'000);
+    pid = ::fork();
+  }
   if (pid == 0) become_command(settings, init, init_group);
   if (pid > 0) ::setpgid(pid, settings.group);  // on both sides, so that the group exists whichever runs first
   return pid;
