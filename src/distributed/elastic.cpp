@@ -109,8 +109,8 @@ struct Application {
   Applicants::Node members = {};
 };
 
-// None if that leader goes away first.
-std::optional<Session> apply_to(const Json& address, Ranks ranks, RendezvousWait& wait) {
+// None if that leader goes away first. `ranks_seen` gets the number of ranks that it was training with.
+std::optional<Session> apply_to(const Json& address, Ranks ranks, RendezvousWait& wait, std::size_t& ranks_seen) {
   ranks.host = address.at("host");
   ranks.port = address.at("port");
   wait.set_obstacle(fmt::format("the leader at {}:{} does not respond. If that is not its address, set NODE_ADDR there",
@@ -130,6 +130,7 @@ std::optional<Session> apply_to(const Json& address, Ranks ranks, RendezvousWait
     wait.set_obstacle(members.empty() ? "the leader is waiting for more nodes"
                                       : "this node stands by until there is room");
     if (!members.empty()) wait.renew_deadline();
+    ranks_seen = members.size();
     wait.pause(60ms);
   }
   return std::nullopt;
@@ -160,7 +161,7 @@ std::optional<Session> ElasticRendezvous::follow_or_lead(const Election& electio
   while (true) {
     try {
       const Json leader = election.leaders_address();
-      if (auto session = leader.is_null() ? std::nullopt : apply_to(leader, ranks_, wait)) {
+      if (auto session = leader.is_null() ? std::nullopt : apply_to(leader, ranks_, wait, ranks_seen_)) {
         store_.reset();
         return session;
       }
@@ -181,7 +182,12 @@ Session ElasticRendezvous::gather_nodes(const std::function<void()>& tick) {
     applicants->poll();
     const std::size_t before = std::exchange(nodes, applicants->whole_nodes(ranks_)).size();
     if (nodes.size() > before) last_arrival = wait.now();
-    const int enough = wait.now() - last_arrival >= guards_.last_call ? own.least_nodes : own.most_nodes;
+    // The nodes that made room for this one are restarting. Without them, each would displace the other in turn.
+    std::size_t others = 0;
+    for (const auto& [id, node] : nodes) others += id == own.id ? 0 : node.size();
+    const Duration patience =
+        others < ranks_seen_ ? std::max(guards_.last_call, guards_.peer_deadline) : guards_.last_call;
+    const int enough = wait.now() - last_arrival >= patience ? own.least_nodes : own.most_nodes;
     if (nodes.contains(own.id) && std::ssize(nodes) >= enough) break;
     wait.set_obstacle(fmt::format("{} of {} to {} nodes have joined", nodes.size(), own.least_nodes, own.most_nodes));
   }

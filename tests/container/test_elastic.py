@@ -12,6 +12,7 @@ from tests.rig.scans import write_dataset
 
 SETTINGS = ["train.steps=100000", "train.schedule=constant", "train.batch_size=4", "train.accumulate=1"]
 SETTINGS += ["train.batch_dice=true", "checkpoint.every_steps=5", "checkpoint.staging=auto", "guards.last_call=500ms"]
+SETTINGS += ["augment.rotate_degrees=15"]  # whose default depends on train.steps
 
 
 @pytest.fixture
@@ -55,7 +56,7 @@ def test_nodes_are_killed_and_brought_back_and_the_model_is_that_of_one_process(
         victim.remove()
         jobs[victim] = start(victim)
     train_with(3, jobs[nodes[0]])
-    run(["docker", "exec", leader().name, "trainer", "finish", "out"])
+    run(["docker", "exec", "--detach", leader().name, "trainer", "finish", "out"])  # it ends with the container
     assert [job.wait() for job in jobs.values()] == [0, 0, 0]
 
     steps = experiment.summary()["step"]

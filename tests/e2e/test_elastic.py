@@ -71,6 +71,15 @@ def test_a_frozen_leader_loses_its_lease_and_comes_back_as_a_follower(experiment
     finish_and_verify(experiment, other, leader)
 
 
+def test_a_newcomer_waits_for_the_node_that_restarts_to_make_room(experiment, start):
+    experiment.settings = [*ENDLESS, "guards.last_call=1ms"]
+    first = start("first", "1:2")
+    train_with(experiment, first, 1)
+    start("second", "1:2")
+    train_with(experiment, first, 2)
+    assert [event["ranks"] for event in experiment.events("resumed")] == [2]
+
+
 def test_too_few_nodes_wait_and_say_so(start):
     alone = start("alone", "2:3", "guards.join_deadline=1s")
     assert alone.wait() == 74 and "1 of 2 to 3 nodes have joined" in alone.log
