@@ -1,6 +1,7 @@
 #include "distributed/elastic.h"
 
 #include <map>
+#include <thread>
 
 #include "base/log.h"
 #include "base/random.h"
@@ -18,6 +19,7 @@ using namespace std::chrono_literals;
 constexpr const char* leader_key = "elastic/leader";
 constexpr const char* numbers_key = "elastic/numbers";
 constexpr const char* members_key = "elastic/members";
+constexpr const char* room_key = "elastic/room";  // set once the members restart to take in a newcomer
 constexpr const char* elastic_prefix = "elastic/session/";
 constexpr const char* elastic_place = "of this elastic job";
 
@@ -87,6 +89,7 @@ struct Application {
       next.store.value().add(pulse_key(next.number), 1);
       if (const auto posted = next.store.value().get(members_key))
         next.members = from_line(*posted).get<Applicants::Node>();
+      next.is_making_room = next.store.value().get(room_key).has_value();
       return next;
     } catch (const std::exception&) {
       return std::nullopt;
@@ -107,9 +110,10 @@ struct Application {
   std::optional<Store> store = {};
   std::int64_t number = 0;
   Applicants::Node members = {};
+  bool is_making_room = false;
 };
 
-// None if that leader goes away first. `ranks_seen` gets the number of ranks that it was training with.
+// None if that leader goes away first. `ranks_seen` gets the number of ranks that restart to make room.
 std::optional<Session> apply_to(const Json& address, Ranks ranks, RendezvousWait& wait, std::size_t& ranks_seen) {
   ranks.host = address.at("host");
   ranks.port = address.at("port");
@@ -130,7 +134,7 @@ std::optional<Session> apply_to(const Json& address, Ranks ranks, RendezvousWait
     wait.set_obstacle(members.empty() ? "the leader is waiting for more nodes"
                                       : "this node stands by until there is room");
     if (!members.empty()) wait.renew_deadline();
-    ranks_seen = members.size();
+    if (application.is_making_room) ranks_seen = members.size();
     wait.pause(60ms);
   }
   return std::nullopt;
@@ -207,11 +211,14 @@ Session ElasticRendezvous::gather_nodes(const std::function<void()>& tick) {
   session.ranks.host = address_["host"];
   session.ranks.port = address_["port"];
   if (count == own.most_nodes) return session;
-  session.has_newcomer = [applicants, members, ranks = ranks_] {
+  session.has_newcomer = [applicants, members, ranks = ranks_, store = store_.value()]() mutable {
     if (!applicants->is_poll_due()) return false;
     applicants->poll();
-    return std::ranges::any_of(applicants->whole_nodes(ranks),
-                               [&](const auto& node) { return std::ranges::count(members, node.second[0]) == 0; });
+    const auto is_member = [&](const auto& node) { return std::ranges::count(members, node.second[0]) > 0; };
+    if (std::ranges::all_of(applicants->whole_nodes(ranks), is_member)) return false;
+    store.set(room_key, "1");
+    std::this_thread::sleep_for(300ms);  // for the newcomer to read it
+    return true;
   };
   return session;
 }

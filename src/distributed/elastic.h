@@ -32,7 +32,7 @@ class ElasticRendezvous {
   const Ranks ranks_;
   const GuardConfig guards_;
   std::optional<Store> store_;
-  std::size_t ranks_seen_ = 0;  // in the job that this node last asked to join
+  std::size_t ranks_seen_ = 0;  // that are restarting to make room for this node
   Json address_;
 };
 
