@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench.quality import DATASETS, default_experiment
 
-ROUNDS = 3
+ROUNDS = 2
 STEPS = 12  # of a round, whose first two are not timed
 
 
