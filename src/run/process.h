@@ -44,6 +44,9 @@ class Process {
   Events& report_to_folder(const RunSettings& settings);
   Gauges& gauges() { return gauges_; }
 
+  // Records how the run ended, and releases it. Both of the following do this.
+  void close(ExitCode code, std::string_view message);
+
   // Tells the other ranks, logs the message, if any, and exits without waiting for other threads.
   [[noreturn]] void exit(ExitCode code, std::string_view message);
 
@@ -55,7 +58,6 @@ class Process {
   struct Reporting;
 
   [[noreturn]] void end(ExitCode code, std::string_view message);
-  void close(ExitCode code, std::string_view message);
   [[noreturn]] void leave(ExitCode code, std::string_view message);
   [[noreturn]] void exit_deposed(const Error& cause);
   [[noreturn]] void exit_hung(const std::string& phase, const std::string& report);

@@ -20,6 +20,7 @@ checkpoint: {staging: off}
 )");
   static Process& process = *new Process();  // its threads last as long as the program
   const auto result = run_training(load_run_config(file, {}), Ranks(), process);
+  process.close(ExitCode::ok, "");  // or deleting the folder would end the program, as a lost lease does
   EXPECT_EQ(result.value().summary.at("step"), 3);
   EXPECT_EQ(read_model(folder / "out/model.safetensors").metrics.at("mean_dice"), result->summary.at("mean_dice"));
 }
