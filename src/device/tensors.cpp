@@ -7,6 +7,7 @@
 
 #include <cstring>
 
+#include "device/device.h"
 #include "device/gpu.h"
 
 namespace trainer {
@@ -39,6 +40,8 @@ at::Tensor pinned(at::IntArrayRef shape, at::ScalarType type) {
 }
 
 }  // namespace
+
+bool uses_cpu_kernels(at::Device device) { return device.is_cpu() && fuses_on_cpu(); }
 
 at::Tensor borrow(const void* data, at::IntArrayRef shape, at::ScalarType type) {
   return at::from_blob(const_cast<void*>(data), shape, type);

@@ -12,6 +12,9 @@ namespace trainer {
 
 using NamedTensors = std::map<std::string, at::Tensor>;
 
+// Whether we use our own operators there. A GPU uses LibTorch's, and so does a CPU without `train.fuse`.
+bool uses_cpu_kernels(at::Device device);
+
 // A CPU tensor over memory that must outlive it and must not be written through it.
 at::Tensor borrow(const void* data, at::IntArrayRef shape, at::ScalarType type);
 

@@ -12,7 +12,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "device/device.h"
+#include "device/tensors.h"
 #include "model/norm_kernels.h"
 
 namespace trainer {
@@ -200,7 +200,7 @@ struct NormActivation : torch::autograd::Function<NormActivation<T>> {
 }  // namespace
 
 at::Tensor norm_and_activate(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, double slope) {
-  if (!x.is_cpu() || !fuses_on_cpu()) return norm_and_activate_generic(x, weight, bias, slope);
+  if (!uses_cpu_kernels(x.device())) return norm_and_activate_generic(x, weight, bias, slope);
   const at::Tensor packed = x.contiguous(channels_last);
   if (x.scalar_type() == at::kBFloat16) {
     return NormActivation<norm_kernels::BFloat16>::apply(packed, weight, bias, slope);

@@ -12,7 +12,7 @@
 #include <ranges>
 
 #include "base/log.h"
-#include "device/device.h"
+#include "device/tensors.h"
 #include "model/architecture.h"
 #include "model/convolution.h"
 #include "model/network.h"
@@ -222,7 +222,7 @@ std::string projection(const std::string& block, const Int3& stride) {
 
 // With so few outputs, oneDNN's fp32 convolution takes over twice as long as a matrix product.
 at::Tensor voxel_logits(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
-  if (!x.is_cpu() || !fuses_on_cpu() || x.scalar_type() != at::kFloat) return convolve(x, weight, bias, ones);
+  if (!uses_cpu_kernels(x.device()) || x.scalar_type() != at::kFloat) return convolve(x, weight, bias, ones);
   return at::linear(x.movedim(1, -1), weight.flatten(1), bias).movedim(-1, 1);
 }
 

@@ -65,6 +65,8 @@ void SegmentationLossOptions::check(const ConfigValues& values) const {
 SegmentationLossOptions segmentation_loss_options(const ConfigValues& values, const std::vector<std::string>& outputs) {
   auto options = read_keys<SegmentationLossOptions>(values);
   options.class_weights = class_weights(read_keys<LossKeys>(values), outputs);
+  // Runs without fixed shards keep the rounding that they started with.
+  if (values.contains("train.shards") && values.at("train.shards").is_number()) options.chunk_size = 1 << 24;
   return options;
 }
 

@@ -1,6 +1,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/Version.h>
 
+#include "device/device.h"
 #include "image/volume.h"
 #include "model/architecture.h"
 #include "model/convolution.h"
@@ -141,13 +142,36 @@ TEST(ClassSums, ValuesAndGradientsAgreeWithAutograd) {
           (sums.*part).backward(noise({2, labeling.outputs()}, 4));
           return std::array{sums.*part, sums.truth, logits.grad()};
         };
-        const auto ours = run(class_sums);
+        const auto ours = run([](auto&... arguments) { return class_sums(arguments...); });
         const auto theirs = run(class_sums_generic);
         for (std::size_t i = 0; i < ours.size(); ++i)
           EXPECT_LT(relative_error(ours[i], theirs[i]), 1e-5) << spread << " " << i;
       }
     }
   }
+}
+
+TEST(ClassSums, AreTheSameInChunks) {
+  set_up_compute({.fuse = false});  // as on a GPU
+  const at::Tensor classes = (noise({2, 1, 9 * 17 * 23}, 2).abs() * 2).clamp_max(3).to(at::kByte);
+  const at::Tensor labels = classes.masked_fill(noise(classes.sizes().vec(), 3) > 1, ignored_class);
+  for (const auto activation : {Activation::softmax, Activation::sigmoid, Activation::regions}) {
+    for (const auto layout : {at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast3d}) {
+      const Labeling labeling{.targets = {{"a", 1, {1, 2, 3}}, {"b", 2, {2}}, {"c", 3, {3}}},
+                              .activation = activation,
+                              .with_ignored = true};
+      const auto run = [&](std::int64_t chunk_size) {
+        const at::Tensor logits = noise({2, labeling.outputs(), 9, 17, 23}, 1).contiguous(layout).requires_grad_();
+        const ClassSums sums = class_sums(logits, labels, labeling, chunk_size);
+        (sums.overlap + (2 * sums.predicted) - sums.cross_entropy).backward(noise({2, labeling.outputs()}, 4));
+        return std::array{sums.overlap, sums.predicted, sums.truth, sums.cross_entropy, logits.grad()};
+      };
+      const auto in_chunks = run(5000);
+      const auto at_once = run(INT64_MAX);
+      for (std::size_t i = 0; i < at_once.size(); ++i) EXPECT_LT(relative_error(in_chunks[i], at_once[i]), 1e-5) << i;
+    }
+  }
+  set_up_compute({});
 }
 
 TEST(Loss, IsNotFiniteIfAnyScoreIsNot) {

@@ -7,9 +7,10 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
+#include <ATen/ops/stack.h>
 #include <torch/csrc/autograd/custom_function.h>
 
-#include "device/device.h"
+#include "device/tensors.h"
 #include "image/volume.h"
 #include "task/segmentation/sum_kernels.h"
 
@@ -105,12 +106,64 @@ at::Tensor truth_of(const at::Tensor& logits, const at::Tensor& labels, const La
   return at::cat(masks, 1).to(at::kFloat);
 }
 
+ClassSums unstack(const at::Tensor& stacked) {
+  const auto sums = stacked.unbind(2);
+  return {.overlap = sums[0], .predicted = sums[1], .truth = sums[2], .cross_entropy = sums[3]};
+}
+
+// Gives what FusedSums does. It keeps only the logits, and computes each chunk again for its gradient.
+struct ChunkedSums : torch::autograd::Function<ChunkedSums> {
+  static at::Tensor of_chunk(const at::Tensor& logits, const at::Tensor& labels, const Labeling& labeling) {
+    const ClassSums sums = class_sums_generic(as_planes(logits), labels, labeling);
+    return at::stack({sums.overlap, sums.predicted, sums.truth, sums.cross_entropy}, 2);
+  }
+
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& logits, const at::Tensor& labels,
+                            const Labeling& labeling, std::int64_t voxels) {
+    context->save_for_backward({logits, labels});
+    context->saved_data["labeling"] = to_line(labeling);
+    context->saved_data["voxels"] = voxels;
+    std::vector<at::Tensor> sums;
+    for (std::int64_t first = 0; first < logits.size(2); first += voxels) {
+      sums.push_back(
+          of_chunk(logits.slice(2, first, first + voxels), labels.slice(2, first, first + voxels), labeling));
+    }
+    return at::stack(sums).sum(0);
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    const variable_list saved = context->get_saved_variables();
+    const Labeling labeling = from_line(context->saved_data.at("labeling").toStringRef());
+    const std::int64_t voxels = context->saved_data.at("voxels").toInt();
+    const at::Tensor result = at::empty_like(saved[0]);
+    for (std::int64_t first = 0; first < result.size(2); first += voxels) {
+      const auto chunk_of = [&](const at::Tensor& whole) { return whole.slice(2, first, first + voxels); };
+      const at::Tensor logits = chunk_of(saved[0]).detach().requires_grad_();
+      {
+        const at::AutoGradMode with_gradients(true);
+        of_chunk(logits, chunk_of(saved[1]), labeling).backward(gradients[0]);
+      }
+      chunk_of(result).copy_(logits.grad());
+    }
+    return {result, at::Tensor(), at::Tensor(), at::Tensor()};
+  }
+};
+
 }  // namespace
 
-ClassSums class_sums(const at::Tensor& logits, const at::Tensor& labels, const Labeling& labeling) {
-  if (!logits.is_cpu() || !fuses_on_cpu()) return class_sums_generic(logits, labels, labeling);
-  const auto sums = FusedSums::apply(logits, labels.contiguous(), outputs_of(logits, labeling)).unbind(2);
-  return {.overlap = sums[0], .predicted = sums[1], .truth = sums[2], .cross_entropy = sums[3]};
+at::Tensor as_planes(const at::Tensor& logits) {
+  return logits.to(at::kFloat, false, false, at::MemoryFormat::Contiguous).contiguous().flatten(2);
+}
+
+ClassSums class_sums(const at::Tensor& logits, const at::Tensor& labels, const Labeling& labeling,
+                     std::int64_t chunk_size) {
+  if (uses_cpu_kernels(logits.device()))
+    return unstack(FusedSums::apply(as_planes(logits), labels.contiguous(), outputs_of(logits, labeling)));
+  if (logits.numel() <= chunk_size) return class_sums_generic(as_planes(logits), labels, labeling);
+  // The axes are merged in memory order, as in norm_and_activate_generic().
+  const at::Tensor flat = logits.movedim(1, -1).flatten(1, -2).movedim(-1, 1);
+  const std::int64_t voxels = std::max<std::int64_t>(chunk_size / logits.size(0) / logits.size(1), 1);
+  return unstack(ChunkedSums::apply(flat, labels, labeling, voxels));
 }
 
 ClassSums class_sums_generic(const at::Tensor& logits, const at::Tensor& labels, const Labeling& labeling) {

@@ -14,11 +14,15 @@ struct ClassSums {
   at::Tensor cross_entropy;  // under a softmax, of the voxels of this output's class
 };
 
-// `logits` are contiguous fp32, (sample, output, voxel), and `labels` are (sample, 1, voxel). On the CPU it is one
-// operator of our own, which keeps no tensor as large as the logits.
-ClassSums class_sums(const at::Tensor& logits, const at::Tensor& labels, const Labeling& labeling);
+// Contiguous fp32, as (sample, output, voxel).
+at::Tensor as_planes(const at::Tensor& logits);
 
-// The same from LibTorch's operators, which is what other devices use.
+// `logits` are the network's, and `labels` are (sample, 1, voxel). On the CPU it is one operator of our own. Elsewhere
+// it keeps several fp32 tensors as large as its input, so it takes no more than `chunk_size` logits at a time.
+ClassSums class_sums(const at::Tensor& logits, const at::Tensor& labels, const Labeling& labeling,
+                     std::int64_t chunk_size = INT64_MAX);
+
+// The same at once, from LibTorch's operators. Here and below, `logits` are planes.
 ClassSums class_sums_generic(const at::Tensor& logits, const at::Tensor& labels, const Labeling& labeling);
 
 // The focal loss of each voxel, which for a `gamma` of 0 is its cross-entropy, as (sample, output, voxel). Under a

@@ -1,7 +1,10 @@
 #include "task/segmentation/loss.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
+
+#include <ranges>
 
 #include "image/volume.h"
 #include "task/losses.h"
@@ -31,9 +34,11 @@ at::Tensor top_k_mean(at::Tensor losses, bool softmax, const SegmentationLossOpt
 ClassSums sums_at_one_resolution(const at::Tensor& logits, const at::Tensor& all_labels, const Labeling& labeling,
                                  const SegmentationLossOptions& options) {
   const at::Tensor labels = labels_for(logits, all_labels);
-  const at::Tensor planes = logits.to(at::kFloat, false, false, at::MemoryFormat::Contiguous).contiguous().flatten(2);
+  // Where both terms need the planes, they share them, so that their gradients are added in fp32.
+  const bool is_by_voxel = options.top_k < 1 || options.focal_gamma != 0;
+  const at::Tensor planes = is_by_voxel ? as_planes(logits) : at::Tensor();
   const bool softmax = labeling.activation == Activation::softmax;
-  ClassSums sums = class_sums(planes, labels, labeling);
+  ClassSums sums = class_sums(is_by_voxel ? planes : logits, labels, labeling, options.chunk_size);
   at::Tensor& loss = sums.cross_entropy;
   if (options.top_k < 1) {
     loss = top_k_mean(voxel_losses(planes, labels, labeling, options.focal_gamma), softmax, options);
@@ -55,14 +60,14 @@ at::Tensor soft_dice(const at::Tensor& overlap, const at::Tensor& predicted_and_
   return ((2 * overlap) + smoothing) / (predicted_and_truth + smoothing);
 }
 
-template <class LossAt>
-at::Tensor mean_over_levels(std::int64_t count, const LossAt& loss_at) {
-  at::Tensor loss = loss_at(0);
+at::Tensor mean_over_levels(const at::Tensor& losses) {
+  const std::vector<at::Tensor> levels = losses.unbind(1);
+  at::Tensor loss = levels[0];
   double weight = 1;
   double total = 1;
-  for (std::int64_t level = 1; level < count; ++level) {
+  for (const at::Tensor& level : levels | std::views::drop(1)) {
     total += weight /= 2;
-    loss = loss + (weight * loss_at(level));
+    loss = loss + (weight * level);
   }
   return loss / total;
 }
@@ -70,19 +75,26 @@ at::Tensor mean_over_levels(std::int64_t count, const LossAt& loss_at) {
 }  // namespace
 
 SegmentationLoss::SegmentationLoss(const std::vector<at::Tensor>& logits, const at::Tensor& labels,
-                                   at::Tensor annotated, const Labeling& labeling, SegmentationLossOptions options)
-    : annotated_(std::move(annotated)),
+                                   const at::Tensor& annotated, const Labeling& labeling,
+                                   SegmentationLossOptions options)
+    : annotated_(annotated.defined() ? annotated.unsqueeze(1) : annotated),
       softmax_(labeling.activation == Activation::softmax),
       options_(std::move(options)) {
-  for (const at::Tensor& level : logits) levels_.push_back(sums_at_one_resolution(level, labels, labeling, options_));
+  std::vector<ClassSums> levels;
+  for (const at::Tensor& level : logits) levels.push_back(sums_at_one_resolution(level, labels, labeling, options_));
+  for (const auto part : {&ClassSums::overlap, &ClassSums::predicted, &ClassSums::truth, &ClassSums::cross_entropy}) {
+    std::vector<at::Tensor> parts;
+    for (const ClassSums& level : levels) parts.push_back(level.*part);
+    sums_.*part = at::stack(parts, 1);
+  }
 }
 
 // Tversky's index is Dice with other weights for false positives and false negatives.
-at::Tensor SegmentationLoss::dice_denominator(const ClassSums& sums) const {
+at::Tensor SegmentationLoss::dice_denominator() const {
   const double alpha = options_.tversky_alpha;
   const double beta = options_.tversky_beta;
-  if (alpha == 0.5 && beta == 0.5) return sums.predicted + sums.truth;
-  return 2 * ((alpha * sums.predicted) + (beta * sums.truth) + ((1 - alpha - beta) * sums.overlap));
+  if (alpha == 0.5 && beta == 0.5) return sums_.predicted + sums_.truth;
+  return 2 * ((alpha * sums_.predicted) + (beta * sums_.truth) + ((1 - alpha - beta) * sums_.overlap));
 }
 
 at::Tensor SegmentationLoss::dice_term(const at::Tensor& dice) const {
@@ -90,40 +102,32 @@ at::Tensor SegmentationLoss::dice_term(const at::Tensor& dice) const {
 }
 
 // A run without class weights keeps its own order of operations, and so its rounding.
-at::Tensor SegmentationLoss::under_softmax(const at::Tensor& dice, const at::Tensor& cross_entropy) const {
-  if (!options_.class_weights.empty()) return dice_term(dice).slice(1, 1).mean(1) + cross_entropy.sum(1);
-  return times(options_.dice_weight, 1 - dice.slice(1, 1).mean(1)) + cross_entropy.sum(1);
+at::Tensor SegmentationLoss::under_softmax(const at::Tensor& dice) const {
+  const at::Tensor cross_entropy = sums_.cross_entropy.sum(2);
+  if (!options_.class_weights.empty()) return dice_term(dice).slice(2, 1).mean(2) + cross_entropy;
+  return times(options_.dice_weight, 1 - dice.slice(2, 1).mean(2)) + cross_entropy;
 }
 
 at::Tensor SegmentationLoss::with_sample_dice() const {
-  return mean_over_levels(std::ssize(levels_), [&](std::int64_t level) {
-    const ClassSums& sums = levels_[level];
-    const at::Tensor dice = soft_dice(sums.overlap, dice_denominator(sums));
-    return softmax_ ? under_softmax(dice, sums.cross_entropy)
-                    : masked_mean(dice_term(dice) + sums.cross_entropy, annotated_);
-  });
+  const at::Tensor dice = soft_dice(sums_.overlap, dice_denominator());
+  return mean_over_levels(softmax_ ? under_softmax(dice)
+                                   : masked_mean(dice_term(dice) + sums_.cross_entropy, annotated_));
 }
 
 // Each level has Dice's numerator and denominator for each output. Under a sigmoid, `annotated` comes last.
 at::Tensor SegmentationLoss::dice_statistics() const {
-  std::vector<at::Tensor> rows;
-  for (const ClassSums& sums : levels_) {
-    rows.push_back(sums.overlap);
-    rows.push_back(dice_denominator(sums));
-  }
-  if (softmax_) return at::stack(rows, 1).flatten(1);
-  rows.push_back(annotated_);
-  return (at::stack(rows, 1) * annotated_.unsqueeze(1)).flatten(1);
+  const at::Tensor rows = at::stack({sums_.overlap, dice_denominator()}, 2).flatten(1, 2);
+  return (softmax_ ? rows : at::cat({rows, annotated_}, 1) * annotated_).flatten(1);
 }
 
 at::Tensor SegmentationLoss::with_batch_dice(const at::Tensor& totals) const {
-  const std::vector<at::Tensor> rows = totals.unflatten(1, {-1, levels_[0].overlap.size(1)}).unbind(1);
-  return mean_over_levels(std::ssize(levels_), [&](std::int64_t level) {
-    const at::Tensor dice = soft_dice(rows[2 * level], rows[(2 * level) + 1]);
-    const at::Tensor& cross_entropy = levels_[level].cross_entropy;
-    if (softmax_) return under_softmax(dice, cross_entropy);
-    return masked_mean(dice_term(dice), rows.back().gt(0).to(at::kFloat)) + masked_mean(cross_entropy, annotated_);
-  });
+  const at::Tensor rows = totals.unflatten(1, {-1, sums_.overlap.size(2)});
+  const std::int64_t levels = sums_.overlap.size(1);
+  const std::vector<at::Tensor> terms = rows.slice(1, 0, 2 * levels).unflatten(1, {levels, 2}).unbind(2);
+  const at::Tensor dice = soft_dice(terms[0], terms[1]);
+  if (softmax_) return mean_over_levels(under_softmax(dice));
+  const at::Tensor in_batch = rows.slice(1, -1).gt(0).to(at::kFloat);
+  return mean_over_levels(masked_mean(dice_term(dice), in_batch) + masked_mean(sums_.cross_entropy, annotated_));
 }
 
 }  // namespace trainer

@@ -17,7 +17,7 @@ class SegmentationLoss {
   // `logits` are (sample, output, z, y, x), the finest first, and each counts half as much as the one before.
   // `labels` are (sample, 1, z, y, x) at the finest resolution.
   // `annotated` is (sample, target), 0 or 1. Under a sigmoid, a target with 0 gives no gradient.
-  SegmentationLoss(const std::vector<at::Tensor>& logits, const at::Tensor& labels, at::Tensor annotated,
+  SegmentationLoss(const std::vector<at::Tensor>& logits, const at::Tensor& labels, const at::Tensor& annotated,
                    const Labeling& labeling, SegmentationLossOptions options = {});
 
   // For each sample, in fp32, with its own Dice.
@@ -28,12 +28,14 @@ class SegmentationLoss {
   at::Tensor dice_statistics() const;
 
  private:
-  at::Tensor dice_denominator(const ClassSums& sums) const;
-  at::Tensor under_softmax(const at::Tensor& dice, const at::Tensor& cross_entropy) const;
+  at::Tensor dice_denominator() const;
+  at::Tensor under_softmax(const at::Tensor& dice) const;
   at::Tensor dice_term(const at::Tensor& dice) const;
 
-  std::vector<ClassSums> levels_;  // with the cross-entropy as a weighted mean over the voxels
-  at::Tensor annotated_;
+  // As (sample, level, output), so that one operator serves all levels. The cross-entropy is a weighted mean over the
+  // voxels.
+  ClassSums sums_;
+  at::Tensor annotated_;  // (sample, 1, target)
   bool softmax_;
   SegmentationLossOptions options_;
 };
