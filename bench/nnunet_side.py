@@ -1,6 +1,6 @@
 """nnU-Net's side of the benchmarks: its own preprocessing, loader and trainer, at the sizes of one of our runs.
 
-Usage: python -m bench.nnunet_side patches|steps RUN IMAGE LABEL
+Usage: python -m bench.nnunet_side patches|steps|profile RUN IMAGE LABEL
 """
 
 import json
@@ -84,5 +84,21 @@ def set_up(work: str, run: str, image: str, label: str) -> Callable[[], float]:
     return lambda: timed(lambda: trainer.train_step(batch), 4)
 
 
+def write_profile(run: str, image: str, label: str) -> None:
+    """Of one step with a GPU's optimiser and mixed precision, as RUN/nnunet/profile.json."""
+    manifest = manifest_of(Path(run))
+    trainer = make_trainer(manifest, Path(run) / "nnunet", Path(image), Path(label))
+    trainer.optimizer.param_groups[0]["foreach"] = True
+    batch = next(trainer.get_dataloaders()[0])
+    trainer.train_step(batch)
+    precision = torch.autocast("cpu", enabled=manifest["config"]["train"]["precision"] == "bf16")
+    with precision, torch.profiler.profile(record_shapes=True, profile_memory=True) as profiler:
+        trainer.train_step(batch)
+    profiler.export_chrome_trace(f"{run}/nnunet/profile.json")
+
+
 if __name__ == "__main__":
-    serve(lambda: set_up(*sys.argv[1:]))
+    if sys.argv[1] == "profile":
+        write_profile(*sys.argv[2:])
+    else:
+        serve(lambda: set_up(*sys.argv[1:]))

@@ -22,6 +22,7 @@ struct RunFolder {
   fs::path last_exit() const { return root / "last_exit.json"; }
   fs::path log() const { return root / "trainer.log"; }
   fs::path tensorboard() const { return root / "tensorboard"; }
+  fs::path profile() const { return root / "profile.json"; }
   fs::path checkpoints() const { return root / "checkpoints"; }
   fs::path model() const { return root / "model.safetensors"; }
   fs::path best_model() const { return root / "best.safetensors"; }

@@ -26,6 +26,7 @@ struct InspectOptions {
 
 struct DoctorOptions {
   fs::path folder = ".";
+  bool self_test = false;
   bool json = false;
 };
 

@@ -2,6 +2,7 @@
 #include "cli/print.h"
 #include "device/choice.h"
 #include "device/device.h"
+#include "run/self_test.h"
 #include "storage/folder_checks.h"
 #include "system/posix.h"
 #include "system/text.h"
@@ -123,6 +124,17 @@ Finding examine_output(const fs::path& folder) {
   return finding;
 }
 
+void examine_arithmetic(Process& process, Findings& findings) {
+  for (const auto& [subject, outcome, passed] : run_self_test(process)) {
+    Finding& finding = findings.emplace_back(subject, outcome);
+    if (passed) continue;
+    finding.problem =
+        "The self-test failed, so do not train on this device. If it fails on another machine too, put this output "
+        "into a bug report.";
+    finding.code = ExitCode::no_gpu;
+  }
+}
+
 std::string format_findings(const Findings& findings, bool json) {
   Json list = Json::array();
   std::string text;
@@ -138,6 +150,7 @@ std::string format_findings(const Findings& findings, bool json) {
 
 void doctor_command(Process& process, const DoctorOptions& options) {
   process.heartbeat().enter("asking the GPU driver", std::chrono::minutes(1));
+  if (options.self_test) ::setenv("NVIDIA_TF32_OVERRIDE", "0", 1);  // so that fp32 can be compared closely
   GpuFacts facts = find_gpus();
   facts.driver = nvml::driver();  // the cpu build too should tell of a GPU that it cannot use
   facts.present = nvml::gpus();
@@ -147,6 +160,7 @@ void doctor_command(Process& process, const DoctorOptions& options) {
   findings.insert(findings.end(),
                   {examine_cpus(facts, cgroup), examine_numa(facts), examine_memory(cgroup), examine_shm(facts),
                    examine_output(fs::weakly_canonical(fs::absolute(options.folder)))});
+  if (options.self_test && findings.front().code == ExitCode::ok) examine_arithmetic(process, findings);
   print(format_findings(findings, options.json));
   for (const Finding& finding : findings) {
     if (finding.code != ExitCode::ok)

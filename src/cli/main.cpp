@@ -302,6 +302,7 @@ void run(Process& process, const std::vector<std::string>& arguments) {
   DoctorOptions diagnosis;
   auto* doctor = app.add_subcommand("doctor", "Check this machine, and say how to fix each problem");
   doctor->add_option("DIR", diagnosis.folder, "Where the output would go; here by default")->type_name("");
+  doctor->add_flag("--self-test", diagnosis.self_test, "Also train for a few steps, and check the device's arithmetic");
   doctor->add_flag("--json", diagnosis.json, "Print JSON");
   doctor->callback([&] { doctor_command(process, diagnosis); });
 

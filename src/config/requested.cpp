@@ -139,6 +139,7 @@ void RequestedConfig::bind(KeyBinder& key) {
   key("log.every", log.every, duration(), accept);
   key("log.max_size", log.max_size, size(), accept);
   key("log.tensorboard", log.tensorboard, boolean(), accept);
+  key("log.profile_step", log.profile_step, or_none(step_count()), accept);
   key("monitor.every", monitor.every, duration(), accept);
   key("monitor.prometheus", monitor.prometheus, or_none(text<std::string>("PORT or HOST:PORT", is_address)), accept);
   bind_guards(key, guards);

@@ -68,6 +68,7 @@ struct LogConfig {
   Duration every = std::chrono::seconds(10);
   std::int64_t max_size = 32 << 20;
   bool tensorboard = true;
+  std::optional<std::int64_t> profile_step;
 };
 
 struct MonitorConfig {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -81,10 +82,13 @@ std::optional<std::string> explain_misfit(const GpuFacts& facts, const nvml::Gpu
 std::optional<std::string> explain_faulty_cudnn(const GpuFacts& facts) {
   if (facts.cudnn < 90800 || facts.cudnn >= 91500) return std::nullopt;
   return "cuDNN 9.8 to 9.14 can compute large 3D convolutions wrongly, without an error (pytorch/pytorch#163539). "
-         "docs/gpus.md says how to use 9.15 or later instead.";
+         "Install 9.15 or later for this PyTorch, or use one of our images.";
 }
 
-int driver_for(int cuda) { return cuda < 12090 ? 530 : 575; }
+int driver_for(int cuda) {
+  const std::map<int, int> from_version{{0, 530}, {12040, 550}, {12060, 560}, {12080, 570}, {12090, 575}, {13000, 580}};
+  return std::prev(from_version.upper_bound(cuda))->second;
+}
 
 std::string choose_device(const std::string& wanted, const std::string& previous, const Ranks& ranks,
                           const GpuFacts& facts) {

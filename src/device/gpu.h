@@ -33,7 +33,6 @@ void use(int index, std::optional<std::int64_t> memory_limit);
 at::Tensor upload(const at::Tensor& pinned);
 
 void wait_for_queued_work();
-void warn_of_host_syncs();  // as LibTorch warnings, from now on
 std::int64_t failed_allocations();
 void empty_cache();
 

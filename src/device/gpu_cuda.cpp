@@ -75,8 +75,6 @@ at::Tensor upload(const at::Tensor& pinned) {
 
 void wait_for_queued_work() { c10::cuda::getCurrentCUDAStream().synchronize(); }
 
-void warn_of_host_syncs() { c10::cuda::warning_state().set_sync_debug_mode(c10::cuda::SyncDebugMode::L_WARN); }
-
 std::int64_t failed_allocations() {
   return c10::cuda::CUDACachingAllocator::getDeviceStats(c10::cuda::current_device()).num_ooms;
 }

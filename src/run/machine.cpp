@@ -64,6 +64,25 @@ std::shared_ptr<Network> build_network(Process& process, const Config& config, c
                                       .values = config.values});
 }
 
+Run open_unrecorded(Process& process, const CheckedRun& run, InitialWeights& initial_weights, Journal& journal) {
+  static Events unrecorded(no_file_system(), "");  // a loader that is left behind may still use it
+  const Task& task = task_of(run.manifest.plan);
+  const auto network = build_network(process, run.config, run.manifest.plan);
+  return {.config = run.config,
+          .manifest = run.manifest,
+          .task = task.open(run, process.heartbeat(), unrecorded),
+          .metric = task.metric(run.manifest.plan),
+          .network = network,
+          .initial_weights = initial_weights,
+          .repaired = {},
+          .files = no_file_system(),
+          .group = ProcessGroup::alone(),
+          .journal = journal,
+          .events = unrecorded,
+          .heartbeat = process.heartbeat(),
+          .gauges = process.gauges()};
+}
+
 Json program_versions() {
   Json versions{{"trainer", TRAINER_VERSION}, {"flavor", TRAINER_FLAVOR}, {"libtorch", libtorch_version()}};
   versions.update(image_library_versions());

@@ -4,6 +4,7 @@
 #include "config/requested.h"
 #include "run/process.h"
 #include "task/task.h"
+#include "train/run.h"
 
 namespace trainer {
 
@@ -17,6 +18,9 @@ void take_device(Process& process, const ComputeConfig& compute);
 
 // Takes the device, and builds the network there for training.
 std::shared_ptr<Network> build_network(Process& process, const Config& config, const Plan& plan);
+
+// The same, as a run of one rank that writes nothing. It keeps the references.
+Run open_unrecorded(Process& process, const CheckedRun& run, InitialWeights& initial_weights, Journal& journal);
 
 Json program_versions();
 

@@ -5,13 +5,13 @@
 
 #include "base/checksum.h"
 #include "base/log.h"
+#include "base/scratch_folder.h"
 #include "config/resume.h"
 #include "dataset/split.h"
 #include "device/device.h"
 #include "inference/ensemble.h"
 #include "run/find_model.h"
 #include "run/machine.h"
-#include "run/scratch_folder.h"
 #include "run/stored_run.h"
 #include "task/validation.h"
 

@@ -1,12 +1,12 @@
 #include "run/verification.h"
 
+#include "base/scratch_folder.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/directory.h"
 #include "config/resume.h"
 #include "device/device.h"
 #include "run/find_model.h"
 #include "run/machine.h"
-#include "run/scratch_folder.h"
 #include "run/stored_run.h"
 #include "system/text.h"
 #include "telemetry/json_lines.h"
@@ -137,26 +137,10 @@ std::string verify_run(const VerifyOptions& options, Process& process) {
   for (CaseRecord& each : run.manifest.cases) {
     if (each.role == Role::validation) each.role = Role::left_out;  // so that it is not prepared
   }
-  const Task& task = task_of(run.manifest.plan);
-  task.prepare(run, heartbeat);
+  task_of(run.manifest.plan).prepare(run, heartbeat);
 
-  static Events unrecorded(no_file_system(), "");  // a loader that is left behind may still use it
-  const auto network = build_network(process, config, run.manifest.plan);
   const std::int64_t decisions = journal.length();
-  const auto difference = replay({.config = config,
-                                  .manifest = run.manifest,
-                                  .task = task.open(run, heartbeat, unrecorded),
-                                  .metric = task.metric(run.manifest.plan),
-                                  .network = network,
-                                  .initial_weights = initial_weights,
-                                  .repaired = {},
-                                  .files = no_file_system(),
-                                  .group = ProcessGroup::alone(),
-                                  .journal = journal,
-                                  .events = unrecorded,
-                                  .heartbeat = heartbeat,
-                                  .gauges = process.gauges()},
-                                 record);
+  const auto difference = replay(open_unrecorded(process, run, initial_weights, journal), record);
   if (!difference) {
     return fmt::format("{}: steps {} to {} match. The weights' digest at step {} is {}.\n", folder.root,
                        record.first_step + 1, record.last_step, record.last_step,

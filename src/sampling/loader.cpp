@@ -14,8 +14,8 @@ namespace trainer {
 
 struct Loader::Shared {
   struct Job {
-    std::packaged_task<Sample()> task;  // moved out by the thread that runs it
-    std::future<Sample> result;
+    std::packaged_task<std::unique_ptr<Sample>()> task;  // moved out by the thread that runs it
+    std::shared_future<std::unique_ptr<Sample>> result;
   };
 
   void work() {
@@ -69,7 +69,7 @@ void Loader::expect(const std::vector<Draw>& draws) {
   for (const Draw& draw : draws) {
     if (jobs.insert(shared_->jobs.extract(draw)).inserted) continue;
     Shared::Job& job = jobs[draw];
-    job.task = std::packaged_task<Sample()>([&make = shared_->make, draw] { return make(draw); });
+    job.task = std::packaged_task([&make = shared_->make, draw] { return std::make_unique<Sample>(make(draw)); });
     job.result = job.task.get_future();
   }
   shared_->jobs = std::move(jobs);
@@ -83,7 +83,18 @@ std::optional<Sample> Loader::take(const Draw& draw, Duration patience) {
   std::unique_lock lock(shared_->mutex);
   auto taken = shared_->jobs.extract(draw);
   lock.unlock();
-  return taken.mapped().result.get();
+  return std::move(*taken.mapped().result.get());
+}
+
+const Sample* Loader::peek(const Draw& draw) const {
+  const auto job = shared_->jobs.find(draw);
+  if (job == shared_->jobs.end() || job->second.result.wait_for(Duration()) != std::future_status::ready)
+    return nullptr;
+  try {
+    return job->second.result.get().get();
+  } catch (const std::exception&) {
+    return nullptr;  // take() reports it
+  }
 }
 
 Sample Loader::wait_for(const Draw& draw) {

@@ -31,6 +31,9 @@ class Loader {
   // The same, however long it takes. Throws Stopped too.
   Sample wait_for(const Draw& draw);
 
+  // The sample if it is ready, or else null. It stays in the loader.
+  const Sample* peek(const Draw& draw) const;
+
  private:
   struct Shared;
 

@@ -1,6 +1,7 @@
 #include "train/batch_pass.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/_foreach_norm.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/stack.h>
@@ -57,7 +58,13 @@ StepStatistics BatchPass::compute(std::span<const Sample> samples, const StepAtt
   std::vector<MicroBatch> parts = divide(samples, plan, attempt.micro_batch);
   const at::Tensor totals = task_.pools_over_batch() ? pool_statistics(parts, attempt) : at::Tensor();
   sum_->begin(plan);
-  on_all_ranks_or_none(group_, [&] { accumulate(parts, totals, attempt); }, [&] { sum_->flush(); });
+  on_all_ranks_or_none(
+      group_,
+      [&] {
+        accumulate(parts, totals, attempt);
+        upload_ahead(parts, attempt);
+      },
+      [&] { sum_->flush(); });
   return in_step_with_all_ranks(group_, [&] { return collect(attempt); });
 }
 
@@ -84,13 +91,27 @@ std::vector<BatchPass::MicroBatch> BatchPass::divide(std::span<const Sample> sam
   return parts;
 }
 
-PendingLoss BatchPass::forward(std::span<const Sample> samples) const {
+// A GPU is still busy with the backward pass, so the next step's first images can travel meanwhile. All that follows
+// them is copied beside that step's own work.
+void BatchPass::upload_ahead(const std::vector<MicroBatch>& parts, const StepAttempt& attempt) {
+  if (uses_cpu_kernels(device_) || parts.empty() || !attempt.next_samples) return;
+  const std::size_t index = task_.pools_over_batch() ? graphs_to_keep(parts, attempt.micro_batch) % parts.size() : 0;
+  const std::span first = parts[index].samples;
+  const auto samples = attempt.next_samples(first[0].draw.slot, static_cast<int>(first.size()));
+  if (samples.empty()) return;
+  ahead_ = {.draws = {}, .images = collate_images(samples, device_)};
+  for (const Sample* sample : samples) ahead_.draws.push_back(sample->draw);
+}
+
+PendingLoss BatchPass::forward(std::span<const Sample> samples) {
+  const bool is_uploaded = std::ranges::equal(samples, ahead_.draws, {}, &Sample::draw);
+  const at::Tensor images = is_uploaded ? std::exchange(ahead_, {}).images : collate_images(samples, device_);
   std::vector<Key> keys;
   for (const Sample& sample : samples) keys.emplace_back(sample.draw.seed);
   NetworkOutput output;
   {
     const Autocast autocast(device_, config_.compute.precision);
-    output = network_.forward(collate_images(samples, device_), keys);
+    output = network_.forward(images, keys);
   }
   return task_.loss(std::move(output), collate_targets(samples, device_));
 }
@@ -174,16 +195,21 @@ void BatchPass::accumulate(std::vector<MicroBatch>& parts, const at::Tensor& tot
   sum_->pack(losses.flatten());
 }
 
+at::Tensor BatchPass::gradient_norm() const {
+  const at::Tensor zero = at::zeros({1}, device_);
+  std::vector<at::Tensor> gradients;
+  for (const at::Tensor& parameter : parameters_) {
+    // A run without fixed shards leaves a missing gradient out, which changes how the total is rounded.
+    if (parameter.grad().defined() || config_.train.shards)
+      gradients.push_back(parameter.grad().defined() ? parameter.grad() : zero);
+  }
+  return at::linalg_vector_norm(at::stack(at::_foreach_norm(gradients)));
+}
+
 StepStatistics BatchPass::collect(const StepAttempt& attempt) {
   const std::int64_t batch_size = config_.train.batch_size;
   const at::Tensor losses_and_counts = sum_->exchange();
-  std::vector<at::Tensor> norms;
-  for (const at::Tensor& parameter : parameters_) {
-    norms.push_back(parameter.grad().defined() ? at::linalg_vector_norm(parameter.grad()) : at::zeros({}, device_));
-    // A run without fixed shards leaves a missing gradient out, which changes how the total is rounded.
-    if (!parameter.grad().defined() && !config_.train.shards) norms.pop_back();
-  }
-  const at::Tensor norm = at::linalg_vector_norm(at::stack(norms)).view({1});
+  const at::Tensor norm = gradient_norm().view({1});
   const at::Tensor fetched = at::cat({losses_and_counts, norm}).cpu();  // the step's one wait for the device
   const std::span values(fetched.const_data_ptr<float>(), fetched.numel());
   // A parameter that no rank has used must not decay.

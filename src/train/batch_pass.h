@@ -33,12 +33,19 @@ class BatchPass {
     std::unique_ptr<PendingLoss> kept = {};  // the graph of a forward pass that was done for the batch's statistics
   };
 
+  struct UploadedImages {
+    std::vector<Draw> draws;
+    at::Tensor images;
+  };
+
   std::vector<MicroBatch> divide(std::span<const Sample> samples, const ShardPlan& plan, int micro_batch) const;
-  PendingLoss forward(std::span<const Sample> samples) const;
+  void upload_ahead(const std::vector<MicroBatch>& parts, const StepAttempt& attempt);
+  PendingLoss forward(std::span<const Sample> samples);
   at::Tensor backward(const PendingLoss& pending, const at::Tensor& totals, double loss_scale) const;
   std::size_t graphs_to_keep(const std::vector<MicroBatch>& parts, int micro_batch) const;
   at::Tensor pool_statistics(std::vector<MicroBatch>& parts, const StepAttempt& attempt);
   void accumulate(std::vector<MicroBatch>& parts, const at::Tensor& totals, const StepAttempt& attempt);
+  at::Tensor gradient_norm() const;
   StepStatistics collect(const StepAttempt& attempt);
   std::string digest_gradients_and(std::vector<at::Tensor> tensors) const;
   std::vector<at::Tensor> copy_buffers() const;
@@ -55,6 +62,7 @@ class BatchPass {
   const std::vector<at::Tensor> parameters_;
   std::unique_ptr<GradientSum> sum_;
   std::vector<at::Tensor> buffers_before_;  // the step under way; empty between steps
+  UploadedImages ahead_;
 };
 
 }  // namespace trainer

@@ -66,6 +66,17 @@ Batch Batches::load(std::int64_t step) {
   }
 }
 
+std::vector<const Sample*> Batches::peek(std::int64_t step, int first_slot, int count) const {
+  const std::vector<Draw> draws = draws_for(step);
+  std::vector<const Sample*> samples;
+  for (int slot = first_slot; slot < first_slot + count; ++slot) {
+    const Sample* sample = loader_.peek(draws[slot]);
+    if (sample == nullptr || run_.task->partner_of(slot, run_.config.train.batch_size)) return {};
+    samples.push_back(sample);
+  }
+  return samples;
+}
+
 std::vector<Draw> Batches::needed_here(const std::vector<Draw>& draws, std::int64_t step) const {
   const TrainConfig& train = run_.config.train;
   std::vector<bool> is_needed(draws.size());

@@ -19,6 +19,10 @@ class Batches {
   // Throws Stopped.
   Batch load(std::int64_t step);
 
+  // Some of the samples that load() would give for the step after its last, without waiting. It gives none unless all
+  // of those are ready, and need no mixing. They last until the next load().
+  std::vector<const Sample*> peek(std::int64_t step, int first_slot, int count) const;
+
   // The seconds spent in load() since the last call.
   double take_waiting_time() { return std::exchange(waited_, 0); }
 

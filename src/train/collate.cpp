@@ -19,6 +19,12 @@ at::Tensor collate_images(std::span<const Sample> samples, at::Device device) {
   return stack_on(device, images);
 }
 
+at::Tensor collate_images(std::span<const Sample* const> samples, at::Device device) {
+  std::vector<at::Tensor> images;
+  for (const Sample* sample : samples) images.push_back(view_of(sample->image));
+  return stack_on(device, images);
+}
+
 NamedTensors collate_targets(std::span<const Sample> samples, at::Device device) {
   NamedTensors stacked;
   for (const auto& [name, first] : samples.front().targets) {

@@ -33,6 +33,9 @@ struct StepAttempt {
   int rotation = 0;                       // as in ShardPlan
   StepDigests* digests = nullptr;         // for an audit
   std::function<void()> between = [] {};  // is called before each micro-batch
+
+  // The next step's samples in `count` slots from `first` on, if they are at hand, or else none.
+  std::function<std::vector<const Sample*>(int first, int count)> next_samples = {};
 };
 
 // The network, the optimiser and the loss scaler: all that a step changes. This header includes no LibTorch.

@@ -9,6 +9,7 @@
 #include "train/audit.h"
 #include "train/checkpointer.h"
 #include "train/decisions.h"
+#include "train/profile.h"
 #include "train/schedule.h"
 #include "train/step_guard.h"
 
@@ -44,8 +45,10 @@ Json take_step(const Run& run, Learner& learner, Batches& batches, std::int64_t 
   StepStatistics statistics;
   while (guard.wants_attempt()) {
     try {
-      const StepAttempt attempt{
-          .micro_batch = guard.micro_batch(), .loss_scale = guard.loss_scale(), .between = between_micro_batches};
+      const StepAttempt attempt{.micro_batch = guard.micro_batch(),
+                                .loss_scale = guard.loss_scale(),
+                                .between = between_micro_batches,
+                                .next_samples = std::bind_front(&Batches::peek, &batches, step + 1)};
       statistics = is_audited(run.config.guards, step) ? compute_with_audit(run, learner, batch.samples, attempt, step)
                                                        : learner.compute(batch.samples, attempt);
     } catch (const std::exception& error) {
@@ -108,7 +111,8 @@ class Training {
     if (steps_not_finite() >= config_.guards.skips_in_a_row) roll_back_and_reload();
     while (has_next_step()) {
       const Stopwatch stopwatch;
-      const Json line = take_step(run_, learner_, batches_, step_ + 1);
+      const auto step = [&] { return take_step(run_, learner_, batches_, step_ + 1); };
+      const Json line = checkpointer_ && config_.log.profile_step == step_ + 1 ? profile_step(run_, step) : step();
       record(++step_, line, stopwatch.seconds());
       if (checkpointer_ && take_save_request()) due_save_ = Durable::now;
       if (!due_save_ && is_due(config_.checkpoint.every_steps)) due_save_ = Durable::when_due;

@@ -1,3 +1,4 @@
+#include <ATen/ops/_foreach_add.h>
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/function_hook.h>
 #include <torch/csrc/autograd/variable.h>
@@ -11,10 +12,19 @@ namespace trainer {
 namespace {
 
 // A missing gradient is added as a zero, as it is between ranks, since even that can turn -0 into 0.
-at::Tensor add_gradients(const at::Tensor& left, const at::Tensor& right) {
-  if (left.defined() && right.defined()) return left.add_(right);
-  const at::Tensor& only = left.defined() ? left : right;
-  return only.defined() ? only.add_(0) : only;
+std::vector<at::Tensor> add_gradients(std::vector<at::Tensor> left, const std::vector<at::Tensor>& right) {
+  std::vector<at::Tensor> sums;
+  std::vector<at::Tensor> addends;
+  for (std::size_t i = 0; i < left.size(); ++i) {
+    if (left[i].defined() && right[i].defined()) {
+      sums.push_back(left[i]);
+      addends.push_back(right[i]);
+    } else if (left[i].defined() || right[i].defined()) {
+      left[i] = (left[i].defined() ? left[i] : right[i]).add_(0);
+    }
+  }
+  if (!sums.empty()) at::_foreach_add_(sums, addends);
+  return left;
 }
 
 class GradientHook final : public torch::autograd::PostAccumulateGradHook {
@@ -35,7 +45,7 @@ class TreeSum final : public GradientSum {
     parameters_ = std::move(sources.parameters);
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       torch::autograd::impl::set_post_acc_grad_hooks(parameters_[i], std::make_unique<GradientHook>([this, i] {
-                                                       if (eager_shard_) take(i, *eager_shard_);
+                                                       if (eager_shard_) take({i}, *eager_shard_);
                                                      }));
     }
   }
@@ -51,13 +61,18 @@ class TreeSum final : public GradientSum {
     if (ranks_) ranks_->begin(plan);
   }
 
-  void take_as_they_come(int shard) override { eager_shard_ = shard; }
+  // A single rank has nothing to send early, and adds all gradients with one operator instead.
+  void take_as_they_come(int shard) override {
+    if (ranks_) eager_shard_ = shard;
+  }
 
   void take_rest(int shard) override {
     eager_shard_.reset();
+    std::vector<std::size_t> rest;
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
-      if (last_taken_[i] != shard) take(i, shard);
+      if (last_taken_[i] != shard) rest.push_back(i);
     }
+    if (!rest.empty()) take(rest, shard);
   }
 
   void pack(const at::Tensor& losses) override {
@@ -80,21 +95,33 @@ class TreeSum final : public GradientSum {
   }
 
  private:
-  void take(std::size_t index, int shard) {
-    last_taken_[index] = shard;
+  std::vector<at::Tensor> pop_partial_sums(const std::vector<std::size_t>& indices) {
+    std::vector<at::Tensor> tops;
+    for (const std::size_t index : indices) {
+      tops.push_back(std::move(partial_sums_[index].back()));
+      partial_sums_[index].pop_back();
+    }
+    return tops;
+  }
+
+  // These parameters have all been taken for the same shards, so they have equally many partial sums.
+  void take(const std::vector<std::size_t>& indices, int shard) {
     const auto subtree = std::ranges::upper_bound(subtrees_, shard, {}, &Subtree::end);
     const bool is_last = shard + 1 == subtree->end;
-    std::vector<at::Tensor>& sums = partial_sums_[index];
-    at::Tensor sum = std::exchange(parameters_[index].mutable_grad(), {});
-    const std::int64_t carries =
-        is_last ? std::ssize(sums) : std::countr_one(static_cast<unsigned>(shard - subtree->first));
-    for (std::int64_t i = 0; i < carries; ++i, sums.pop_back()) sum = add_gradients(sums.back(), sum);
-    if (!is_last) {
-      sums.push_back(std::move(sum));
-    } else if (ranks_) {
-      ranks_->put(index, subtree - subtrees_.begin(), sum);
-    } else {
-      parameters_[index].mutable_grad() = std::move(sum);
+    const std::int64_t carries = is_last ? std::ssize(partial_sums_[indices[0]])
+                                         : std::countr_one(static_cast<unsigned>(shard - subtree->first));
+    std::vector<at::Tensor> sums;
+    for (const std::size_t index : indices) sums.push_back(std::exchange(parameters_[index].mutable_grad(), {}));
+    for (std::int64_t i = 0; i < carries; ++i) sums = add_gradients(pop_partial_sums(indices), sums);
+    for (auto sum = sums.begin(); const std::size_t index : indices) {
+      last_taken_[index] = shard;
+      if (!is_last) {
+        partial_sums_[index].push_back(std::move(*sum++));
+      } else if (ranks_) {
+        ranks_->put(index, subtree - subtrees_.begin(), *sum++);
+      } else {
+        parameters_[index].mutable_grad() = std::move(*sum++);
+      }
     }
   }
 

@@ -13,7 +13,7 @@ import numpy as np
 import safetensors.numpy
 import xxhash
 
-from tests.rig.processes import frozen
+from tests.rig.processes import TRAINER, frozen
 
 
 def reach(experiment, job, step):
@@ -100,3 +100,9 @@ def write_sealed(path, content):
     content.pop("checksum", None)
     checksum = xxhash.xxh3_64_hexdigest(json.dumps(content, separators=(",", ":"), ensure_ascii=False).encode())
     path.write_text(json.dumps({**content, "checksum": checksum}))
+
+
+def flipping(*flips):
+    """The variables with which bit_flipper.cpp flips these bits, each given as (operator, call, bit)."""
+    library = TRAINER.parents[1] / "tests/libbit_flipper.so"
+    return {"LD_PRELOAD": str(library), "FLIPS": " ".join(":".join(map(str, flip)) for flip in flips)}

@@ -6,11 +6,11 @@ import shutil
 
 import pytest
 
+from tests.e2e.faults import flipping
 from tests.rig.processes import TRAINER
 from tests.rig.ranks import Nodes
 from tests.rig.runs import Experiment, run
 
-FLIPPER = TRAINER.parents[1] / "tests/libbit_flipper.so"
 SETTINGS = [
     "train.steps=8",
     "train.batch_size=3",
@@ -22,10 +22,6 @@ SETTINGS += ["train.optimizer=muon"]
 AUDITED = [*SETTINGS, "guards.audit_share=1", "checkpoint.every_steps=2"]
 LOGITS = "linear"  # once in each forward pass
 WEIGHTS = "sub_"  # with which Muon updates a kernel
-
-
-def flipping(*flips):
-    return {"LD_PRELOAD": str(FLIPPER), "FLIPS": " ".join(":".join(map(str, flip)) for flip in flips)}
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,12 @@
 """trainer doctor."""
 
 import json
+import os
 import subprocess
 
+import pytest
+
+from tests.e2e.faults import flipping
 from tests.rig.processes import TRAINER
 from tests.rig.runs import run
 
@@ -30,3 +34,23 @@ def test_a_small_disk_is_a_problem_and_an_unusable_one_is_exit_73(tmp_path, moun
 
 def test_a_clock_that_cannot_be_locked_is_only_a_warning(experiment):
     assert "device_clock is not applied" in experiment.run("device_clock=1200", "train.steps=1")
+
+
+def self_test(folder, code, **variables):
+    output = run([TRAINER, "doctor", folder, "--self-test"], code, env={**os.environ, **variables})
+    assert not list(folder.iterdir())
+    return output
+
+
+def test_the_self_test_passes_on_sound_hardware(tmp_path):
+    output = self_test(tmp_path, 0)
+    assert "gave the same weights twice" in output and "differs from the CPU reference's by" in output
+
+
+@pytest.mark.parametrize(
+    ("flip", "subject"),
+    [(("leaky_relu_", 2, 30), "fp32"), (("linear", 10, 22), "repeat")],  # only the reference has the first operator
+)
+def test_the_self_test_fails_on_faulty_hardware(tmp_path, flip, subject):
+    output = self_test(tmp_path, 69, **flipping(flip))
+    assert "flipped a bit" in output and f"PROBLEM {subject}" in output
