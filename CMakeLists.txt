@@ -4,7 +4,7 @@ project(trainer VERSION 0.2.0 LANGUAGES CXX)
 
 set(TRAINER_PREFIX "" CACHE PATH "The prefix with the compiler and the libraries")
 set(TRAINER_TORCH_PREFIX "${TRAINER_PREFIX}" CACHE PATH "The prefix with LibTorch")
-set(TRAINER_FLAVOR cpu CACHE STRING "cpu, cuda121 or cuda129")
+set(TRAINER_FLAVOR cpu CACHE STRING "cpu, cuda121, cuda129 or wheel")
 set(TRAINER_SANITIZE "" CACHE STRING "A -fsanitize= list")
 
 include(cmake/settings.cmake)

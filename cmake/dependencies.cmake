@@ -26,24 +26,34 @@ foreach(part MSFF DSED Common)
 endforeach()
 prebuilt(gtest "${TRAINER_PREFIX}" LIBRARIES gtest gtest_main gmock)
 
+# Where the program looks for libraries, as built and as packaged. LibTorch's folder comes first, since the toolchain's
+# may hold another version of it.
+set(runtime_path "${TRAINER_TORCH_PREFIX}/lib" "${TRAINER_PREFIX}/lib")
+set(packaged_runtime_path "$ORIGIN/../lib")
+
 if(TRAINER_FLAVOR STREQUAL cpu)
   set(other_gpu cuda) # the *_cuda.cpp files are left out
   prebuilt(torch "${TRAINER_TORCH_PREFIX}" LIBRARIES torch_cpu c10 omp)
 else()
   set(other_gpu none)
-  prebuilt(torch "${TRAINER_TORCH_PREFIX}" LIBRARIES torch_cpu c10 omp c10_cuda cudart
-           INCLUDES include targets/x86_64-linux/include)
+  if(TRAINER_FLAVOR STREQUAL wheel)
+    include(cmake/pytorch_wheel.cmake)
+  else()
+    prebuilt(torch "${TRAINER_TORCH_PREFIX}" LIBRARIES torch_cpu c10 omp c10_cuda cudart
+             INCLUDES include targets/x86_64-linux/include)
+  endif()
   # Nothing names a symbol of it: it registers its operators as it loads.
   target_link_libraries(
     torch INTERFACE "-Wl,--push-state,--no-as-needed,${TRAINER_TORCH_PREFIX}/lib/libtorch_cuda.so,--pop-state")
 endif()
 target_compile_options(torch INTERFACE -fopenmp) # at::parallel_for is inlined, and is serial without it
 
-# LibTorch's prefix comes first, since the other may hold another version of it.
 set(CMAKE_SKIP_BUILD_RPATH ON)
-set(runtime_path "${TRAINER_TORCH_PREFIX}/lib:${TRAINER_PREFIX}/lib")
+list(JOIN runtime_path : runtime_path)
+list(JOIN packaged_runtime_path : packaged_runtime_path)
 # The packaged program finds its libraries beside it, and leaves out the prefix that this compiler would add. An RPATH,
 # unlike a RUNPATH, serves the libraries too, and wins over the user's LD_LIBRARY_PATH.
 set(packaged "$<BOOL:$<TARGET_PROPERTY:PACKAGED>>")
-target_link_options(common INTERFACE "-Wl,--disable-new-dtags,-rpath,$<IF:${packaged},$ORIGIN/../lib,${runtime_path}>"
+target_link_options(common INTERFACE
+                    "-Wl,--disable-new-dtags,-rpath,$<IF:${packaged},${packaged_runtime_path},${runtime_path}>"
                     "$<${packaged}:-specs=builtin.specs>" -Wl,--allow-shlib-undefined)

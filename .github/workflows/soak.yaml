@@ -10,13 +10,14 @@ permissions:
 concurrency: soak
 jobs:
   soak:
-    # It needs Docker with NVIDIA's toolkit, GCC, Python, and sudo to mount the disk that it fills.
+    # It needs Docker with NVIDIA's toolkit, Python with PyTorch, and sudo to mount the disk that it fills.
     runs-on: [self-hosted, linux, gpu]
     timeout-minutes: 4680 # 78 hours; a self-hosted job may take 120
     env:
       DURATION: ${{ inputs.duration }}
     steps:
       - uses: actions/checkout@v4
+      - run: make package FLAVOR=wheel
       - run: ci/gpu-check
       - run: make image FLAVOR=cuda121
       # The job's token lasts only a day, so the results also stay on the runner, and the verdict is in the log.

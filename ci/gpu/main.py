@@ -1,0 +1,95 @@
+"""Runs the checks in order of importance, and records each result at once, since the machine may be taken away."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from ci.gpu import correctness, speed
+from ci.gpu.machine import ROOT, Failed, Machine, Skipped
+
+CHECKS: dict[str, Callable[[Machine], str]] = {
+    "self-test": correctness.self_test,
+    "agreement": correctness.agreement_with_the_cpu,
+    "kills": correctness.same_weights_after_kills,
+    "out-of-memory": correctness.recovery_from_out_of_memory,
+    "dice": correctness.a_run_to_its_dice,
+    "step": speed.step_time,
+    "loader": speed.loader_throughput,
+    "prediction": speed.prediction_time,
+    "two-ranks": correctness.two_ranks,
+    "compiled-step": speed.step_time_beside_compiled_pytorch,
+}
+
+
+def unpack_package(folder: Path) -> Path:
+    packages = list(ROOT.glob("dist/trainer-*-wheel.tar.xz"))
+    if len(packages) != 1:
+        sys.exit("ci/gpu-check: dist/ must hold one package of the flavor wheel. Run make package FLAVOR=wheel.")
+    folder.mkdir()
+    subprocess.run(["tar", "-xf", packages[0], "--strip-components=1", "-C", folder], check=True)
+    if subprocess.run([folder / "bin/use-pytorch", sys.executable], check=False).returncode != 0:
+        sys.exit(1)
+    return folder / "bin"
+
+
+def outcome_of(check: Callable[[Machine], str], machine: Machine) -> tuple[str, str]:
+    try:
+        machine.seconds_left()
+        return "passed", check(machine)
+    except Skipped as reason:
+        return "SKIPPED", str(reason)
+    except subprocess.TimeoutExpired:
+        return "NO TIME", "name this check alone, or raise --minutes"
+    except Failed as failure:
+        return "FAILED", str(failure)
+    except Exception:  # the later checks are still worth their time
+        return "FAILED", traceback.format_exc()
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="ci/gpu-check")
+    parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"some of {', '.join(CHECKS)}; all by default")
+    parser.add_argument("--rehearse", action="store_true", help="use the CPU, which checks only the check")
+    parser.add_argument("--minutes", type=float, default=8, help="end within this time (default: 8)")
+    parser.add_argument("--output", type=Path, default=ROOT / "build/gpu-check", help="for results, logs and a profile")
+    arguments = parser.parse_args()
+    for name in set(arguments.checks) - set(CHECKS):
+        parser.error(f"there is no check {name}")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    deadline = time.monotonic() + arguments.minutes * 60 - 20  # which leaves time to start and to clean up
+    if not arguments.rehearse and not torch.cuda.is_available():
+        print("ci/gpu-check: FAILED, since PyTorch finds no GPU here. Nothing was checked.", file=sys.stderr)
+        return 69
+    output = arguments.output.resolve()
+    (output / "logs").mkdir(parents=True, exist_ok=True)
+    outcomes = set()
+    with tempfile.TemporaryDirectory() as folder, (output / "results.jsonl").open("w") as results:
+        programs = unpack_package(Path(folder, "package"))
+        machine = Machine(programs, Path(folder), output, deadline, on_gpu=not arguments.rehearse)
+        for name in arguments.checks or CHECKS:
+            start = time.monotonic()
+            outcome, text = outcome_of(CHECKS[name], machine)
+            seconds = round(time.monotonic() - start)
+            outcomes.add(outcome)
+            result = {"check": name, "outcome": outcome, "on_gpu": machine.on_gpu, "seconds": seconds, "text": text}
+            print(json.dumps(result), file=results, flush=True)
+            print(f"{outcome:8} {name} ({seconds} s): {text}", flush=True)
+    if arguments.rehearse:
+        print("This was a rehearsal on the CPU. It says nothing about a GPU.")
+    return 0 if outcomes <= {"passed", "SKIPPED"} else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

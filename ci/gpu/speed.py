@@ -1,0 +1,98 @@
+"""Speed beside plain PyTorch's. The times are only reported; what a step's profile shows can fail."""
+
+import shutil
+import statistics
+import sys
+import time
+from typing import Any
+
+from ci.gpu import datasets
+from ci.gpu.machine import ROOT, Machine, Run, require
+from ci.gpu.profiles import Profile
+
+WARM_UP = 10
+
+
+def recipe(machine: Machine) -> dict[str, Any]:
+    """nnU-Net's usual one for CT, or a small likeness of it."""
+    side, features = (128, [32, 64, 128, 256, 320, 320]) if machine.on_gpu else (32, [8, 16, 32])
+    return datasets.scans(machine.scratch, side * 3 // 2) | {
+        "model.features": features,
+        "train.patch_size": [side] * 3,
+        "train.batch_size": 2,
+        "train.batch_dice": False,
+        "train.optimizer": "sgd",
+        "train.steps": 60 if machine.on_gpu else 20,
+        "checkpoint.every_steps": 1000,
+        "validation.pseudo_dice_patches": 0,
+        "validation.largest_component": [],
+    }
+
+
+def timed_run(machine: Machine) -> Run:
+    if "deterministic" not in machine.timed_runs:
+        machine.timed_runs["deterministic"] = machine.train("timed", recipe(machine) | {"log.profile_step": WARM_UP})
+    return machine.timed_runs["deterministic"]
+
+
+def step_seconds(run: Run) -> float:
+    return float(statistics.median(line["computing"] for line in run.lines("timings.jsonl")[WARM_UP:]))
+
+
+def pytorch_seconds(machine: Machine, work: str, run: Run) -> float:
+    scans = recipe(machine)["data.datasets"][0]["path"]
+    command = [sys.executable, "-m", "ci.gpu.pytorch_peer", work, run.folder / "manifest.json", scans]
+    return float(machine.call(f"pytorch-{work}", command, PYTHONPATH=str(ROOT)))
+
+
+def step_time(machine: Machine) -> str:
+    run = timed_run(machine)
+    profile = Profile(shutil.copy(run.folder / "profile.json", machine.output))
+    ours = step_seconds(run)
+    fastest = step_seconds(
+        machine.train("fastest", recipe(machine) | {"train.deterministic": False, "train.shards": 1})
+    )
+    theirs = pytorch_seconds(machine, "step", run)
+    text = (
+        f"deterministic {ours * 1e3:.1f} ms, fastest {fastest * 1e3:.1f} ms, PyTorch {theirs * 1e3:.1f} ms; "
+        f"{profile.operator_count()} operators, a peak of {profile.peak_memory() >> 20} MiB"
+    )
+    if machine.on_gpu:
+        text += f", the GPU {profile.gpu_seconds() / ours:.0%} busy, {profile.host_waits()} host synchronisations"
+        require(profile.host_waits() == 1, text)
+        require(not profile.layout_copies(), f"{text}; layout copies of {profile.layout_copies()}")
+    return text
+
+
+def step_time_beside_compiled_pytorch(machine: Machine) -> str:
+    run = timed_run(machine)
+    ours, theirs = step_seconds(run), pytorch_seconds(machine, "compiled-step", run)
+    return f"deterministic {ours * 1e3:.1f} ms, PyTorch with torch.compile {theirs * 1e3:.1f} ms"
+
+
+def loader_throughput(machine: Machine) -> str:
+    """With a network so small that the loader is the limit."""
+    tiny = {"model.features": [1, 1], "model.strides": [[1] * 3, [4] * 3], "train.steps": 150 if machine.on_gpu else 30}
+    run = machine.train("loading", recipe(machine) | tiny)
+    lines = run.lines("timings.jsonl")[WARM_UP:]
+    waiting, computing = (sum(line[part] for line in lines) for part in ("waiting", "computing"))
+    ours, theirs = 2 * len(lines) / (waiting + computing), 1 / pytorch_seconds(machine, "loader", run)
+    return (
+        f"{ours:.1f} patches a second, with {waiting / (waiting + computing):.0%} of the time spent waiting for them; "
+        f"a PyTorch DataLoader gives {theirs:.1f}"
+    )
+
+
+def prediction_time(machine: Machine) -> str:
+    """Of each scan after the first, from its file to its mask's."""
+    run = timed_run(machine)
+    scans = f"{recipe(machine)['data.datasets'][0]['path']}/imagesTr"
+    seconds = []
+    for name, source in (("one", f"{scans}/case0_0000.nii"), ("five", scans)):
+        flags = ["--run", str(run.folder), "--input", source, "--output", str(machine.scratch / f"masks-{name}")]
+        start = time.monotonic()
+        device = machine.device_settings()["device"]
+        machine.call(f"predict-{name}", [machine.programs / "trainer", "predict", *flags, "--device", device])
+        seconds.append(time.monotonic() - start)
+    ours, theirs = (seconds[1] - seconds[0]) / 4, pytorch_seconds(machine, "prediction", run)
+    return f"{ours:.2f} s for each scan, PyTorch {theirs:.2f} s"
