@@ -26,9 +26,16 @@ def small_networks(machine: Machine) -> dict[str, dict[str, Any]]:
 
 
 def self_test(machine: Machine) -> str:
-    device = {} if machine.on_gpu else {"CUDA_VISIBLE_DEVICES": ""}
-    command: list[str | Path] = [machine.programs / "trainer", "doctor", machine.scratch, "--self-test"]
-    return "\n" + machine.call("self-test", command, **device).rstrip()
+    """Its exit code is not enough, since a rehearsal lacks the GPU that the build asks for."""
+    command: list[str | Path] = [machine.programs / "trainer", "doctor", machine.scratch, "--self-test", "--json"]
+    with machine.started("self-test", command, **({} if machine.on_gpu else {"CUDA_VISIBLE_DEVICES": ""})) as doctor:
+        report = doctor.communicate(timeout=machine.seconds_left())[0]
+    require(report, f"doctor exited {doctor.returncode}:\n{machine.log_of('self-test').read_text()}")
+    findings = {finding["subject"]: finding for finding in json.loads(report)["findings"]}
+    text = "".join(f"\n  {name}: {each['state']}. {each['problem'] or ''}" for name, each in findings.items())
+    require(all(name in findings and not findings[name]["problem"] for name in ("fp32", "repeat")), text)
+    require(doctor.returncode == 0 or not machine.on_gpu, text)
+    return text
 
 
 def agreement_with_the_cpu(machine: Machine) -> str:
@@ -43,10 +50,24 @@ def agreement_with_the_cpu(machine: Machine) -> str:
     return text
 
 
+def agreement_at_full_size(machine: Machine) -> str:
+    """cuDNN has other kernels for large patches, and the loss takes this many logits in chunks."""
+    side = 128 if machine.on_gpu else 48
+    settings = datasets.scans(machine.scratch, side) | {
+        "model.features": [16, 32],
+        "train": {"steps": 2, "batch_size": 3, "patch_size": [side] * 3, "shards": 1, "optimizer": "sgd"},
+        "validation.pseudo_dice_patches": 0,
+    }
+    on_cpu = machine.train("large-cpu", settings | {"device": "cpu", "train.precision": "fp32"})
+    difference = machine.train("large-here", settings | {"train.fuse": machine.on_gpu}).difference_from(on_cpu)
+    text = f"two steps on patches of {side}^3 in the best precision differ from the CPU's in fp32 by {difference:.1e}"
+    require(difference < 0.05, text)
+    return text
+
+
 def train_with_two_kills(machine: Machine, name: str, settings: dict[str, Any]) -> Run:
     run = Run(machine.scratch / name)
-    command = [machine.programs / "trainer-init", "--restarts", "3", "--", *machine.training_command(name, settings)]
-    with machine.started(name, command) as init:
+    with machine.started(name, machine.training_command(name, settings, "--restarts", "3")) as init:
         for share in (0.3, 0.6):
             while init.poll() is None and len(run.lines("metrics.jsonl")) < share * settings["train.steps"]:
                 time.sleep(min(0.01, machine.seconds_left()))
@@ -105,9 +126,8 @@ def recovery_from_out_of_memory(machine: Machine) -> str:
 
 
 def a_run_to_its_dice(machine: Machine) -> str:
-    settings = machine.device_settings() | {"train.steps": 800 if machine.on_gpu else 400}
-    words = [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]
-    machine.call("demo", [machine.programs / "trainer", "demo", machine.scratch / "demo", *words])
+    words = ["--set", f"device={machine.device_settings()['device']}"]
+    machine.call("demo", [*machine.under_init(), "demo", machine.scratch / "demo", *words])
     dice = Run(machine.scratch / "demo/run").document("validation/summary.json")["mean_dice"]
     require(dice > 0.85, f"the demo's mean Dice is only {dice:.3f}")
     return f"the demo's mean Dice is {dice:.3f}"
@@ -118,7 +138,6 @@ def two_ranks(machine: Machine) -> str:
         raise Skipped("NCCL needs two GPUs")
     settings = small_networks(machine)["unet"] | {"train.steps": 20, "train.threads": 1}
     alone = machine.train("one-rank", settings)
-    command = machine.training_command("two-ranks", settings)
-    machine.call("two-ranks", [machine.programs / "trainer-init", "--procs", "2", "--", *command])
+    machine.call("two-ranks", machine.training_command("two-ranks", settings, "--procs", "2"))
     require(Run(machine.scratch / "two-ranks").weights() == alone.weights(), "two ranks give other weights than one")
     return "two ranks give the same bytes as one"

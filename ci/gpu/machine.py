@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import signal
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
@@ -59,7 +58,7 @@ class Machine:
     output: Path
     deadline: float
     on_gpu: bool
-    timed_runs: dict[str, Run] = field(default_factory=dict)  # which several checks read
+    shared_runs: dict[str, Run] = field(default_factory=dict)  # which several checks read
 
     def seconds_left(self) -> float:
         left = self.deadline - time.monotonic()
@@ -68,7 +67,7 @@ class Machine:
         return left
 
     def log_of(self, name: str) -> Path:
-        return self.output / "logs" / f"{name}.log"
+        return self.scratch / f"{name}.log"
 
     @contextlib.contextmanager
     def started(self, name: str, command: Sequence[str | Path], **variables: str) -> Iterator["subprocess.Popen[str]"]:
@@ -82,7 +81,12 @@ class Machine:
                 yield process
             finally:
                 if process.poll() is None:
-                    os.killpg(process.pid, signal.SIGKILL)
+                    process.terminate()  # an init's child has a process group of its own
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        process.wait(5)
+                    process.kill()
+                with (self.output / "programs.log").open("a") as all_logs:
+                    all_logs.write(f"== {name}\n{self.log_of(name).read_text(errors='replace')}")
 
     def finish(self, name: str, process: "subprocess.Popen[str]") -> str:
         printed = process.communicate(timeout=self.seconds_left())[0]
@@ -98,12 +102,16 @@ class Machine:
     def device_settings(self) -> dict[str, Any]:
         return {"device": "cuda:0"} if self.on_gpu else {"device": "cpu", "train.fuse": False}
 
-    def training_command(self, name: str, settings: dict[str, Any]) -> list[str | Path]:
+    def under_init(self, *flags: str) -> list[str | Path]:
+        """The init also sets the allocator's options, as it does in the image."""
+        return [self.programs / "trainer-init", "--grace", "2s", *flags, "--", self.programs / "trainer"]
+
+    def training_command(self, name: str, settings: dict[str, Any], *init_flags: str) -> list[str | Path]:
         config = self.scratch / f"{name}.yaml"
         config.write_text(f"output: {name}\n")
         shared = {"data.cache": "cache", "checkpoint.staging": "off", **self.device_settings()}
         words = [("--set", f"{key}={json.dumps(value)}") for key, value in (shared | settings).items()]
-        return [self.programs / "trainer", "--config", config, *(word for pair in words for word in pair)]
+        return [*self.under_init(*init_flags), "--config", config, *(word for pair in words for word in pair)]
 
     def train(self, name: str, settings: dict[str, Any], **variables: str) -> Run:
         self.call(name, self.training_command(name, settings), **variables)

@@ -4,6 +4,7 @@ import argparse
 import json
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 import traceback
@@ -18,26 +19,29 @@ from ci.gpu.machine import ROOT, Failed, Machine, Skipped
 CHECKS: dict[str, Callable[[Machine], str]] = {
     "self-test": correctness.self_test,
     "agreement": correctness.agreement_with_the_cpu,
+    "large-patches": correctness.agreement_at_full_size,
     "kills": correctness.same_weights_after_kills,
     "out-of-memory": correctness.recovery_from_out_of_memory,
     "dice": correctness.a_run_to_its_dice,
     "step": speed.step_time,
+    "two-ranks": correctness.two_ranks,
     "loader": speed.loader_throughput,
     "prediction": speed.prediction_time,
-    "two-ranks": correctness.two_ranks,
     "compiled-step": speed.step_time_beside_compiled_pytorch,
 }
+ONLY_REPORTED = ("loader", "prediction", "compiled-step")
 
 
 def unpack_package(folder: Path) -> Path:
     packages = list(ROOT.glob("dist/trainer-*-wheel.tar.xz"))
     if len(packages) != 1:
         sys.exit("ci/gpu-check: dist/ must hold one package of the flavor wheel. Run make package FLAVOR=wheel.")
-    folder.mkdir()
-    subprocess.run(["tar", "-xf", packages[0], "--strip-components=1", "-C", folder], check=True)
-    if subprocess.run([folder / "bin/use-pytorch", sys.executable], check=False).returncode != 0:
+    with tarfile.open(packages[0]) as archive:
+        archive.extractall(folder, filter="tar")
+    (programs,) = folder.glob("*/bin")
+    if subprocess.run([programs / "use-pytorch", sys.executable], check=False).returncode != 0:
         sys.exit(1)
-    return folder / "bin"
+    return programs
 
 
 def outcome_of(check: Callable[[Machine], str], machine: Machine) -> tuple[str, str]:
@@ -59,7 +63,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"some of {', '.join(CHECKS)}; all by default")
     parser.add_argument("--rehearse", action="store_true", help="use the CPU, which checks only the check")
     parser.add_argument("--minutes", type=float, default=8, help="end within this time (default: 8)")
-    parser.add_argument("--output", type=Path, default=ROOT / "build/gpu-check", help="for results, logs and a profile")
+    parser.add_argument("--output", type=Path, default=ROOT / "build/gpu-check", help="for results, a log and a profile")
     arguments = parser.parse_args()
     for name in set(arguments.checks) - set(CHECKS):
         parser.error(f"there is no check {name}")
@@ -73,8 +77,9 @@ def main() -> int:
         print("ci/gpu-check: FAILED, since PyTorch finds no GPU here. Nothing was checked.", file=sys.stderr)
         return 69
     output = arguments.output.resolve()
-    (output / "logs").mkdir(parents=True, exist_ok=True)
-    outcomes = set()
+    output.mkdir(parents=True, exist_ok=True)
+    (output / "programs.log").write_text("")
+    has_failed = False
     with tempfile.TemporaryDirectory() as folder, (output / "results.jsonl").open("w") as results:
         programs = unpack_package(Path(folder, "package"))
         machine = Machine(programs, Path(folder), output, deadline, on_gpu=not arguments.rehearse)
@@ -82,13 +87,13 @@ def main() -> int:
             start = time.monotonic()
             outcome, text = outcome_of(CHECKS[name], machine)
             seconds = round(time.monotonic() - start)
-            outcomes.add(outcome)
+            has_failed |= outcome == "FAILED" or (outcome == "NO TIME" and name not in ONLY_REPORTED)
             result = {"check": name, "outcome": outcome, "on_gpu": machine.on_gpu, "seconds": seconds, "text": text}
             print(json.dumps(result), file=results, flush=True)
             print(f"{outcome:8} {name} ({seconds} s): {text}", flush=True)
     if arguments.rehearse:
         print("This was a rehearsal on the CPU. It says nothing about a GPU.")
-    return 0 if outcomes <= {"passed", "SKIPPED"} else 1
+    return 1 if has_failed else 0
 
 
 if __name__ == "__main__":

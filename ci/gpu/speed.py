@@ -3,7 +3,6 @@
 import shutil
 import statistics
 import sys
-import time
 from typing import Any
 
 from ci.gpu import datasets
@@ -15,7 +14,7 @@ WARM_UP = 10
 
 def recipe(machine: Machine) -> dict[str, Any]:
     """nnU-Net's usual one for CT, or a small likeness of it."""
-    side, features = (128, [32, 64, 128, 256, 320, 320]) if machine.on_gpu else (32, [8, 16, 32])
+    side, features = (128, [32, 64, 128, 256, 320, 320]) if machine.on_gpu else (16, [8, 16, 32])
     return datasets.scans(machine.scratch, side * 3 // 2) | {
         "model.features": features,
         "train.patch_size": [side] * 3,
@@ -30,13 +29,15 @@ def recipe(machine: Machine) -> dict[str, Any]:
 
 
 def timed_run(machine: Machine) -> Run:
-    if "deterministic" not in machine.timed_runs:
-        machine.timed_runs["deterministic"] = machine.train("timed", recipe(machine) | {"log.profile_step": WARM_UP})
-    return machine.timed_runs["deterministic"]
+    """Its last step is profiled, since the profiler slows down all later steps too."""
+    if "timed" not in machine.shared_runs:
+        settings = recipe(machine)
+        machine.shared_runs["timed"] = machine.train("timed", settings | {"log.profile_step": settings["train.steps"]})
+    return machine.shared_runs["timed"]
 
 
 def step_seconds(run: Run) -> float:
-    return float(statistics.median(line["computing"] for line in run.lines("timings.jsonl")[WARM_UP:]))
+    return float(statistics.median(line["computing"] for line in run.lines("timings.jsonl")[WARM_UP:-1]))
 
 
 def pytorch_seconds(machine: Machine, work: str, run: Run) -> float:
@@ -57,8 +58,12 @@ def step_time(machine: Machine) -> str:
         f"deterministic {ours * 1e3:.1f} ms, fastest {fastest * 1e3:.1f} ms, PyTorch {theirs * 1e3:.1f} ms; "
         f"{profile.operator_count()} operators, a peak of {profile.peak_memory() >> 20} MiB"
     )
+    losses = [line["loss"] for line in run.lines("metrics.jsonl")]
+    require(None not in losses and losses[-1] < losses[0], f"the loss does not fall: {losses}")
     if machine.on_gpu:
-        text += f", the GPU {profile.gpu_seconds() / ours:.0%} busy, {profile.host_waits()} host synchronisations"
+        lines = run.lines("timings.jsonl")[WARM_UP:-1]
+        with_loader = statistics.mean(line["waiting"] + line["computing"] for line in lines)
+        text += f", the GPU {profile.gpu_seconds() / with_loader:.0%} busy, {profile.host_waits()} host synchronisations"
         require(profile.host_waits() == 1, text)
         require(not profile.layout_copies(), f"{text}; layout copies of {profile.layout_copies()}")
     return text
@@ -72,7 +77,7 @@ def step_time_beside_compiled_pytorch(machine: Machine) -> str:
 
 def loader_throughput(machine: Machine) -> str:
     """With a network so small that the loader is the limit."""
-    tiny = {"model.features": [1, 1], "model.strides": [[1] * 3, [4] * 3], "train.steps": 150 if machine.on_gpu else 30}
+    tiny = {"model.features": [1, 1], "model.strides": [[1] * 3, [2] * 3], "train.steps": 150 if machine.on_gpu else 30}
     run = machine.train("loading", recipe(machine) | tiny)
     lines = run.lines("timings.jsonl")[WARM_UP:]
     waiting, computing = (sum(line[part] for line in lines) for part in ("waiting", "computing"))
@@ -86,13 +91,13 @@ def loader_throughput(machine: Machine) -> str:
 def prediction_time(machine: Machine) -> str:
     """Of each scan after the first, from its file to its mask's."""
     run = timed_run(machine)
-    scans = f"{recipe(machine)['data.datasets'][0]['path']}/imagesTr"
-    seconds = []
-    for name, source in (("one", f"{scans}/case0_0000.nii"), ("five", scans)):
-        flags = ["--run", str(run.folder), "--input", source, "--output", str(machine.scratch / f"masks-{name}")]
-        start = time.monotonic()
-        device = machine.device_settings()["device"]
-        machine.call(f"predict-{name}", [machine.programs / "trainer", "predict", *flags, "--device", device])
-        seconds.append(time.monotonic() - start)
-    ours, theirs = (seconds[1] - seconds[0]) / 4, pytorch_seconds(machine, "prediction", run)
+    scans, masks = machine.scratch / "to-predict", machine.scratch / "masks"
+    scans.mkdir()
+    dataset = recipe(machine)["data.datasets"][0]["path"]
+    for number in range(16):
+        (scans / f"scan{number}.nii").symlink_to(f"{dataset}/imagesTr/case0_0000.nii")
+    flags = ["--run", run.folder, "--input", scans, "--output", masks, "--device", machine.device_settings()["device"]]
+    machine.call("predict", [*machine.under_init(), "predict", *flags])
+    written = sorted(mask.stat().st_mtime for mask in masks.glob("scan*.nii.gz"))
+    ours, theirs = (written[15] - written[0]) / 15, pytorch_seconds(machine, "prediction", run)
     return f"{ours:.2f} s for each scan, PyTorch {theirs:.2f} s"

@@ -160,7 +160,7 @@ void doctor_command(Process& process, const DoctorOptions& options) {
   findings.insert(findings.end(),
                   {examine_cpus(facts, cgroup), examine_numa(facts), examine_memory(cgroup), examine_shm(facts),
                    examine_output(fs::weakly_canonical(fs::absolute(options.folder)))});
-  if (options.self_test && findings.front().code == ExitCode::ok) examine_arithmetic(process, findings);
+  if (options.self_test) examine_arithmetic(process, findings);
   print(format_findings(findings, options.json));
   for (const Finding& finding : findings) {
     if (finding.code != ExitCode::ok)

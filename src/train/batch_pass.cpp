@@ -11,6 +11,7 @@
 
 #include "base/checksum.h"
 #include "device/autocast.h"
+#include "device/device.h"
 #include "train/collate.h"
 #include "train/lockstep.h"
 
@@ -99,8 +100,12 @@ void BatchPass::upload_ahead(const std::vector<MicroBatch>& parts, const StepAtt
   const std::span first = parts[index].samples;
   const auto samples = attempt.next_samples(first[0].draw.slot, static_cast<int>(first.size()));
   if (samples.empty()) return;
-  ahead_ = {.draws = {}, .images = collate_images(samples, device_)};
-  for (const Sample* sample : samples) ahead_.draws.push_back(sample->draw);
+  try {
+    ahead_ = {.draws = {}, .images = collate_images(samples, device_)};
+    for (const Sample* sample : samples) ahead_.draws.push_back(sample->draw);
+  } catch (const std::exception& error) {
+    if (!is_out_of_memory(error)) throw;  // whether a step fits must not depend on the loader's timing
+  }
 }
 
 PendingLoss BatchPass::forward(std::span<const Sample> samples) {
