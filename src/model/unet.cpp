@@ -1,5 +1,3 @@
-// nnU-Net's U-Net: its keys, nnU-Net's rules for its shape, the network, and its export.
-
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/leaky_relu.h>
@@ -7,218 +5,22 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
-#include <limits>
-#include <ranges>
 
-#include "base/log.h"
 #include "device/tensors.h"
-#include "model/architecture.h"
 #include "model/convolution.h"
 #include "model/network.h"
 #include "model/norm_activation.h"
-#include "plan/preprocessing.h"
+#include "model/unet_plan.h"
+#include "model/unet_weights.h"
 
 namespace trainer {
+namespace unet {
 namespace {
 
-// Keys
-
-constexpr std::size_t most_stages = 10;
-
-// The last three are residual too, and are planned as nnU-Net's presets of those names are.
-enum class Encoder { plain, residual, resenc_m, resenc_l, resenc_xl };
-
-struct UNetKeys {
-  void bind(KeyBinder& key) {
-    using namespace codec;
-    const auto by_stage = [](const auto& item) { return or_auto(list(item, 2, most_stages)); };
-    key("model.encoder", encoder, choice<Encoder>({"plain", "residual", "resenc_m", "resenc_l", "resenc_xl"}));
-    key("model.features", features, by_stage(integer<std::int64_t>(1, 4096)));
-    key("model.blocks", blocks, or_auto(list(integer<std::int64_t>(1, 64), 1, most_stages)));
-    key("model.kernels", kernels, by_stage(by_axis(integer<std::int64_t>(1, 7))));
-    key("model.strides", strides, by_stage(by_axis(integer<std::int64_t>(1, 2))));
-    key("model.dropout", dropout, real(0, 0.9));
-    key("model.deep_supervision", deep_supervision, boolean());
-    key.now_auto("model.direct_gradient", direct_gradient, boolean());
-  }
-
-  void check(const ConfigValues& values) const {
-    const auto has_even_side = [](const Int3& kernel) {
-      return std::ranges::any_of(kernel, [](auto side) { return side > 0 && side % 2 == 0; });
-    };
-    if (kernels && std::ranges::any_of(*kernels, has_even_side)) {
-      values.refuse("model.kernels", "has an even size; expected 1, 3, 5 or 7.");
-    }
-    if (strides && std::ranges::max(strides->front()) > 1) {
-      values.refuse("model.strides", "must start with [1, 1, 1], since the first stage has the patch's resolution.");
-    }
-    for (const char* key : {"model.blocks", "model.kernels", "model.strides"}) {
-      if (!values.at(key).is_array() || values.at(key).size() == stage_count()) continue;
-      values.refuse(key, fmt::format("has {} stages; expected {}, as in the model's other lists.",
-                                     values.at(key).size(), stage_count().value()));
-    }
-  }
-
-  bool is_residual() const { return encoder != Encoder::plain; }
-  bool is_preset() const { return encoder > Encoder::residual; }
-
-  std::optional<std::size_t> stage_count() const {
-    if (features) return features->size();
-    if (blocks) return blocks->size();
-    if (kernels) return kernels->size();
-    return strides ? std::optional(strides->size()) : std::nullopt;
-  }
-
-  Encoder encoder = Encoder::plain;
-  std::optional<std::vector<std::int64_t>> features;
-  std::optional<std::vector<std::int64_t>> blocks;
-  std::optional<std::vector<Int3>> kernels;
-  std::optional<std::vector<Int3>> strides;
-  double dropout = 0;
-  bool deep_supervision = true;
-  bool direct_gradient = false;
-};
-
-void check_unet(const ConfigValues& values) {
-  const auto keys = read_keys<UNetKeys>(values);
-  if (keys.blocks && !keys.is_residual()) {
-    values.refuse("model.blocks", "is set, but has no effect unless model.encoder is residual. Remove it.");
-  }
-  if (keys.blocks && keys.blocks->size() < 2) {
-    values.refuse("model.blocks", "has one stage, but a U-Net has two or more. List a value for each stage.");
-  }
-}
-
-// Planning
-
-struct StagePlan {
-  std::int64_t features = 0;
-  Int3 kernel{};
-  Int3 stride{};
-  std::int64_t blocks = 0;  // residual ones; a plain encoder has none
-};
-TRAINER_JSON(StagePlan, features, kernel, stride, blocks)
-
-std::vector<StagePlan> stages_of(const Plan& plan) { return plan.part<std::vector<StagePlan>>("stages"); }
-
-// An axis is halved while it has 8 voxels and is within twice the finest spacing; coarser axes get kernel 1.
-// Unless the keys list them, there are as many stages as that allows, but one axis alone is halved only from 12 voxels.
-// A CPU gets fewer features than nnU-Net's.
-std::vector<StagePlan> plan_stages(const NetworkIo& io, const UNetKeys& keys, bool on_cpu) {
-  const int dimensions = io.input.dimensions;
-  const std::int64_t base_features = on_cpu ? 16 : 32;
-  const std::int64_t most_on_gpu = dimensions == 2 ? 512 : 320;
-  const std::int64_t most_features = on_cpu ? 128 : most_on_gpu;
-  constexpr std::array<std::int64_t, 8> usual_blocks{1, 3, 4, 6, 6, 6, 6, 6};
-  const auto count = keys.stage_count();
-  Int3 size = io.patch;
-  Real3 step = io.input.spacing;
-  StagePlan stage{.features = 0, .kernel = {1, 1, 1}, .stride = {1, 1, 1}};
-  std::vector<StagePlan> stages;
-  for (std::size_t level = 0; level < count.value_or(usual_blocks.size()); ++level) {
-    stage.features = keys.features ? (*keys.features)[level] : std::min(base_features << level, most_features);
-    if (keys.is_residual())
-      stage.blocks = keys.blocks ? (*keys.blocks)[level] : usual_blocks[std::min(level, usual_blocks.size() - 1)];
-    double finest_halvable = std::numeric_limits<double>::infinity();
-    for (int axis = 0; axis < dimensions; ++axis) {
-      if (step[axis] < 2 * std::ranges::min(std::span(step).first(dimensions))) stage.kernel[axis] = 3;
-      if (size[axis] >= 8) finest_halvable = std::min(finest_halvable, step[axis]);
-    }
-    stages.push_back(stage);
-
-    const Int3 before = size;
-    for (int axis = 0; axis < dimensions; ++axis) {
-      stage.stride[axis] = size[axis] >= 8 && step[axis] < 2 * finest_halvable ? 2 : 1;
-      if (keys.strides && level + 1 < count)
-        stage.stride[axis] = with_z("model.strides", (*keys.strides)[level + 1], dimensions)[axis];
-      size[axis] = (size[axis] + stage.stride[axis] - 1) / stage.stride[axis];
-      step[axis] *= static_cast<double>(stage.stride[axis]);
-    }
-    const auto halved = std::ranges::max_element(stage.stride) - stage.stride.begin();
-    const bool is_worthwhile = product(stage.stride) > 2 || (product(stage.stride) == 2 && before[halved] >= 12);
-    if (!count && stages.size() >= 2 && !is_worthwhile) break;
-  }
-  stages.back().kernel = {3, 3, dimensions == 2 ? 1 : 3};
-  for (std::size_t level = 0; keys.kernels && level < stages.size(); ++level)
-    stages[level].kernel = with_z("model.kernels", (*keys.kernels)[level], dimensions);
-  return stages;
-}
-
-std::int64_t activation_size(const std::vector<StagePlan>& stages, const Int3& patch, std::int64_t outputs) {
-  std::int64_t voxels = product(patch);
-  std::int64_t total = 0;
-  for (const StagePlan& stage : stages) {
-    voxels /= product(stage.stride);
-    // On the way up there are the upsampled map and those of the convolutions.
-    const std::int64_t down = stage.blocks > 0 ? (2 * stage.blocks) + 1 : 2;
-    const std::int64_t up = stage.blocks > 0 ? 2 : 3;
-    total += voxels * down * stage.features;
-    if (&stage != &stages.back()) total += voxels * up * stage.features;
-  }
-  return total + (product(patch) * outputs);
-}
-
-// nnU-Net's figures.
-MemoryReference memory_reference(const UNetKeys& keys, int dimensions) {
-  struct Measured {
-    std::int64_t gigabytes;
-    double in_3d;
-    double in_2d;
-  };
-  constexpr std::array<Measured, 5> by_encoder{
-      {{8, 560e6, 85e6}, {8, 680e6, 135e6}, {8, 680e6, 135e6}, {24, 2100e6, 380e6}, {40, 3600e6, 560e6}}};
-  const Measured& measured = by_encoder.at(static_cast<std::size_t>(keys.encoder));
-  const int batch_size = dimensions == 2 ? 12 : 2;
-  return {.memory = measured.gigabytes << 30,
-          .activations = dimensions == 2 ? measured.in_2d : measured.in_3d,
-          .batch_size = batch_size,
-          .least_batch_size = keys.is_residual() ? batch_size : 2,
-          .dataset_fraction = keys.is_preset() ? 1 : 0.05,
-          .is_requested = keys.is_preset()};
-}
-
-NetworkDesign design_unet(const ConfigValues& values, const NetworkIo& io, bool on_cpu) {
-  const auto keys = read_keys<UNetKeys>(values);
-  const std::vector<StagePlan> stages = plan_stages(io, keys, on_cpu && !keys.is_preset());
-  NetworkDesign design{.plan_parts = {{"stages", stages}}, .decay_norms = io.input.dimensions == 3};
-  for (const StagePlan& stage : stages) {
-    design.choices["model.features"].push_back(stage.features);
-    design.choices["model.kernels"].push_back(stage.kernel);
-    design.choices["model.strides"].push_back(stage.stride);
-    if (stage.blocks > 0) design.choices["model.blocks"].push_back(stage.blocks);
-    for (int axis = 0; axis < 3; ++axis) design.limits.multiple[axis] *= stage.stride[axis];
-  }
-  if (values.is_auto("model.direct_gradient")) design.choices["model.direct_gradient"] = true;
-  design.limits.reference = memory_reference(keys, io.input.dimensions);
-  design.limits.activation_size = [stages, outputs = io.voxel_outputs](const Int3& patch) {
-    return activation_size(stages, patch, outputs);
-  };
-  return design;
-}
-
-std::string describe_unet(const Plan& plan, const RunSettings& /*settings*/) {
-  return fmt::format("U-Net {}", fmt::join(std::views::transform(stages_of(plan), &StagePlan::features), "-"));
-}
-
-// The network
-
-constexpr Int3 ones{1, 1, 1};
 constexpr double no_activation = 1;  // as a slope
 
 // Most voxels hold no target. A sigmoid that starts at one half spends its first hundreds of steps learning that.
 constexpr float sigmoid_bias = -3;
-
-std::string plain_stage(std::size_t level) { return fmt::format("encoder.stages.{}.0", level); }
-
-std::string residual_block(std::size_t level, std::int64_t block) {
-  return fmt::format("encoder.stages.{}.blocks.{}", level, block);
-}
-
-// Where there is a stride, pooling is the shortcut's first module.
-std::string projection(const std::string& block, const Int3& stride) {
-  return fmt::format("{}.skip.{}", block, stride == ones ? 0 : 1);
-}
 
 // With so few outputs, oneDNN's fp32 convolution takes over twice as long as a matrix product.
 at::Tensor voxel_logits(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
@@ -245,32 +47,6 @@ at::Tensor strongest_evidence(const at::Tensor& logits, bool softmax) {
   const at::Tensor values = logits.detach().to(at::kFloat);
   const at::Tensor probability = softmax ? values.softmax(1).slice(1, 1) : values.sigmoid();
   return probability.amax({2, 3, 4}).logit(/*eps=*/1e-6);
-}
-
-// nnU-Net's modules hold each layer twice, and its decoder holds the encoder too. A strict load wants every name.
-std::vector<std::string> aliases_of(const std::string& name) {
-  std::vector<std::string> aliases;
-  for (const auto& [plain, other] : {std::pair(".conv.", ".all_modules.0."), std::pair(".norm.", ".all_modules.1.")}) {
-    const std::size_t place = name.rfind(plain);
-    if (place != std::string::npos) aliases.push_back(std::string(name).replace(place, std::strlen(plain), other));
-  }
-  if (!name.starts_with("encoder.")) return aliases;
-  for (const std::string& alias : std::vector(aliases)) aliases.push_back("decoder." + alias);
-  aliases.push_back("decoder." + name);
-  return aliases;
-}
-
-// Only a name whose tensor equals that of the plain name is dropped.
-TensorSet strip_aliases(const TensorSet& stored) {
-  TensorSet plain = stored;
-  for (const auto& [name, tensor] : stored.tensors) {
-    for (const std::string& alias : aliases_of(name)) {
-      const auto twin = plain.tensors.find(alias);
-      if (twin != plain.tensors.end() && std::ranges::equal(twin->second.bytes, tensor.bytes))
-        plain.tensors.erase(twin);
-    }
-  }
-  return plain;
 }
 
 // nnU-Net's U-Net, plain or with a residual encoder, under its parameter names. For 2D images, its kernels have no z.
@@ -475,72 +251,11 @@ NetworkOutput UNet::forward(const at::Tensor& images, SampleKeys keys) const {
   return output;
 }
 
-// Fine-tuning and export
-
-// Each stage's first convolution shows its features and its kernel, and the decoder's way back up shows its stride.
-Choices shape_of_unet(const ConfigValues& values, const TensorSet& weights, int dimensions) {
-  const auto keys = read_keys<UNetKeys>(values);
-  const auto kernel_named = [&](const std::string& layer) -> const TensorView* {
-    const auto found = weights.tensors.find(layer + ".weight");
-    return found != weights.tensors.end() && std::ssize(found->second.shape) == 2 + dimensions ? &found->second
-                                                                                               : nullptr;
-  };
-  const auto sides_of = [&](const TensorView& kernel) {
-    return Int3{kernel.shape.back(), kernel.shape[dimensions], dimensions == 3 ? kernel.shape[2] : 1};
-  };
-  std::vector<Int3> strides{ones};
-  while (const TensorView* up = kernel_named(fmt::format("decoder.transpconvs.{}", strides.size() - 1))) {
-    strides.insert(strides.begin() + 1, sides_of(*up));
-  }
-  if (keys.stage_count() || strides.size() == 1) return Choices::object();
-
-  Choices choices;
-  choices["model.strides"] = strides;
-  for (std::size_t level = 0; level < strides.size(); ++level) {
-    const TensorView* first = kernel_named(keys.is_residual() ? residual_block(level, 0) + ".conv1.conv"
-                                                              : plain_stage(level) + ".convs.0.conv");
-    if (first == nullptr) return Choices::object();
-    choices["model.features"].push_back(first->shape[0]);
-    choices["model.kernels"].push_back(sides_of(*first));
-  }
-  return choices;
-}
-
-Json export_unet(ModelFile& model, const NetworkIo& io) {
-  if (io.voxel_outputs == 0) {
-    throw Error(ExitCode::usage,
-                "{}: classifies scans with a U-Net's encoder, for which Python has no class. Use trainer predict.",
-                model.plan.source);
-  }
-  // nnU-Net has no place for the classification head.
-  auto& tensors = model.weights.tensors;
-  const auto dropped = std::erase_if(tensors, [](const auto& entry) { return entry.first.starts_with("classifier."); });
-  if (dropped > 0) log::warn("the classification head is not exported; the run's own model keeps it");
-  model.plan.head = {};
-  model.weights = strip_aliases(model.weights);  // it may be an export already
-  for (const auto& [name, tensor] : std::map(tensors)) {
-    for (const std::string& alias : aliases_of(name)) tensors[alias] = tensor;
-  }
-
-  const std::vector<StagePlan> stages = stages_of(model.plan);
-  const bool residual = stages[0].blocks > 0;
-  Json arguments{
-      {"input_channels", io.input.channels.size()}, {"num_classes", io.voxel_outputs}, {"n_stages", stages.size()}};
-  for (const StagePlan& stage : stages) {
-    arguments["features_per_stage"].push_back(stage.features);
-    arguments["kernel_sizes"].push_back(in_tensor_order(stage.kernel, io.input.dimensions));
-    arguments["strides"].push_back(in_tensor_order(stage.stride, io.input.dimensions));
-    arguments[residual ? "n_blocks_per_stage" : "n_conv_per_stage"].push_back(residual ? stage.blocks : 2);
-  }
-  arguments.update({{"n_conv_per_stage_decoder", residual ? 1 : 2},
-                    {"conv_bias", true},
-                    {"norm_op_kwargs", {{"eps", 1e-5}, {"affine", true}}}});
-  return {{"architecture", residual ? "ResidualEncoderUNet" : "PlainConvUNet"}, {"model_args", arguments}};
-}
-
 }  // namespace
+}  // namespace unet
 
 Architecture unet_architecture() {
+  using namespace unet;
   return {.name = "unet",
           .has_voxel_outputs = true,
           .has_both_at_once = true,
