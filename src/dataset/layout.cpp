@@ -1,7 +1,8 @@
 #include "dataset/layout.h"
 
+#include <httplib.h>
+
 #include <algorithm>
-#include <charconv>
 
 #include "base/read_file.h"
 #include "base/retry.h"
@@ -73,16 +74,6 @@ std::string name_of(const fs::path& path) {
   return lower_case(path.stem().string()) == "dataset" ? path.parent_path().filename() : path.stem();
 }
 
-std::string percent_decoded(std::string text) {
-  for (std::size_t at = 0; (at = text.find('%', at)) != std::string::npos && at + 2 < text.size(); ++at) {
-    unsigned char byte = 0;
-    const char* const digits = &text[at + 1];
-    if (std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2)
-      text.replace(at, 3, 1, static_cast<char>(byte));
-  }
-  return text;
-}
-
 void require_cache_outside(const Dataset& dataset, const fs::path& cache) {
   const fs::path root = fs::weakly_canonical(dataset.root);
   if (std::ranges::mismatch(root, cache).in1 != root.end()) return;
@@ -115,7 +106,7 @@ fs::path resolve_listed(const fs::path& base, std::string path) {
 fs::path resolve_exported(const fs::path& folder, const std::string& listed) {
   std::string path = listed.substr(listed.find("?d=") == std::string::npos ? 0 : listed.find("?d=") + 3);
   std::ranges::replace(path, '\\', '/');
-  for (const fs::path spelt : {path, percent_decoded(path)}) {
+  for (const fs::path spelt : {path, httplib::decode_path_component(path)}) {
     for (const fs::path& place : {folder / spelt, folder / spelt.filename(), folder / "images" / spelt.filename()}) {
       if (std::error_code ignored; fs::is_regular_file(place, ignored)) return place.lexically_normal();
     }
