@@ -55,11 +55,15 @@ def agreement_at_full_size(machine: Machine) -> str:
     side = 128 if machine.on_gpu else 48
     settings = datasets.scans(machine.scratch, side) | {
         "model.features": [16, 32],
-        "train": {"steps": 2, "batch_size": 3, "patch_size": [side] * 3, "shards": 1, "optimizer": "sgd"},
+        "train.steps": 2,
+        "train.batch_size": 3,
+        "train.patch_size": [side] * 3,
+        "train.shards": 1,
+        "train.optimizer": "sgd",
         "validation.pseudo_dice_patches": 0,
     }
-    on_cpu = machine.train("large-cpu", settings | {"device": "cpu", "train.precision": "fp32"})
-    difference = machine.train("large-here", settings | {"train.fuse": machine.on_gpu}).difference_from(on_cpu)
+    on_cpu = machine.train("large-cpu", settings | {"device": "cpu", "train.fuse": True, "train.precision": "fp32"})
+    difference = machine.train("large-here", settings).difference_from(on_cpu)
     text = f"two steps on patches of {side}^3 in the best precision differ from the CPU's in fp32 by {difference:.1e}"
     require(difference < 0.05, text)
     return text
@@ -111,8 +115,11 @@ def recovery_from_out_of_memory(machine: Machine) -> str:
     side, batch = (96, 32) if machine.on_gpu else (32, 16)  # one sample fits easily, and the batch does not
     settings = datasets.scans(machine.scratch, side) | {
         "model.features": [16, 32, 64] if machine.on_gpu else [8, 16, 32],
-        "train": {"steps": 3, "batch_size": batch, "patch_size": [side] * 3, "shards": 1, "batch_dice": False},
-        "train.fuse": machine.on_gpu,
+        "train.steps": 3,
+        "train.batch_size": batch,
+        "train.patch_size": [side] * 3,
+        "train.shards": 1,
+        "train.batch_dice": False,
     }
     with memory_taken(machine) as limit:
         short = machine.train("short", settings | limit)
