@@ -16,7 +16,7 @@ bool may_differ(std::string_view key) {
   return key.ends_with("_deadline") ||
          std::ranges::any_of(
              std::array{"output", "device", "debug", "init_from", "model.path", "data.datasets", "data.cache",
-                        "data.workers", "checkpoint.staging", "guards.last_call", "log.", "monitor."},
+                        "data.plans", "data.workers", "checkpoint.staging", "guards.last_call", "log.", "monitor."},
              [&](const char* own) { return key.starts_with(own); });
 }
 

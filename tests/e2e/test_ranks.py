@@ -10,7 +10,7 @@ import pytest
 
 from tests.e2e.faults import cache_entry, never_opening, poison, reach, stop_at
 from tests.e2e.test_step_guards import LARGE
-from tests.rig.processes import Job, frozen, send
+from tests.rig.processes import TRAINER, Job, frozen, send
 from tests.rig.ranks import Nodes, distance, run_ranks
 from tests.rig.runs import Experiment, flip_bit, run
 
@@ -127,6 +127,15 @@ def test_nodes_that_count_differently_say_so(experiment):
         nodes.variables["WORLD_SIZE"] = "3"
         with nodes.start(1) as follower:
             assert follower.wait() == 64 and "3 ranks by this node's count, but 2" in follower.log
+
+
+def test_each_node_may_find_the_plans_file_elsewhere(experiment, reference):
+    for place in ("here", "there"):
+        run([TRAINER, "export", "--run", reference.out, "--output", experiment.folder / place, "--format", "nnunet"])
+    experiment.settings = ["train.steps=2"]
+    nodes = Nodes(experiment)
+    with nodes.start(0, "data.plans=here/plans.json") as leader, nodes.start(1, "data.plans=there/plans.json") as other:
+        assert (leader.wait(), other.wait()) == (0, 0), other.log
 
 
 def test_a_follower_on_other_hardware_is_recorded(experiment):
