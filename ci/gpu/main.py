@@ -63,7 +63,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"some of {', '.join(CHECKS)}; all by default")
     parser.add_argument("--rehearse", action="store_true", help="use the CPU, which checks only the check")
     parser.add_argument("--minutes", type=float, default=8, help="end within this time (default: 8)")
-    parser.add_argument("--output", type=Path, default=ROOT / "build/gpu-check", help="for results, a log and a profile")
+    parser.add_argument(
+        "--output", type=Path, default=ROOT / "build/gpu-check", help="for results, a log and a profile"
+    )
     arguments = parser.parse_args()
     for name in set(arguments.checks) - set(CHECKS):
         parser.error(f"there is no check {name}")

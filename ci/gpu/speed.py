@@ -63,7 +63,9 @@ def step_time(machine: Machine) -> str:
     if machine.on_gpu:
         lines = run.lines("timings.jsonl")[WARM_UP:-1]
         with_loader = statistics.mean(line["waiting"] + line["computing"] for line in lines)
-        text += f", the GPU {profile.gpu_seconds() / with_loader:.0%} busy, {profile.host_waits()} host synchronisations"
+        text += (
+            f", the GPU {profile.gpu_seconds() / with_loader:.0%} busy, {profile.host_waits()} host synchronisations"
+        )
         require(profile.host_waits() == 1, text)
         require(not profile.layout_copies(), f"{text}; layout copies of {profile.layout_copies()}")
     return text

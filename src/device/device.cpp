@@ -74,9 +74,10 @@ bool is_out_of_memory(const std::exception& error) {
   // The CPU allocator, cuBLAS and cuDNN raise plain errors. On a MIG slice, the caching allocator fails an assertion
   // when it asks NVML who holds the memory, before it can raise its own error.
   const std::string_view message = error.what();
-  return std::ranges::any_of(std::array{"can't allocate memory", "ALLOC_FAILED", "ALLOCATION_FAILED", "unable to find an engine",
-                                        "out of memory", "NVML_SUCCESS == r INTERNAL ASSERT FAILED"},
-                             [&](const char* sign) { return message.find(sign) != std::string_view::npos; });
+  return std::ranges::any_of(
+      std::array{"can't allocate memory", "ALLOC_FAILED", "ALLOCATION_FAILED", "unable to find an engine",
+                 "out of memory", "NVML_SUCCESS == r INTERNAL ASSERT FAILED"},
+      [&](const char* sign) { return message.find(sign) != std::string_view::npos; });
 }
 
 bool is_anomaly(const std::exception& error) {

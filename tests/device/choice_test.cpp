@@ -75,7 +75,8 @@ TEST(Device, TheCudnnVersionsWithWrongConvolutionsAreKnown) {
 }
 
 TEST(Device, CudnnOrAMigSliceThatRunsOutOfMemoryIsRecognised) {
-  EXPECT_TRUE(is_out_of_memory(std::runtime_error("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED")));
+  EXPECT_TRUE(
+      is_out_of_memory(std::runtime_error("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED")));
   EXPECT_TRUE(is_out_of_memory(
       std::runtime_error(R"(NVML_SUCCESS == r INTERNAL ASSERT FAILED at "../c10/cuda/CUDACachingAllocator.cpp":830)")));
   EXPECT_FALSE(is_out_of_memory(std::runtime_error("CUDA error: an illegal memory access was encountered")));
