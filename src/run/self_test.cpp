@@ -65,8 +65,9 @@ std::vector<SelfTestResult> run_self_test(Process& process) {
 
   const std::string& device = machine.compute.device;
   const Precision best = machine.compute.precision;
-  std::vector<SelfTestResult> results{{"build", to_line(program_versions())},
-                                      {"hardware", to_line(describe_hardware(device, 1))}};
+  std::vector<SelfTestResult> results;
+  results.push_back({"build", to_line(program_versions())});
+  results.push_back({"hardware", to_line(describe_hardware(device, 1))});
   try {
     const Trial reference = try_with("cpu", Precision::fp32, /*fuse=*/false, 1);
     if (best != Precision::fp32)
