@@ -47,10 +47,8 @@ def test_the_self_test_passes_on_sound_hardware(tmp_path):
     assert "gave the same weights twice" in output and "differs from the CPU reference's by" in output
 
 
-@pytest.mark.parametrize(
-    ("flip", "subject"),
-    [(("leaky_relu_", 2, 30), "fp32"), (("linear", 10, 22), "repeat")],  # only the reference has the first operator
-)
-def test_the_self_test_fails_on_faulty_hardware(tmp_path, flip, subject):
-    output = self_test(tmp_path, 69, **flipping(flip))
+@pytest.mark.parametrize(("call", "subject"), [(1, "fp32"), (10, "repeat")])
+def test_the_self_test_fails_on_faulty_hardware(tmp_path, call, subject):
+    """Each backward pass starts from ones_like, in any precision. The reference's come first."""
+    output = self_test(tmp_path, 69, **flipping(("ones_like", call, 22)))
     assert "flipped a bit" in output and f"PROBLEM {subject}" in output
