@@ -1,6 +1,6 @@
 # Configured by the Makefile, which installs the pinned toolchain and passes its prefixes.
 cmake_minimum_required(VERSION 3.28)
-project(trainer VERSION 0.3.0 LANGUAGES CXX)
+project(trainer VERSION 0.4.0 LANGUAGES CXX)
 
 set(TRAINER_PREFIX "" CACHE PATH "The prefix with the compiler and the libraries")
 set(TRAINER_TORCH_PREFIX "${TRAINER_PREFIX}" CACHE PATH "The prefix with LibTorch")

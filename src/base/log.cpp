@@ -37,9 +37,15 @@ std::string format_line(Level level, std::string_view message, int rank) {
                      level == Level::info ? "" : fmt::format("{}: ", name), message);
 }
 
+thread_local int silences = 0;
+
 }  // namespace
 
+Silence::Silence() { ++silences; }
+Silence::~Silence() { --silences; }
+
 void write(Level level, std::string_view message) {
+  if (silences > 0) return;
   Console& out = console();
   if (out.rank > 0 && level == Level::info) return;
   const std::string line = format_line(level, message, out.rank);

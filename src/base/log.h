@@ -29,6 +29,15 @@ void warn(fmt::format_string<Args...> format, Args&&... args) {
   write(Level::warning, fmt::format(format, std::forward<Args>(args)...));
 }
 
+// While it lasts, nothing is logged from this thread. It is for work that will be repeated.
+class Silence {
+ public:
+  Silence();
+  Silence(const Silence&) = delete;
+  Silence& operator=(const Silence&) = delete;
+  ~Silence();
+};
+
 // The terminal's width, or 0 if the log goes elsewhere.
 int terminal_columns();
 

@@ -1,25 +1,33 @@
 #pragma once
 
-#include <cstdlib>
+#include <string_view>
 
-#include "base/file_system.h"
+#include "base/error.h"
+#include "system/unique_fd.h"
 
 namespace trainer {
 
-// A new folder in $TMPDIR, which lasts as long as this does.
+constexpr std::string_view scratch_prefix = ".trainer-scratch-";
+
+// $TMPDIR, or else /tmp.
+fs::path temporary_folder();
+
+// A new folder that only this user can read, which lasts as long as this does. Throws Error.
 class ScratchFolder {
  public:
-  ScratchFolder() {
-    if (::mkdtemp(path_.data()) == nullptr) throw IoError(path_, "create the folder", errno);
-  }
+  explicit ScratchFolder(const fs::path& parent = temporary_folder());
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() { real_file_system().clean_up(path_); }
+  ~ScratchFolder();
 
-  fs::path path() const { return path_; }
+  const fs::path& path() const { return path_; }
 
  private:
-  std::string path_ = fs::temp_directory_path() / "trainer-XXXXXX";
+  fs::path path_;
+  UniqueFd lock_;
 };
+
+// Removes the scratch folders of processes that were killed, since they may hold scans. Every command starts with this.
+void remove_abandoned_scratch(const fs::path& parent = temporary_folder());
 
 }  // namespace trainer

@@ -12,26 +12,37 @@ PreparedCase CaseStore::open(std::size_t index) {
   const std::scoped_lock lock(state.mutex);
   if (state.failure) throw BadCase(*state.failure);
 
-  std::string cause = fmt::format("{}: is missing.", entries_[index].path);
+  const std::string missing = fmt::format("{}: is missing.", entries_[index].path);
+  std::string cause = missing;
   try {
-    if (retry_read([&] { return is_present(entries_[index].path); })) return retry_read([&] { return read(index); });
+    if (auto prepared = retry_read([&] { return read(index); })) return std::move(*prepared);
   } catch (const BadFile& error) {
     cause = error.what();
   } catch (const IoError& error) {
     cause = error.what();
   }
-  try {
-    rebuild_(index, cause);
-  } catch (const BadCase& error) {
-    state.failure = error;
-    throw;
+  // `trainer prune` may remove the new entry before it is read. The wait for the sample has a deadline.
+  for (;; cause = missing) {
+    try {
+      rebuild_(index, cause);
+    } catch (const BadCase& error) {
+      state.failure = error;
+      throw;
+    }
+    if (auto prepared = retry_read([&] { return read(index); })) return std::move(*prepared);
   }
-  return retry_read([&] { return read(index); });
 }
 
-PreparedCase CaseStore::read(std::size_t index) {
+std::optional<PreparedCase> CaseStore::read(std::size_t index) {
   const fs::path& path = entries_[index].path;
-  const MappedFile file(path);
+  UniqueFd opened;
+  try {
+    opened = open_to_read(path);
+  } catch (const IoError& error) {
+    if (error.error_number() == ENOENT || error.error_number() == ENOTDIR) return std::nullopt;
+    throw;
+  }
+  const MappedFile file(opened.get(), path);
   auto& verified = states_[index].verified;
   if (verified == file.stamp()) return read_prepared_case(file, path, Verify::never);
   file.prefault();

@@ -25,6 +25,7 @@ class CaseStore {
   struct Entry {
     std::string name;  // "Task04_Hippocampus/hippocampus_001"
     fs::path path;
+    std::vector<std::string> sources = {};
   };
 
   // Makes an entry again from its source files; `cause` says what is wrong with it. Throws BadCase if the source is
@@ -37,6 +38,9 @@ class CaseStore {
   // that is missing, damaged or stays unreadable.
   PreparedCase open(std::size_t index);
 
+  // The files that the case was prepared from.
+  const std::vector<std::string>& sources(std::size_t index) const { return entries_[index].sources; }
+
  private:
   struct State {
     std::mutex mutex;
@@ -44,7 +48,8 @@ class CaseStore {
     std::optional<BadCase> failure;
   };
 
-  PreparedCase read(std::size_t index);
+  // None if the entry is not there.
+  std::optional<PreparedCase> read(std::size_t index);
 
   std::vector<Entry> entries_;
   std::deque<State> states_;

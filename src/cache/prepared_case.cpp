@@ -27,7 +27,7 @@ VolumeView<T> to_volume(const char* dtype, const TensorView& tensor) {
 
 }  // namespace
 
-void write_prepared_case(const fs::path& path, const PreparedCase& prepared) {
+void write_prepared_case(const fs::path& path, const PreparedCase& prepared, const Audience& audience) {
   TensorSet set;
   set.metadata["version"] = std::to_string(prepared_case_format);
   set.metadata["source_grid"] = to_line({{"shape", prepared.source_grid.shape},
@@ -46,7 +46,7 @@ void write_prepared_case(const fs::path& path, const PreparedCase& prepared) {
     set.tensors[fmt::format("foreground.{:03}", i)] = to_tensor(prepared.foreground[i]);
   }
   if (!prepared.annotated.empty()) set.tensors["annotated"] = to_tensor(prepared.annotated);
-  write_shared(path, EncodedTensors(set).pieces());
+  write_shared(path, EncodedTensors(set).pieces(), audience);
 }
 
 PreparedCase read_prepared_case(const MappedFile& file, const fs::path& source, Verify verify) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/audience.h"
 #include "base/box.h"
 #include "base/file_system.h"
 #include "base/read_file.h"
@@ -39,7 +40,7 @@ struct PreparedCase {
 
 // Several processes may write the same entry at once. It appears atomically, but is not synced: if a power
 // cut damages it, its checksum tells, and it is made again.
-void write_prepared_case(const fs::path& path, const PreparedCase& prepared);
+void write_prepared_case(const fs::path& path, const PreparedCase& prepared, const Audience& audience = {});
 
 // Throws BadFile, naming `source`.
 PreparedCase read_prepared_case(const MappedFile& file, const fs::path& source, Verify verify);

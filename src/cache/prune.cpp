@@ -1,6 +1,7 @@
 #include "cache/prune.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -25,6 +26,12 @@ bool is_entry_name(std::string_view name, std::string_view ending) {
   return name.find_first_not_of("0123456789abcdef") == 16 && name.substr(16) == ending;
 }
 
+bool is_being_written(const fs::path& path) {
+  if (path.extension() != ".tmp") return false;
+  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  return file && ::flock(file.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
 std::vector<CacheFile> list_entries(const fs::path& cache) {
   if (!is_present(cache / "cases") && !is_present(cache / "surveys")) {
     throw Error(ExitCode::usage,
@@ -37,6 +44,7 @@ std::vector<CacheFile> list_entries(const fs::path& cache) {
       const fs::path path = cache / folder / name;
       struct stat status{};
       if (!is_entry_name(name, ending) || ::stat(path.c_str(), &status) != 0) continue;
+      if (!S_ISREG(status.st_mode) || is_being_written(path)) continue;
       entries.push_back({.used = std::max(status.st_atime, status.st_mtime), .size = status.st_size, .path = path});
     }
   }

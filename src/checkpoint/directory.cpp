@@ -1,6 +1,7 @@
 #include "checkpoint/directory.h"
 
 #include "base/read_file.h"
+#include "system/posix.h"
 #include "system/text.h"
 
 namespace trainer {
@@ -10,6 +11,13 @@ constexpr std::string_view prefix = "step-";
 constexpr std::string_view file_name = "state.safetensors";
 constexpr std::string_view incoming = ".incoming.tmp";
 constexpr std::string_view outgoing = ".outgoing.tmp";
+
+// Whether someone has put files of their own into a checkpoint's folder, which must then stay.
+bool has_strangers(const fs::path& folder) {
+  return std::ranges::any_of(list_names(folder), [](const std::string& name) {
+    return name != file_name && name != temporary_name(file_name).filename() && !name.starts_with(".nfs");
+  });
+}
 
 }  // namespace
 
@@ -23,7 +31,7 @@ std::vector<std::int64_t> CheckpointDirectory::steps() const {
   for (const fs::path& entry : list_folder(folder_)) {
     const std::string name = entry.filename();
     const auto step = name.starts_with(prefix) ? parse_number<std::int64_t>(name.substr(prefix.size())) : std::nullopt;
-    if (step && entry == place(*step)) found.push_back(*step);
+    if (step && entry == place(*step) && (is_present(file(*step)) || !has_strangers(entry))) found.push_back(*step);
   }
   return found;
 }
@@ -49,6 +57,10 @@ void CheckpointDirectory::put(std::int64_t step, std::span<const Bytes> pieces) 
 }
 
 void CheckpointDirectory::remove(std::int64_t step) {
+  if (has_strangers(place(step))) {
+    files_->remove_all(file(step));
+    return files_->sync_folder(place(step));
+  }
   files_->remove_all(folder_ / outgoing);
   files_->rename(place(step), folder_ / outgoing);
   files_->sync_folder(folder_);
@@ -56,8 +68,11 @@ void CheckpointDirectory::remove(std::int64_t step) {
 }
 
 void CheckpointDirectory::set_aside(std::int64_t step) {
-  files_->remove_all(folder_ / "damaged");
-  files_->rename(place(step), folder_ / "damaged");
+  const fs::path aside = folder_ / "damaged" / file_name;
+  files_->create_directory(aside.parent_path());
+  files_->remove_all(aside);
+  if (is_present(file(step))) files_->rename(file(step), aside);
+  remove(step);
 }
 
 void CheckpointDirectory::sweep() {

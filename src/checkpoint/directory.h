@@ -20,7 +20,7 @@ class CheckpointDirectory {
   void put(std::int64_t step, std::span<const Bytes> pieces);
   void remove(std::int64_t step);
 
-  // Renames a damaged checkpoint to `damaged`, for whoever wants to look at it. It replaces the one before.
+  // Moves a damaged checkpoint into `damaged`, for whoever wants to look at it. It replaces the one before.
   void set_aside(std::int64_t step);
 
   // Removes what a kill left half written or half removed.

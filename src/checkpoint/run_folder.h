@@ -1,11 +1,32 @@
 #pragma once
 
+#include <functional>
+
 #include "base/error.h"
+#include "base/ledger.h"
 
 namespace trainer {
 
 // A table of predictions, in a run's validation folder or in the output of `trainer predict`.
 constexpr const char* predictions_name = "predictions.csv";
+
+enum class FileKind {
+  log,      // written from the moment that the folder has a lease, which marks it as the run's
+  state,    // written once the folder has a manifest, which marks it as the run's
+  result,   // people open and edit it, so it is the run's only while the ledger says so
+  scratch,  // hidden, and made again if it is lost
+};
+
+// Whether a file goes to the bucket. Some also get a copy under their own name there, for other tools.
+enum class Upload { no, yes, also_by_name };
+
+// One row of the table of a run's files. Refusing a folder, uploading and cleaning up all go by that table.
+struct RunFile {
+  const char* pattern;  // below the output folder, as in a shell
+  FileKind kind;
+  Upload upload = Upload::yes;
+};
+std::span<const RunFile> run_file_table();
 
 // The names in an output folder. docs/formats.md describes each.
 struct RunFolder {
@@ -35,7 +56,26 @@ struct RunFolder {
   fs::path finish_request() const { return root / ".finish"; }
   fs::path default_cache() const { return root / "cache"; }
   fs::path lease() const { return root / ".lease"; }
-  fs::path remote_tokens() const { return root / ".remote"; }
+  fs::path last_commit() const { return root / ".remote"; }
+  fs::path ledger_records() const { return root / ".ledger"; }
+
+  Ledger ledger(FileSystem& files) const { return {files, root, ledger_records()}; }
+
+  // Null for a path that is not in the table.
+  const RunFile* entry_for(const fs::path& path) const;
+
+  // The files that are there under some of the table's names, in its order, whoever wrote them. Hidden ones are left
+  // out. This and the following throw Error.
+  std::vector<fs::path> list_files(const std::function<bool(const RunFile&)>& is_wanted) const;
+
+  // Whether the file is there, and is the run's.
+  bool owns(const fs::path& path) const;
+
+  // As write_durably. A result goes through the ledger.
+  void write(FileSystem& files, const fs::path& path, std::string_view contents, const Audience& audience = {}) const;
+
+  // Gives a run that has no ledger one, with the results that it holds.
+  void ensure_ledger(FileSystem& files) const;
 };
 
 // The names in the output folder of a cross-validation.
@@ -47,6 +87,8 @@ struct CrossValidationFolder {
   fs::path summary() const { return root / "summary.json"; }
   fs::path class_table() const { return root / "summary.csv"; }
   fs::path case_table() const { return root / "cases.csv"; }
+  std::vector<fs::path> results() const { return {summary(), class_table(), case_table()}; }
+  Ledger ledger() const { return RunFolder{root}.ledger(real_file_system()); }
 };
 
 }  // namespace trainer

@@ -24,7 +24,7 @@ struct Candidate {
 CheckpointStore::CheckpointStore(FileSystem& files, const RunFolder& folder, std::string run_id,
                                  CheckpointConfig config, Events& events, std::function<void(std::int64_t)> on_stored)
     : files_(files),
-      metrics_(folder.metrics()),
+      folder_(folder),
       run_id_(std::move(run_id)),
       config_(std::move(config)),
       events_(events),
@@ -136,15 +136,14 @@ bool CheckpointStore::continues_metrics(const Checkpoint& checkpoint) const {
   const auto unsynced = checkpoint.state.metadata.find("metrics");
   if (unsynced == checkpoint.state.metadata.end()) return true;
   const auto synced_step = checkpoint.label.step - std::ranges::count(unsynced->second, '\n');
-  return number_in(last_line(metrics_), "step").value_or(0) >= static_cast<double>(synced_step);
+  return number_in(last_line(folder_.metrics()), "step").value_or(0) >= static_cast<double>(synced_step);
 }
 
 std::weak_ptr<const std::string> CheckpointStore::publish(const fs::path& path, std::string contents) {
   const File file = std::make_shared<const std::string>(std::move(contents));
-  syncer_.submit(path, [this, path, file] {
-    make_directories(files_, path.parent_path());
-    write_durably(files_, path, *file);
-  });
+  if (const RunFile* entry = folder_.entry_for(path); entry != nullptr && entry->kind == FileKind::result)
+    retry_read([&] { folder_.ledger(files_).require_replaceable(path); });
+  syncer_.submit(path, [this, path, file] { folder_.write(files_, path, *file); });
   return file;
 }
 

@@ -46,7 +46,8 @@ class CheckpointStore {
   // Gives up the memory that is kept for the next save.
   void release_memory() { buffer_.release(); }
 
-  // Another file for the background thread to make durable. The result expires once it is, or is replaced.
+  // Another file for the background thread to make durable. The result expires once it is, or is replaced. Throws
+  // NotOurs.
   std::weak_ptr<const std::string> publish(const fs::path& path, std::string contents);
 
   // Whether everything was durable within that time.
@@ -71,7 +72,7 @@ class CheckpointStore {
   void report_lag(std::int64_t step);
 
   FileSystem& files_;
-  const fs::path metrics_;
+  const RunFolder folder_;
   const std::string run_id_;
   const CheckpointConfig config_;
   Events& events_;

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/requests.h"
+#include "base/scratch_folder.h"
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "dataset/decoders.h"
@@ -263,6 +264,7 @@ void add_experiment_commands(CLI::App& app, Process& process, const std::vector<
 }
 
 void run(Process& process, const std::vector<std::string>& arguments) {
+  remove_abandoned_scratch();
   CLI::App app(
       "Trains segmentation models and image classifiers, and ends with the same weights however often it is killed.",
       "trainer");

@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/print.h"
+#include "report/html.h"
 #include "report/page.h"
 #include "report/side_by_side.h"
 #include "report/status.h"
@@ -11,7 +12,8 @@ namespace {
 
 bool is_in_bucket(const fs::path& place) { return S3Address::is_one(place.native()); }
 
-std::string report_of_run(const fs::path& place, Heartbeat& heartbeat) {
+// `sources` gets the files that its patient images came from.
+std::string report_of_run(const fs::path& place, std::vector<std::string>& sources, Heartbeat& heartbeat) {
   std::optional<RemoteCopy> copy;
   if (is_in_bucket(place)) {
     const RunFolder run;
@@ -25,9 +27,12 @@ std::string report_of_run(const fs::path& place, Heartbeat& heartbeat) {
     const Task& task = task_of(manifest.plan);
     const Metric metric = task.metric(manifest.plan);
     // Overlays need the preprocessed cases, which a bucket does not have.
-    return TaskReport{.metric = metric.name,
-                      .metric_title = metric.title,
-                      .gallery = copy ? std::nullopt : task.gallery(folder, manifest)};
+    const std::optional<Gallery> gallery = copy ? std::nullopt : task.gallery(folder, manifest);
+    if (gallery && !gallery->sources.empty()) {
+      sources = gallery->sources;
+      for (const Json& dataset : manifest.config.at("data").at("datasets")) sources.push_back(dataset.at("path"));
+    }
+    return TaskReport{.metric = metric.name, .metric_title = metric.title, .gallery = gallery};
   });
 }
 
@@ -42,13 +47,14 @@ void report_command(Process& process, const ReportOptions& options) {
   }
   const bool is_one_run =
       is_one_folder && (is_in_bucket(first) || !is_present(CrossValidationFolder{first}.description()));
+  std::vector<std::string> sources;
   const std::string html =
-      is_one_run ? report_of_run(first, process.heartbeat()) : render_side_by_side(options.folders);
+      is_one_run ? report_of_run(first, sources, process.heartbeat()) : render_side_by_side(options.folders);
   const fs::path path = options.output.empty()
                             ? (is_one_folder && !is_in_bucket(first) ? first : fs::path()) / "report.html"
                             : options.output;
   try {
-    write_durably(real_file_system(), path, html);
+    write_page(path, html, audience_of(sources, path));
   } catch (const IoError& error) {
     throw Error(ExitCode::bad_output, "{} Name another file with --output.", error.what());
   }

@@ -6,13 +6,55 @@
 #include "run/describe.h"
 #include "run/finish.h"
 #include "run/fold_summary.h"
+#include "run/stored_run.h"
 #include "run/training.h"
 
 namespace trainer {
 
+namespace {
+
+std::string shell_word(const std::string& word) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || std::string_view("/._-=:").find(static_cast<char>(letter)) != std::string::npos;
+  };
+  if (std::ranges::all_of(word, is_plain)) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? R"('\'')" : std::string(1, letter);
+  return quoted + "'";
+}
+
+// The command that takes the data as it is now, in a new output. The folds of a cross-validation start afresh.
+[[noreturn]] void suggest_new_run(const DataChanged& refusal, const ConfigOptions& options,
+                                  const RequestedConfig& requested, bool is_crossval) {
+  const std::string output = (requested.output / "").parent_path();
+  int number = 2;
+  while (is_present(fmt::format("{}-{}", output, number))) ++number;
+  std::vector<std::string> assignments = options.assignments;
+  const auto assign = [&](const std::string& key, const std::string& value) {
+    std::erase_if(assignments, [&](const std::string& earlier) { return earlier.starts_with(key + "="); });
+    assignments.push_back(key + "=" + (shell_word(value) == value ? value : to_line(value)));
+  };
+  assign("output", fmt::format("{}-{}", output, number));
+  if (requested.remote) assign("remote", fmt::format("{}-{}", *requested.remote, number));
+  const bool is_local = is_present(RunFolder{output}.manifest());
+  if (!is_crossval) assign("init_from", is_local ? output : requested.remote.value_or(output));
+
+  std::string command = fmt::format("trainer {}--config {}", is_crossval ? "crossval " : "", shell_word(options.file));
+  for (const std::string& assignment : assignments) command += " --set " + shell_word(assignment);
+  throw Error(refusal.code(), "{} To continue with the data as it is now{}, run:\n  {}", refusal.what(),
+              is_crossval ? "" : ", from this run's weights", command);
+}
+
+}  // namespace
+
 void train_command(Process& process, const ConfigOptions& options) {
   const RequestedConfig requested = load_run_config(options.file, options.assignments);
-  const auto result = run_training(requested, training_ranks_from_environment(), process);
+  std::optional<TrainingResult> result;
+  try {
+    result = run_training(requested, training_ranks_from_environment(), process);
+  } catch (const DataChanged& refusal) {
+    suggest_new_run(refusal, options, requested, /*is_crossval=*/false);
+  }
   if (!result) return;
   if (!requested.data.fold) log::warn("data.fold is all, so these metrics are from the training cases");
   log::info("finished; the model is {}", RunFolder{requested.output}.model());
@@ -21,7 +63,12 @@ void train_command(Process& process, const ConfigOptions& options) {
 
 void crossval_command(Process& process, const ConfigOptions& options, const std::vector<std::string>& arguments) {
   const RequestedConfig requested = load_run_config(options.file, options.assignments);
-  const auto summary = run_cross_validation(requested, arguments, process);
+  std::optional<Json> summary;
+  try {
+    summary = run_cross_validation(requested, arguments, process);
+  } catch (const DataChanged& refusal) {
+    suggest_new_run(refusal, options, requested, /*is_crossval=*/true);
+  }
   if (!summary) return;
   log::info("all folds have finished; their summary is {}", CrossValidationFolder{requested.output}.summary());
   print(format_fold_summary(*summary));

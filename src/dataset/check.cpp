@@ -10,6 +10,7 @@
 #include "cache/case_store.h"
 #include "dataset/fingerprint_cache.h"
 #include "dataset/named_labels.h"
+#include "dataset/outage.h"
 #include "dataset/parallel.h"
 #include "system/text.h"
 
@@ -231,10 +232,12 @@ std::vector<CheckedCase> check_cases(const Collection& collection, const RunSett
   }
 
   Decoders decoders(heartbeat, settings.guards.decode_deadline);
+  const OutageWatch watch(cases);
   for_each_case("checking", unknown.size(), memory, settings.log.every, [&](std::size_t i) {
     CheckedCase& checked = cases[unknown[i]];
     try {
-      checked.fingerprint = compute_fingerprint(checked.files.name, job_for(checked.files), cache, decoders);
+      checked.fingerprint = watch.outlast(
+          [&] { return compute_fingerprint(checked.files.name, job_for(checked.files), cache, decoders); });
       heartbeat.report_progress("checked " + checked.files.name);
       for (const auto& warning : checked.fingerprint.warnings) log::warn("{}", warning);
     } catch (const BadCase& error) {

@@ -222,7 +222,7 @@ void require_plausible_spacing(const fs::path& image, const Int3& shape, const R
                 fmt::join(shape, "x"), fmt::join(spacing, "x"), fmt::join(planned, "x"), fmt::join(target, "x"));
 }
 
-std::vector<std::string> prepare_case(const PrepareJob& job) {
+PrepareResult prepare_case(const PrepareJob& job) {
   const Preprocessing& plan = job.preprocessing;
   const std::string& path = job.images.at(0);
   DecodedCase decoded = decode_case(job.images, job.label, job.coding.names, job.series, plan.numerics);
@@ -259,21 +259,26 @@ std::vector<std::string> prepare_case(const PrepareJob& job) {
   for (const Reservoir& each : std::span(points).subspan(1)) {
     if (!each.kept().empty()) foreground.push_back(each.kept());
   }
+  std::vector<std::string> sources = decoded.parts;
+  std::ranges::copy(job.images, std::back_inserter(sources));
+  sources.push_back(job.label);
   try {
-    write_prepared_case(job.destination, {.image = image,
-                                          .source_grid = decoded.source_grid,
-                                          .source_header = bytes_of(decoded.header),
-                                          .crop = plan.crop == Crop::none ? std::nullopt : std::optional(box),
-                                          .orientation = plan.orientation,
-                                          .label = label,
-                                          .truth = truth,
-                                          .foreground = foreground,
-                                          .annotated = points[0].kept(),
-                                          .owner = {}});
+    write_prepared_case(job.destination,
+                        {.image = image,
+                         .source_grid = decoded.source_grid,
+                         .source_header = bytes_of(decoded.header),
+                         .crop = plan.crop == Crop::none ? std::nullopt : std::optional(box),
+                         .orientation = plan.orientation,
+                         .label = label,
+                         .truth = truth,
+                         .foreground = foreground,
+                         .annotated = points[0].kept(),
+                         .owner = {}},
+                        audience_of(sources, job.destination));
   } catch (const IoError& error) {
     throw cache_error(error);
   }
-  return decoded.warnings;
+  return {.warnings = decoded.warnings, .parts = decoded.parts};
 }
 
 }  // namespace trainer

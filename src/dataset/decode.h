@@ -76,7 +76,13 @@ struct PrepareJob {
 };
 TRAINER_JSON(PrepareJob, images, label, checksum, preprocessing, coding, destination, series)
 
-// Writes a prepared case, and returns the warnings.
-std::vector<std::string> prepare_case(const PrepareJob& job);
+struct PrepareResult {
+  std::vector<std::string> warnings;
+  std::vector<std::string> parts;  // the other files that were read
+};
+TRAINER_JSON(PrepareResult, warnings, parts)
+
+// Writes a prepared case, for those who can read its files.
+PrepareResult prepare_case(const PrepareJob& job);
 
 }  // namespace trainer

@@ -56,7 +56,7 @@ Fingerprint Decoders::fingerprint(const std::string& name, const FingerprintJob&
   return run(name, "checking", any_of(job.images, job.label), job);
 }
 
-std::vector<std::string> Decoders::prepare(const std::string& name, const PrepareJob& job) {
+PrepareResult Decoders::prepare(const std::string& name, const PrepareJob& job) {
   return run(name, "preparing", any_of(job.images, job.label), job);
 }
 

@@ -20,7 +20,7 @@ class Decoders {
   Decoders(Heartbeat& heartbeat, Duration deadline) : heartbeat_(heartbeat), deadline_(deadline) {}
 
   Fingerprint fingerprint(const std::string& name, const FingerprintJob& job);
-  std::vector<std::string> prepare(const std::string& name, const PrepareJob& job);
+  PrepareResult prepare(const std::string& name, const PrepareJob& job);
   Json compare(const std::string& name, const CompareJob& job);
   Json inspect(const std::string& name, const InspectJob& job);
 

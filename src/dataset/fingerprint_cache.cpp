@@ -3,6 +3,7 @@
 #include "base/checksum.h"
 #include "cache/case_store.h"
 #include "cache/shared_write.h"
+#include "dataset/source_files.h"
 #include "system/text.h"
 
 namespace trainer {
@@ -18,20 +19,6 @@ std::vector<std::string> files_of(const FingerprintJob& job) {
   std::vector<std::string> files = job.images;
   if (!job.label.empty()) files.push_back(job.label);
   return files;
-}
-
-// Empty if one cannot be seen. Its decoder then hits the same error, and retries.
-std::string stamps_of(const std::vector<std::string>& files) {
-  std::string text;
-  try {
-    for (const std::string& path : files) {
-      const FileStamp stamp = stamp_of(path);
-      text += fmt::format("{} {} {} ", stamp.size, stamp.modified_ns, stamp.changed_ns);
-    }
-  } catch (const IoError&) {
-    return "";
-  }
-  return checksum(text);
 }
 
 bool is_surely_missing(const fs::path& path) {
@@ -80,7 +67,8 @@ Fingerprint compute_fingerprint(const std::string& name, const FingerprintJob& j
   try {
     const std::string text = to_sealed(
         {{"stamps", stamps + stamps_of(fingerprint.parts)}, {"readers", readers_revision}, {"survey", fingerprint}});
-    if (!cache.empty()) write_shared(fingerprint_path(cache, job), std::array{bytes_of(text)});
+    const fs::path path = fingerprint_path(cache, job);
+    if (!cache.empty()) write_shared(path, std::array{bytes_of(text)}, audience_of(files_of(job), path));
   } catch (const IoError& error) {
     throw cache_error(error);
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "base/read_file.h"
 #include "base/retry.h"
 #include "config/load.h"
@@ -74,13 +75,10 @@ std::string name_of(const fs::path& path) {
   return lower_case(path.stem().string()) == "dataset" ? path.parent_path().filename() : path.stem();
 }
 
-void require_cache_outside(const Dataset& dataset, const fs::path& cache) {
-  const fs::path root = fs::weakly_canonical(dataset.root);
-  if (std::ranges::mismatch(root, cache).in1 != root.end()) return;
-  throw Error(ExitCode::bad_config,
-              "{}: the cache would be inside the dataset {}, which trainer never writes to. Put output or data.cache "
-              "elsewhere.",
-              cache, root);
+bool lies_within(const fs::path& path, const fs::path& folder) {
+  const fs::path root = fs::weakly_canonical(folder / "");
+  const fs::path inside = fs::weakly_canonical(path).lexically_relative(root);
+  return !inside.empty() && *inside.begin() != "..";
 }
 
 }  // namespace
@@ -127,6 +125,24 @@ std::optional<Role> role_in_split(Role listed, std::optional<int> fold, const fs
   return fold ? std::optional(listed) : std::nullopt;
 }
 
+void require_cache_outside(const DataConfig& data, const fs::path& cache) {
+  // Listing is slow, so it is left out where the answer is plain.
+  const auto may_hold_it = [&](const DatasetConfig& source) {
+    std::error_code ignored;
+    return !fs::is_directory(source.path, ignored) || source.base || lies_within(cache, source.path);
+  };
+  try {
+    if (std::ranges::any_of(data.datasets, may_hold_it)) {
+      const log::Silence silence;  // the run lists them again, with its log open
+      list_cases(data, cache);
+    }
+  } catch (const CacheInDataset&) {
+    throw;
+  } catch (const Error&) {
+    return;  // the run meets it again, and records it in its folder
+  }
+}
+
 Collection list_cases(const DataConfig& data, const fs::path& cache) {
   Collection all;
   for (const DatasetConfig& source : data.datasets) {
@@ -143,7 +159,7 @@ Collection list_cases(const DataConfig& data, const fs::path& cache) {
                   "{} and {} have different kinds of labels: masks, class folders and COCO do not mix. Keep one kind.",
                   all.datasets[0].name, dataset.name);
     }
-    require_cache_outside(dataset, cache);
+    if (!cache.empty() && lies_within(cache, dataset.root)) throw CacheInDataset(cache, dataset.root);
     dataset.channels = source.modality.value_or(dataset.channels);
     dataset.has_structures = std::ranges::any_of(listing.cases, [](const CaseFiles& files) {
       return !files.label.empty() && dicom_kind(files.label) == DicomKind::structures;

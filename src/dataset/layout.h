@@ -65,6 +65,19 @@ struct Collection {
   std::vector<CaseFiles> cases;
 };
 
+// The refusal of a cache that lies inside a dataset.
+class CacheInDataset : public Error {
+ public:
+  CacheInDataset(const fs::path& cache, const fs::path& dataset)
+      : Error(ExitCode::bad_config,
+              "{}: the cache would be inside the dataset {}, which trainer never writes to. Put output or data.cache "
+              "elsewhere.",
+              cache, dataset) {}
+};
+
+// Throws only that refusal, so that it can come before anything is written.
+void require_cache_outside(const DataConfig& data, const fs::path& cache);
+
 // Throws Error for a fault of a whole dataset. A fault of one case is noted on it. No dataset may hold `cache`.
 Collection list_cases(const DataConfig& data, const fs::path& cache);
 

@@ -1,12 +1,16 @@
 #include "dataset/prepare.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 
 #include "base/checksum.h"
 #include "base/log.h"
 #include "cache/prune.h"
 #include "dataset/decoders.h"
+#include "dataset/outage.h"
 #include "dataset/parallel.h"
+#include "system/posix.h"
 
 namespace trainer {
 namespace {
@@ -25,6 +29,26 @@ PrepareJob job_for(const fs::path& cache, const Manifest& manifest, const Checke
 std::int64_t entry_size(const Fingerprint& fingerprint, const Preprocessing& plan) {
   return product(fingerprint.shape) +
          (product(fingerprint.prepared_shape(plan)) * ((4 * std::ssize(plan.channels)) + 1));
+}
+
+// Of a DICOM folder, one slice stands for the others.
+std::vector<std::string> sources_of(const CaseFiles& files) {
+  std::vector<std::string> sources = files.images;
+  if (std::error_code ignored; !sources.empty() && fs::is_directory(sources[0], ignored)) {
+    if (const auto names = list_names(sources[0]); !names.empty()) sources.push_back(fs::path(sources[0]) / names[0]);
+  }
+  sources.push_back(files.label);
+  return sources;
+}
+
+// False if the entry is missing, or is another user's that this one may not read. Its sources may have been closed to
+// others since it was written.
+bool reuse_entry(const fs::path& entry, const CaseFiles& files) {
+  const UniqueFd file(::open(entry.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file) return false;
+  limit_to(audience_of(sources_of(files), entry), file.get());
+  note_use(entry);
+  return true;
 }
 
 void require_room(const fs::path& cache, std::int64_t needed) {
@@ -63,10 +87,7 @@ void prepare_cases(const Config& config, const Manifest& manifest, std::vector<C
   for (std::size_t i = 0; i < cases.size(); ++i) {
     heartbeat.beat();
     if (cases[i].fault || manifest.cases[i].role == Role::left_out) continue;
-    if (const fs::path entry = prepared_path(config.cache, manifest, manifest.cases[i]); is_present(entry)) {
-      note_use(entry);
-      continue;
-    }
+    if (reuse_entry(prepared_path(config.cache, manifest, manifest.cases[i]), cases[i].files)) continue;
     missing.push_back(i);
     const Fingerprint& fingerprint = cases[i].fingerprint;
     const std::int64_t before = product(fingerprint.shape);
@@ -78,10 +99,11 @@ void prepare_cases(const Config& config, const Manifest& manifest, std::vector<C
   require_room(config.cache, disk);
 
   Decoders decoders(heartbeat, config.guards.decode_deadline);
+  const OutageWatch watch(cases);
   for_each_case("preparing", missing.size(), memory, config.log.every, [&](std::size_t i) {
     const CaseRecord& record = manifest.cases[missing[i]];
     try {
-      decoders.prepare(record.name, job_for(config.cache, manifest, cases[missing[i]], record));
+      watch.outlast([&] { decoders.prepare(record.name, job_for(config.cache, manifest, cases[missing[i]], record)); });
       heartbeat.report_progress("prepared " + record.name);
     } catch (const BadCase& error) {
       cases[missing[i]].fault = error.what();
@@ -89,17 +111,18 @@ void prepare_cases(const Config& config, const Manifest& manifest, std::vector<C
   });
 }
 
-PreparedCase prepare_to_predict(Decoders& decoders, const std::string& name, const std::vector<std::string>& images,
-                                const std::string& series, const Preprocessing& plan, const fs::path& scratch) {
+ScanToPredict prepare_to_predict(Decoders& decoders, const std::string& name, const std::vector<std::string>& images,
+                                 const std::string& series, const Preprocessing& plan, const fs::path& scratch) {
   PrepareJob job;
   job.series = series;
   job.images = images;
   job.preprocessing = plan;
   job.destination = scratch;
-  for (const auto& warning : decoders.prepare(name, job)) log::warn("{}", warning);
+  const auto [warnings, parts] = decoders.prepare(name, job);
+  for (const auto& warning : warnings) log::warn("{}", warning);
   PreparedCase prepared = read_prepared_case(MappedFile(scratch), scratch, Verify::always);
   real_file_system().remove_all(scratch);
-  return prepared;
+  return {.prepared = std::move(prepared), .parts = parts};
 }
 
 std::shared_ptr<CaseStore> open_case_store(const Config& config, const Manifest& manifest,
@@ -108,17 +131,19 @@ std::shared_ptr<CaseStore> open_case_store(const Config& config, const Manifest&
   std::vector<CaseStore::Entry> entries;
   for (std::size_t i = 0; i < cases.size(); ++i) {
     entries.push_back({.name = manifest.cases[i].name,
-                       .path = job_for(config.cache, manifest, cases[i], manifest.cases[i]).destination});
+                       .path = job_for(config.cache, manifest, cases[i], manifest.cases[i]).destination,
+                       .sources = sources_of(cases[i].files)});
   }
   // Copies, since a loader that is stuck may outlive the caller.
-  const auto rebuild = [config, manifest, cases, &heartbeat, &events](std::size_t index, const std::string& cause) {
+  const auto rebuild = [config, manifest, cases, watch = OutageWatch(cases), &heartbeat, &events](
+                           std::size_t index, const std::string& cause) {
     const CaseRecord& record = manifest.cases[index];
     log::warn("{} Preprocessing {} again.", cause, record.name);
     if (const CheckedCase& checked = cases[index]; !checked.files.fault.empty()) {
       throw BadCase(record.name, "preparing", checked.files.fault);
     }
-    Decoders(heartbeat, config.guards.decode_deadline)
-        .prepare(record.name, job_for(config.cache, manifest, cases[index], record));
+    Decoders decoders(heartbeat, config.guards.decode_deadline);
+    watch.outlast([&] { decoders.prepare(record.name, job_for(config.cache, manifest, cases[index], record)); });
     events.record("cache_rebuilt", {{"case", record.name}, {"cause", cause}});
   };
   return std::make_shared<CaseStore>(std::move(entries), rebuild);

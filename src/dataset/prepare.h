@@ -23,9 +23,14 @@ std::int64_t prepared_size(const std::vector<CheckedCase>& cases, const Preproce
 void prepare_cases(const Config& config, const Manifest& manifest, std::vector<CheckedCase>& cases,
                    Heartbeat& heartbeat);
 
+struct ScanToPredict {
+  PreparedCase prepared;
+  std::vector<std::string> parts;  // as in PrepareResult
+};
+
 // A scan without a mask, which passes through the file `scratch`. Throws BadCase under `name`.
-PreparedCase prepare_to_predict(Decoders& decoders, const std::string& name, const std::vector<std::string>& images,
-                                const std::string& series, const Preprocessing& plan, const fs::path& scratch);
+ScanToPredict prepare_to_predict(Decoders& decoders, const std::string& name, const std::vector<std::string>& images,
+                                 const std::string& series, const Preprocessing& plan, const fs::path& scratch);
 
 // The store keeps the references to `heartbeat` and `events`.
 std::shared_ptr<CaseStore> open_case_store(const Config& config, const Manifest& manifest,

@@ -153,4 +153,10 @@ std::map<std::string, std::vector<std::string>> list_scans(const fs::path& path,
   return scans;
 }
 
+std::vector<std::string> all_files(const std::map<std::string, std::vector<std::string>>& scans) {
+  std::vector<std::string> files;
+  for (const auto& [id, own] : scans) std::ranges::copy(own, std::back_inserter(files));
+  return files;
+}
+
 }  // namespace trainer

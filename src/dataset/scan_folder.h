@@ -42,4 +42,7 @@ std::optional<std::string> match_id(const std::string& name, const std::vector<s
 std::map<std::string, std::vector<std::string>> list_scans(const fs::path& path, std::string_view flag,
                                                            std::int64_t channels = 0);
 
+// The files of all those scans.
+std::vector<std::string> all_files(const std::map<std::string, std::vector<std::string>>& scans);
+
 }  // namespace trainer

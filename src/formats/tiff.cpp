@@ -130,6 +130,7 @@ std::optional<Real3> spacing_beside(const fs::path& path, Scan& scan) {
   const std::string stem = path.stem();
   for (const std::string& name : {stem, stem.substr(0, stem.rfind("_0"))}) {
     const fs::path file = path.parent_path() / (name + ".json");
+    scan.parts.push_back(file);  // even if it is absent, since adding it changes the scan
     if (!is_present(file)) continue;
     const Json json = read_json(file);
     if (!json.contains("spacing")) continue;
@@ -137,10 +138,8 @@ std::optional<Real3> spacing_beside(const fs::path& path, Scan& scan) {
     if (!spacing.is_array() || spacing.size() != 3 ||
         !std::ranges::all_of(spacing, [](const Json& step) { return step.is_number() && step > 0; }))
       throw BadFile(file, R"("spacing" must be three positive numbers, the first for the pages, such as [4, 1, 1].)");
-    scan.parts.push_back(file);
     return Real3{spacing[2], spacing[1], spacing[0]};
   }
-  scan.parts.push_back(fs::absolute(path).parent_path());  // which changes if such a file is added
   return std::nullopt;
 }
 

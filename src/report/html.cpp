@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "base/checksum.h"
+#include "base/ledger.h"
+#include "base/read_file.h"
 #include "report/chart.h"
 #include "system/records.h"
 
@@ -48,6 +51,27 @@ std::string html_table(const std::vector<std::vector<std::string>>& rows) {
     for (const std::string& cell : row) html += (&row == rows.data() ? "<th>" : "<td>") + escape_html(cell);
   }
   return html + "</table></div>";
+}
+
+void write_page(const fs::path& path, const std::string& html, const Audience& audience) {
+  constexpr std::string_view doctype = "<!doctype html>";
+  const auto with_checksum = [&](std::string_view rest) {
+    return fmt::format("{}<!-- trainer report {} -->{}", doctype, checksum(rest), rest);
+  };
+  FileSystem& files = real_file_system();
+  if (is_present(path) && (!fs::is_regular_file(path) || stamp_of(path).size > 0)) {
+    const std::string_view opening = head.substr(0, head.find("<style>"));
+    const std::string start = fs::is_regular_file(path) ? read_start(path, opening.size()) : "";
+    if (!start.starts_with(doctype)) throw NotOurs(path);
+    const std::string before = read_file(path);
+    if (start == opening) {  // up to 0.3.0, pages had no checksum
+      set_aside(files, path, path.parent_path() / superseded_name / path.filename());
+    } else if (before != with_checksum(before.substr(std::min(with_checksum("").size(), before.size())))) {
+      throw NotOurs(path);
+    }
+  }
+  create_for(audience, temporary_name(path));
+  write_durably(files, path, with_checksum(html.substr(doctype.size())));
 }
 
 }  // namespace trainer

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/audience.h"
+
 // The parts that every page of a report has. Titles, notes and cells are text, and contents are HTML.
 namespace trainer {
 
@@ -14,5 +16,9 @@ std::string section(std::string_view title, const std::string& contents);
 
 // The first row is the header.
 std::string html_table(const std::vector<std::vector<std::string>>& rows);
+
+// Writes a page with a checksum of itself, which lets a later report replace it unless it has been edited. Throws
+// NotOurs and IoError.
+void write_page(const fs::path& path, const std::string& html, const Audience& audience);
 
 }  // namespace trainer

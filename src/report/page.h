@@ -21,6 +21,7 @@ struct Gallery {
   std::string title;
   std::string note;
   std::vector<Figure> figures;
+  std::vector<std::string> sources;  // the files that the images came from
 };
 
 // What a report needs from the run's task.

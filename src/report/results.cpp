@@ -5,18 +5,19 @@
 #include "base/read_file.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/run_folder.h"
+#include "checkpoint/run_results.h"
 
 namespace trainer {
 namespace {
 
 Json results_of_validation(const RunFolder& folder) {
-  if (!is_present(folder.summary())) {
+  const auto summary = present_summary(folder);
+  if (!summary) {
     throw BadFile(folder.root,
                   "holds no finished run, cross-validation or validation. For a run that is under way, use trainer "
                   "validate --output.");
   }
-  Json summary = read_json(folder.summary());
-  if (summary.contains("mean_dice")) return summary;
+  if (summary->contains("mean_dice")) return *summary;
   if (is_present(folder.case_results())) return read_json(folder.case_results());
   throw BadFile(
       folder.root,
@@ -51,7 +52,7 @@ Results read_results(const fs::path& path) {
   const CrossValidationFolder crossval{path};
   const bool is_folder = fs::is_directory(path);
   const bool has_folds = is_folder && is_present(crossval.description());
-  if (has_folds && !is_present(crossval.summary()))
+  if (has_folds && !present_summary(crossval))
     throw BadFile(path, "holds a cross-validation that has not finished. Run trainer crossval to its end.");
   const RunFolder run = has_folds ? crossval.fold(0) : RunFolder{path};
   results.stored =

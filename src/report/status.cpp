@@ -160,8 +160,11 @@ Json read_status(const RunFolder& folder) {
   if (present.holder || !number_in(read_last_exit(folder), "exit_code")) {
     Json live = read_live(folder);
     const bool is_recent = std::abs(seconds_now() - time_of(live)) < 2 * to_seconds(status_interval);
-    present.is_fresh =
-        present.holder ? is_recent || still_changes(folder, live) : !live.empty() && still_changes(folder, live);
+    // A status without a step may be from just before training began, so the next one decides.
+    const bool is_conclusive = is_recent && number_in(live, "step");
+    present.is_fresh = present.holder ? is_conclusive || still_changes(folder, live) || is_recent
+                                      : !live.empty() && still_changes(folder, live);
+    if (present.holder && !holder_of(folder.root)) return read_status(folder);  // it has ended meanwhile
     // Some network and virtual-machine file systems do not show a lock to other machines.
     if (!present.holder && present.is_fresh) present.holder = read_signature(folder.root).holder;
     if (present.holder == "") present.holder = "another process";
@@ -174,7 +177,7 @@ Json read_status(const RunFolder& folder) {
 Json read_status(const RemoteCopy& copy) {
   const RunFolder folder{copy.path()};
   Present present;
-  if (const Lease& lease = copy.head().lease; !lease.released && !lease.looks_expired()) {
+  if (const Lease& lease = copy.head().lease; !lease.released && !copy.has_expired_lease()) {
     present = {.holder = lease.holder, .live = copy.head().status, .is_fresh = !copy.head().status.empty()};
   }
   for (const auto& [name, file] : copy.index()) {

@@ -74,7 +74,14 @@ FolderLock wait_for_turn(const fs::path& folder, Heartbeat& heartbeat) {
 std::map<std::string, int> open_folder(const RequestedConfig& requested, int folds, const fs::path& cache,
                                        Heartbeat& heartbeat) {
   const CrossValidationFolder folder{requested.output};
+  for (const fs::path& path : folder.results()) {
+    if (!is_present(path) || is_present(folder.description())) continue;
+    throw Error(ExitCode::bad_output, "{}: holds {}, which a cross-validation would overwrite. Choose another output.",
+                folder.root, path.filename());
+  }
   const FolderLock turn = wait_for_turn(folder.root, heartbeat);
+  if (!folder.ledger().exists()) folder.ledger().inherit(folder.results());
+  for (const fs::path& path : folder.results()) folder.ledger().require_replaceable(path);
   const bool has_started = std::ranges::any_of(std::views::iota(0, folds),
                                                [&](int number) { return is_present(folder.fold(number).manifest()); });
   if (has_started && is_present(folder.description())) {
@@ -84,11 +91,6 @@ std::map<std::string, int> open_folder(const RequestedConfig& requested, int fol
         ExitCode::bad_data,
         "{}: holds a cross-validation of {} folds, but the data now have {}. Restore them, or choose another output.",
         folder.root, count_stored_folds(folder), folds);
-  }
-  for (const fs::path& path : {folder.summary(), folder.class_table(), folder.case_table()}) {
-    if (is_present(folder.description()) || !is_present(path)) continue;
-    throw Error(ExitCode::bad_output, "{}: holds {}, which a cross-validation would overwrite. Choose another output.",
-                folder.root, path.filename());
   }
   if (requested.values.is_set("data.fold")) log::warn("data.fold has no effect on a cross-validation");
   const CheckedRun first = prepare_folds(config_of_fold(requested, 0, cache), heartbeat);
@@ -124,14 +126,18 @@ std::optional<Json> run_cross_validation(const RequestedConfig& requested, const
   const fs::path cache = requested.cache.value_or(RunFolder{folder.root}.default_cache());
   const int folds = count_folds(requested, cache);
   const std::map<std::string, int> drawn = open_folder(requested, folds, cache, heartbeat);
-  const auto is_finished = [&](int number) {
-    return has_finished(config_of_fold(requested, number, cache), heartbeat);
-  };
+  // A case that went bad or was repaired between two folds is known to some of them, and outdates nothing.
   std::vector<int> unfinished;
+  std::vector<std::vector<std::string>> changes;
   for (int number = 0; number < folds; ++number) {
-    if (!is_finished(number)) unfinished.push_back(number);
+    const auto found = changes_since_finished(config_of_fold(requested, number, cache), heartbeat);
+    if (!found) unfinished.push_back(number);
+    if (found && !found->empty()) changes.push_back(*found);
   }
-
+  if (std::ssize(changes) == folds) throw DataChanged(folder.root, changes[0]);
+  const auto is_finished = [&](int number) {
+    return changes_since_finished(config_of_fold(requested, number, cache), heartbeat).has_value();
+  };
   const Ranks ranks = ranks_from_environment();
   if (ranks.rank == folds)
     log::warn("there are {} ranks for {} folds, so the others have nothing to do", ranks.size, folds);
@@ -142,8 +148,7 @@ std::optional<Json> run_cross_validation(const RequestedConfig& requested, const
     log::info("training {}, one of {} folds", own.output, folds);
     {
       const FolderLock turn = wait_for_turn(folder.root, heartbeat);
-      for (const fs::path& outdated : {folder.summary(), folder.class_table(), folder.case_table()})
-        real_file_system().remove_all(outdated);
+      for (const fs::path& outdated : folder.results()) folder.ledger().remove(outdated);
     }
     Ranks alone = ranks;
     alone.rank = 0;

@@ -38,6 +38,16 @@ ExportedFiles export_to_safetensors(ModelFile model) {
   return files;
 }
 
+// An export is given to others, so it has no ledger, and never replaces a file.
+void require_nothing_to_replace(const ExportedFiles& files, const fs::path& folder) {
+  for (const auto& [name, contents] : files) {
+    const fs::path path = folder / name;
+    if (!is_present(path) || (fs::is_regular_file(path) && read_file(path) == contents)) continue;
+    throw Error(ExitCode::bad_output, "{}: already exists, with different contents. Choose an empty --output folder.",
+                path);
+  }
+}
+
 }  // namespace
 
 void run_export(const ExportOptions& options, Process& process) {
@@ -52,12 +62,14 @@ void run_export(const ExportOptions& options, Process& process) {
   const ModelFile& model = models[0];
   const ExportedFiles files = options.format == "nnunet" ? export_to_nnunet(models) : export_to_safetensors(model);
 
-  process.hold(options.output);
-  for (const auto& [name, contents] : files) {
-    if (!is_present(options.output / name) || read_file(options.output / name) == contents) continue;
-    throw Error(ExitCode::bad_output, "{}: already exists, with different contents. Choose an empty --output folder.",
-                options.output / name);
+  const RunFolder as_run{options.output};
+  for (const fs::path& mark : {as_run.manifest(), as_run.lease(), CrossValidationFolder{as_run.root}.description()}) {
+    if (!is_present(mark)) continue;
+    throw Error(ExitCode::bad_output, "{}: holds a run. Choose an empty --output folder.", options.output);
   }
+  require_nothing_to_replace(files, options.output);
+  process.hold(options.output);
+  require_nothing_to_replace(files, options.output);  // another export may have come before the lock
   for (const auto& [name, contents] : files) {
     make_directories(real_file_system(), (options.output / name).parent_path());
     write_if_changed(real_file_system(), options.output / name, contents);

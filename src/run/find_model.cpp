@@ -1,56 +1,23 @@
 #include "run/find_model.h"
 
-#include <ranges>
-
-#include "base/log.h"
-#include "checkpoint/checkpoint.h"
 #include "checkpoint/directory.h"
-#include "checkpoint/journal.h"
+#include "checkpoint/run_results.h"
 #include "config/load.h"
 #include "interop/nnunet_model.h"
 #include "interop/torch_file.h"
 #include "run/cross_validation.h"
+#include "storage/working_copy.h"
 #include "task/task.h"
 
 namespace trainer {
 namespace {
 
-// It takes no lock, so the run may remove a checkpoint between its listing and its reading.
-std::optional<ModelFile> newest_checkpoint_as_model(const RunFolder& folder) {
-  const auto manifest = read_manifest(folder.manifest());
-  const CheckpointDirectory directory(no_file_system(), folder.checkpoints());
-  for (std::vector<std::int64_t> tried; manifest && tried != directory.steps();) {
-    tried = directory.steps();
-    for (const std::int64_t step : std::views::reverse(tried)) {
-      try {
-        const Checkpoint checkpoint = read_checkpoint(directory.file(step));
-        if (Journal(no_file_system(), folder.journal()).outdates(checkpoint.label.journal_length, step)) continue;
-        log::info("this run has not finished, so its newest checkpoint is used, which is of step {}", step);
-        return ModelFile{.plan = manifest->plan,
-                         .step = step,
-                         .metrics = {},
-                         .weights = weights_in(checkpoint.state),
-                         .owner = checkpoint.file,
-                         .is_transient = true};
-      } catch (const Error& error) {
-        if (error.code() != ExitCode::bad_data && error.code() != ExitCode::io_error) throw;
-        if (is_present(directory.file(step))) log::warn("{} An earlier checkpoint is tried.", error.what());
-      }
-    }
-  }
-  return std::nullopt;
-}
-
 // `name` is what the user called the folder.
 ModelFile model_in_folder(const RunFolder& folder, bool best, const fs::path& name) {
-  const fs::path path = best ? folder.best_model() : folder.model();
-  if (is_present(path)) return read_model(path);
-  if (best)
-    throw BadFile(name, "has no {}, since it has not validated yet. Leave out --best for its newest weights.",
-                  path.filename());
-  if (auto model = newest_checkpoint_as_model(folder)) return std::move(*model);
-  throw BadFile(name, "has no {} and no checkpoint. Name the output folder of a run that has saved one.",
-                path.filename());
+  if (!best) return weights_of_run(folder, name);
+  if (is_present(folder.best_model())) return read_model(folder.best_model());
+  throw BadFile(name, "has no {}, since it has not validated yet. Leave out --best for its newest weights.",
+                folder.best_model().filename());
 }
 
 ModelFile model_in_file(const fs::path& path, bool best) {
@@ -63,38 +30,38 @@ ModelFile model_in_file(const fs::path& path, bool best) {
 
 // Each gets the postprocessing that was chosen on the cases of all.
 std::vector<FoundModel> models_of_folds(const CrossValidationFolder& folder, bool best, Heartbeat& heartbeat) {
-  std::vector<FoundModel> models;
   const int count = count_stored_folds(folder);
+  const auto summary = present_summary(folder);
+  if (!summary) {
+    throw BadFile(folder.root,
+                  "holds a cross-validation that has not finished, so its folds may be missing or of different "
+                  "lengths. Run trainer crossval to its end, or name the folds to use, such as {}.",
+                  folder.fold(0).root);
+  }
+  std::vector<FoundModel> models;
   for (int number = 0; number < count; ++number) {
     heartbeat.beat();
-    const RunFolder fold = folder.fold(number);
-    if (is_present(fold.model())) {
-      models.emplace_back(model_in_folder(fold, best, fold.root));
-    } else {
-      log::warn("{}: has not finished, so it does not join the ensemble", fold.root);
-    }
-  }
-  if (models.empty())
-    throw BadFile(folder.root, "has no finished fold. Name a fold's folder for its newest checkpoint.");
-  if (std::ssize(models) == count && is_present(folder.summary())) {
-    const auto steps = read_json(folder.summary()).value("postprocessing", std::vector<Json>());
-    for (FoundModel& found : models) found.model.plan.postprocessing = steps;
+    ModelFile& model = models.emplace_back(model_in_folder(folder.fold(number), best, folder.fold(number).root)).model;
+    model.plan.postprocessing = summary->value("postprocessing", std::vector<Json>());
   }
   return models;
 }
 
 std::shared_ptr<const RemoteCopy> download_model(const S3Address& address, bool best, Heartbeat& heartbeat) {
-  const auto choose = [&](const RemoteIndex& index) {
-    const RunFolder names;
-    std::vector<std::string> wanted{best ? names.best_model() : names.model(), names.script()};
-    if (best || index.contains(wanted[0])) return wanted;
-    const auto is_checkpoint = [](const auto& entry) { return checkpoint_step_of(entry.first).has_value(); };
-    if (const auto newest = std::find_if(index.rbegin(), index.rend(), is_checkpoint); newest != index.rend()) {
-      wanted.insert(wanted.end(), {names.manifest(), names.journal(), newest->first});
-    }
-    return wanted;
+  const RunFolder names;
+  const auto download = [&](bool with_checkpoint) {
+    const auto choose = [&](const RemoteIndex& index) {
+      if (best) return std::vector<std::string>{names.best_model(), names.script()};
+      std::vector<std::string> wanted{names.model(), names.script(), names.manifest(), names.journal()};
+      if (with_checkpoint || !index.contains(names.model()))
+        wanted.push_back(CheckpointDirectory(no_file_system(), names.checkpoints()).file(newest_step(index)));
+      return wanted;
+    };
+    return std::make_shared<const RemoteCopy>(address, choose, heartbeat);
   };
-  return std::make_shared<const RemoteCopy>(address, choose, heartbeat);
+  const auto copy = download(/*with_checkpoint=*/false);
+  const bool is_outdated = !best && copy->index().contains(names.model()) && !has_present_model({copy->path()});
+  return is_outdated ? download(/*with_checkpoint=*/true) : copy;
 }
 
 }  // namespace
@@ -146,9 +113,10 @@ Predictor load_predictor(const ModelFile& model, const ComputeConfig& compute) {
 }
 
 InitialWeights initial_weights_of(const RunSettings& settings, bool resumes, Heartbeat& heartbeat) {
-  const fs::path copy = RunFolder{settings.output}.initial_weights();
+  const RunFolder folder{settings.output};
   return InitialWeights(settings.init_from, [=, &heartbeat, fold = settings.data.fold](const fs::path& source) {
-    return resumes && is_present(copy) ? read_model(copy) : find_weights(source, fold, heartbeat);
+    const fs::path copy = folder.initial_weights();
+    return resumes && source != copy && folder.owns(copy) ? read_model(copy) : find_weights(source, fold, heartbeat);
   });
 }
 

@@ -16,8 +16,8 @@ struct FoundModel {
   std::shared_ptr<const RemoteCopy> download = {};
 };
 
-// The model that --run and --best name, or one for each fold of a cross-validation or an nnU-Net model. A run that
-// has not finished gives its newest checkpoint.
+// The model that --run and --best name, or one for each fold of a cross-validation or an nnU-Net model. A run gives
+// what weights_of_run() says.
 std::vector<FoundModel> find_models(const fs::path& run, bool best, Heartbeat& heartbeat);
 
 // As read_weights, for init_from, which takes PyTorch's files too. Of an nnU-Net model, it prefers `fold`.

@@ -137,10 +137,10 @@ Json summarize_folds(const CrossValidationFolder& folder, int folds) {
                {"interval", intervals[0]},       {"folds", by_fold}, {"classes", nullptr}};
   summary.update(merged);
 
-  FileSystem& files = real_file_system();
-  write_if_changed(files, folder.class_table(), to_csv_file(class_table(summary, scores)));
-  write_if_changed(files, folder.case_table(), to_csv_file(case_table(summary, scores)));
-  write_if_changed(files, folder.summary(), to_pretty(summary));
+  const Ledger ledger = folder.ledger();
+  ledger.write(folder.class_table(), to_csv_file(class_table(summary, scores)));
+  ledger.write(folder.case_table(), to_csv_file(case_table(summary, scores)));
+  ledger.write(folder.summary(), to_pretty(summary));
   return summary;
 }
 

@@ -1,7 +1,6 @@
 #include "run/membership.h"
 
 #include "base/log.h"
-#include "run/stored_run.h"
 #include "system/posix.h"
 
 namespace trainer {
@@ -25,8 +24,8 @@ Json address_in_lease(const RunSettings& settings) {
 }  // namespace
 
 Membership::Membership(Process& process, const RunSettings& settings, Ranks ranks,
-                       const std::function<void()>& while_waiting)
-    : process_(process), settings_(settings), ranks_(std::move(ranks)) {
+                       const std::function<void()>& while_waiting, ReviewRun review)
+    : process_(process), settings_(settings), ranks_(std::move(ranks)), review_(std::move(review)) {
   if (ranks_.elastic) {
     elect(while_waiting);
   } else if (ranks_.is_leader()) {
@@ -49,8 +48,7 @@ ProcessGroup& Membership::group() {
 // With `remote`, a node may own a folder of its own and still not get the bucket.
 void Membership::take_storage(Duration patience, const Json& rendezvous) {
   if (storage_ == nullptr) storage_ = &process_.own(settings_, patience, rendezvous);
-  if (settings_.remote) find_run({settings_.output});  // a download must not replace what belongs to something else
-  storage_->open_remote();
+  storage_->open_remote(review_);
 }
 
 void Membership::elect(const std::function<void()>& while_waiting) {

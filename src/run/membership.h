@@ -10,8 +10,9 @@ namespace trainer {
 class Membership {
  public:
   // The leader returns once it owns the storage, and any other rank once it has joined the group. `while_waiting` is
-  // called often by a rank that is waiting for a leader.
-  Membership(Process& process, const RunSettings& settings, Ranks ranks, const std::function<void()>& while_waiting);
+  // called often by a rank that is waiting for a leader. `review` is as in WorkingCopy::compare.
+  Membership(Process& process, const RunSettings& settings, Ranks ranks, const std::function<void()>& while_waiting,
+             ReviewRun review);
 
   bool leads() const { return group_ == nullptr || group_->is_leader(); }
   RunStorage& storage() const { return *storage_; }
@@ -26,6 +27,7 @@ class Membership {
   Process& process_;
   const RunSettings& settings_;
   const Ranks ranks_;
+  const ReviewRun review_;
   std::optional<ElasticRendezvous> elastic_;
   RunStorage* storage_ = nullptr;
   ProcessGroup* group_ = nullptr;

@@ -4,11 +4,10 @@
 #include "base/log.h"
 #include "base/requests.h"
 #include "device/device.h"
-#include "formats/scan.h"
 #include "inference/ensemble.h"
 #include "run/find_model.h"
 #include "run/machine.h"
-#include "system/posix.h"
+#include "task/prediction_folder.h"
 
 namespace trainer {
 namespace {
@@ -23,27 +22,17 @@ MachineConfig machine_for(const PredictOptions& options, const Ranks& ranks) {
   return resolve_machine(requested, options.device, ranks);
 }
 
-// Throws Error if the folder holds results that were written under another `identity`, which is all that decides them.
-void claim_folder(const fs::path& folder, const Json& identity) {
-  const fs::path marker = folder / ".model";
-  const auto stored = read_small_file(marker);
-  if (stored == to_line(identity) + "\n") return;
-  Json without_precision = identity;  // as release 0.2.0 wrote it
-  without_precision.erase("precision");
-  if (stored == to_line(without_precision) + "\n") {
-    log::warn("{}: does not record the precision of its results, so new ones may have a different one", folder);
-    return;
+// `settings` are all that decides the results, besides the scans.
+void claim_folder(const PredictionFolder& folder, const Json& settings, const PredictionJob& job, Process& process) {
+  const bool is_old = folder.needs_upgrade();
+  if (is_old) {
+    process.hold(folder.root);
+    folder.upgrade(settings);
   }
-  for (const fs::path& entry : list_folder(folder)) {
-    const bool is_result = scan_id(entry) || image_2d_id(entry) || dicom_kind(entry) != DicomKind::none ||
-                           is_dicom_folder(entry) || entry.filename() == predictions_name;
-    if (!is_result) continue;
-    throw Error(ExitCode::bad_output,
-                "{}: holds {}, which this model did not write with these options and this precision. Choose an empty "
-                "--output folder.",
-                folder, entry.filename());
-  }
-  write_durably(real_file_system(), marker, to_line(identity) + "\n");
+  folder.require_free(settings, job.inputs);
+  job.check_outputs();
+  if (!is_old) process.hold(folder.root);
+  folder.claim(settings);
 }
 
 void log_differences_from_nnunet(const PredictOptions& options, const Plan& plan, const ComputeConfig& compute) {
@@ -90,9 +79,9 @@ void run_prediction(const PredictOptions& options, Process& process) {
     process.heartbeat().beat();
     throw_if_stop_requested();
   };
-  const auto start = [&](const Json& task_options) {
+  const auto start = [&](const PredictionJob& job) {
     Json identity{{"mirror_axes", mirror_axes}};
-    identity.update(task_options);
+    identity.update(job.options);
     if (options.format != PredictOptions().format) identity["format"] = options.format;
     if (!options.series.empty()) identity["series"] = options.series;
     set_up_compute(compute);
@@ -102,10 +91,7 @@ void run_prediction(const PredictOptions& options, Process& process) {
       members.push_back(load_predictor(std::exchange(each.model, ModelFile()), compute));
     }
     identity["precision"] = compute.precision;
-    if (group.is_leader()) {
-      process.hold(options.output);
-      claim_folder(options.output, identity);
-    }
+    if (group.is_leader()) claim_folder({options.output}, identity, job, process);
     if (group.broadcast("the models", to_line(identity)) != to_line(identity)) {
       throw Error(ExitCode::usage,
                   "rank {} has other models, options or precision than rank 0. Give all ranks the same ones.",

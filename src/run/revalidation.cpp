@@ -12,6 +12,7 @@
 #include "inference/ensemble.h"
 #include "run/find_model.h"
 #include "run/machine.h"
+#include "run/output_checks.h"
 #include "run/stored_run.h"
 #include "task/validation.h"
 
@@ -118,9 +119,8 @@ Json score(const CheckedRun& run, const ModelFile& model, const Journal& journal
           },
       .quarantine = [](std::size_t, const std::string& cause) { log::warn("{} The case is not scored.", cause); },
       .publish =
-          [](const fs::path& path, const std::string& contents) {
-            make_directories(real_file_system(), path.parent_path());
-            write_durably(real_file_system(), path, contents);
+          [&](const fs::path& path, const std::string& contents) {
+            RunFolder{config.output}.write(real_file_system(), path, contents);
           },
       .files = real_file_system(),
       .group = ProcessGroup::alone(),
@@ -157,7 +157,6 @@ TrainingResult validate_again(const ValidateOptions& options, Process& process) 
     throw Error(ExitCode::bad_output, "{}: holds a run or earlier results. Choose an empty --output folder.",
                 output.root);
   }
-  process.hold(output.root);
   const bool has_other_cases = requested.values.at("data.datasets") != own.values.at("data.datasets");
   MachineConfig machine = resolve_machine(requested, requested.device);
   if (has_other_cases && requested.cache == own.cache) machine.cache = scratch.path() / "cache";
@@ -173,6 +172,9 @@ TrainingResult validate_again(const ValidateOptions& options, Process& process) 
     if (record.role == Role::training && stored.last.data.fold)
       record.role = Role::left_out;  // so that it is not prepared
   }
+  require_free_validation(run, output);
+  output.ledger(no_file_system()).require_replaceable(output.validation_settings());
+  process.hold(output.root);
   const Task& task = task_of(model.plan);
   task.prepare(run, process.heartbeat());
   return {&task, score(run, model, journal, process.heartbeat())};

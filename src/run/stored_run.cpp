@@ -14,22 +14,21 @@
 #include "plan/preprocessing.h"
 #include "plan/recipe.h"
 #include "run/config.h"
+#include "run/find_model.h"
 #include "run/machine.h"
+#include "run/output_checks.h"
 #include "system/text.h"
 
 namespace trainer {
 namespace {
 
-[[noreturn]] void refuse_data(const fs::path& output, std::vector<std::string> changes) {
+std::string list_changes(std::vector<std::string> changes) {
   constexpr std::size_t most_shown = 20;
   if (const std::size_t count = changes.size(); count > most_shown) {
     changes.resize(most_shown);
     changes.push_back(fmt::format("and {} more", count - most_shown));
   }
-  throw Error(ExitCode::bad_data,
-              "{}: holds a run that was started with different data:\n  {}\nRestore it to resume, or choose another "
-              "output. init_from starts a new run from this one's weights.",
-              output, join(changes, "\n  "));
+  return join(changes, "\n  ");
 }
 
 // Earlier releases told apart groups that are now one.
@@ -44,6 +43,11 @@ bool is_same_listing(const std::string& now, const std::string& stored) {
 
 }  // namespace
 
+DataChanged::DataChanged(const fs::path& output, std::vector<std::string> changes)
+    : Error(ExitCode::bad_data,
+            "{}: holds a run that was started with different data:\n  {}\nRestore that data to use this run.", output,
+            list_changes(std::move(changes))) {}
+
 StoredRun::StoredRun(Manifest stored, const fs::path& source) : manifest(std::move(stored)) {
   task_of(manifest.plan).network_io(manifest.plan);  // to refuse a name in the plan before anything is written
   architecture_of(manifest.plan);
@@ -53,18 +57,7 @@ StoredRun::StoredRun(Manifest stored, const fs::path& source) : manifest(std::mo
 
 std::optional<StoredRun> find_run(const RunFolder& folder) {
   if (auto manifest = read_manifest(folder.manifest())) return StoredRun(std::move(*manifest), folder.manifest());
-  if (is_present(CrossValidationFolder{folder.root}.description())) {
-    throw Error(ExitCode::bad_output, "{}: holds a cross-validation. Use trainer crossval, or name one of its folds.",
-                folder.root);
-  }
-  for (const auto& path : {folder.config(), folder.journal(), folder.metrics(), folder.checkpoints(), folder.model(),
-                           folder.best_model(), folder.script(), folder.validation()}) {
-    if (!is_present(path)) continue;
-    throw Error(ExitCode::bad_output,
-                "{}: holds {} but no manifest.json, so a run would overwrite files that are not its own. Choose an "
-                "empty output folder, or restore the manifest.",
-                folder.root, path.filename());
-  }
+  require_no_strangers(folder);
   return std::nullopt;
 }
 
@@ -75,24 +68,6 @@ StoredRun require_run(const RunFolder& folder) {
     return find_run(folder).value();
   throw Error(ExitCode::usage, "{}: holds no run that has started. Name the folder that is the config's `output`.",
               folder.root);
-}
-
-bool has_trained(const RunFolder& folder) {
-  return is_present(folder.checkpoints()) || is_present(folder.journal()) || is_present(folder.model()) ||
-         (is_present(folder.metrics()) && stamp_of(folder.metrics()).size > 0);
-}
-
-std::optional<Json> finished_summary(const RunFolder& folder, const Manifest& manifest, std::int64_t steps) {
-  const Journal journal(no_file_system(), folder.journal());
-  if (steps == journal.requested_steps(manifest.first_steps)) steps = journal.last_step(manifest.first_steps);
-  const auto model = read_model_if_whole(folder.model());
-  if (!model || model->step != steps || !is_present(folder.summary())) return std::nullopt;
-  try {
-    Json summary = read_json(folder.summary());
-    return summary.contains("step") && summary["step"] == steps ? std::optional(summary) : std::nullopt;
-  } catch (const BadFile&) {
-    return std::nullopt;
-  }
 }
 
 RequestedConfig config_of(const RunFolder& folder, const StoredRun& stored,
@@ -128,7 +103,7 @@ CheckedRun check_stored_run(const StoredRun& stored, const Config& config, Initi
   if (config.network_file) read_script(*config.network_file, stored.manifest.plan.script);
   const Collection collection = list_cases(config.data, config.cache);
   if (checksum_of_declarations(collection) != stored.manifest.declarations) {
-    refuse_data(config.output, {"the datasets, or their labels or modalities, have changed"});
+    throw DataChanged(config.output, {"the datasets, or their labels or modalities, have changed"});
   }
   ByCase<CheckedCase> present(stored.manifest);
   // As at the first start, so that its fingerprints serve.
@@ -159,17 +134,52 @@ CheckedRun check_stored_run(const StoredRun& stored, const Config& config, Initi
     record.checksum = checked.fingerprint.checksum;
   }
   for (const CheckedCase& checked : present.rest()) changes.push_back(checked.files.name + " is new");
-  if (!changes.empty()) refuse_data(config.output, changes);
+  if (!changes.empty()) throw DataChanged(config.output, changes);
 
   run.manifest.config = config.values.to_sections();
   run.manifest.versions = program_versions();
   return run;
 }
 
-bool names_other_files(const RunSettings& settings, const StoredRun& stored) {
-  return std::ranges::any_of(differences(stored.last.values, settings.values), [](const Change& change) {
-    return change.key == "data.datasets" || change.key == "init_from" || change.key == "model.path";
+std::vector<std::string> tolerated_changes(const Manifest& stored, const CheckedRun& checked, const Journal& journal) {
+  std::vector<std::string> changes;
+  for (std::size_t i = 0; i < stored.cases.size(); ++i) {
+    const CaseRecord& record = stored.cases[i];
+    const bool was_used = record.role != Role::left_out && !journal.is_quarantined(record.name, most_steps);
+    if (const auto& fault = checked.cases[i].fault) {
+      if (was_used) changes.push_back(*fault);
+    } else if (checked.manifest.cases[i].checksum != record.checksum) {
+      changes.push_back(record.name + " was left out as a bad case, and has different contents now");
+    }
+  }
+  return changes;
+}
+
+std::optional<fs::path> absent_dataset(const RunSettings& settings, const StoredRun& stored) {
+  if (settings.values.at("data.datasets") != stored.last.values.at("data.datasets")) return std::nullopt;
+  for (const DatasetConfig& dataset : settings.data.datasets) {
+    std::error_code error;
+    const bool is_bare_mount_point = fs::is_directory(dataset.path, error) && fs::is_empty(dataset.path, error);
+    if (is_bare_mount_point || !fs::exists(dataset.path, error)) return dataset.path;
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> compare_data(const RequestedConfig& resumed, const StoredRun& stored, const RunFolder& folder,
+                                      Heartbeat& heartbeat) {
+  if (absent_dataset(resumed, stored)) return {};
+  MachineConfig machine;
+  machine.cache = resumed.cache.value_or(RunFolder{resumed.output}.default_cache());
+  Config config = resolve_config(resumed, machine, {});
+  if (config.network_file && config.network_file == stored.last.network_file && !is_present(*config.network_file))
+    config.network_file.reset();
+  InitialWeights initial_weights = initial_weights_of(resumed, /*resumes=*/true, heartbeat);
+  const Journal journal(no_file_system(), folder.journal());
+  const CheckedRun run = check_stored_run(stored, config, initial_weights, journal, config.cache, heartbeat);
+  const bool has_no_scans = std::ranges::none_of(run.cases, [](const CheckedCase& checked) {
+    return !checked.files.images.empty() && is_present(checked.files.images[0]);
   });
+  return has_no_scans ? std::vector<std::string>() : tolerated_changes(stored.manifest, run, journal);
 }
 
 void protect_model(const RunFolder& folder, const Journal& journal) {

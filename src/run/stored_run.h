@@ -5,6 +5,7 @@
 
 #include "checkpoint/journal.h"
 #include "checkpoint/run_folder.h"
+#include "checkpoint/run_results.h"
 #include "task/task.h"
 
 // Resuming a run that the output folder holds.
@@ -48,12 +49,6 @@ class ByCase {
   std::multimap<Key, T> values_;
 };
 
-// Until a run has left a trace of a step, its config and data are free to change.
-bool has_trained(const RunFolder& folder);
-
-// The summary of a run that has finished `steps` steps or was ended before them, if its results are present and intact.
-std::optional<Json> finished_summary(const RunFolder& folder, const Manifest& manifest, std::int64_t steps);
-
 // The config with which the run last started, for where its folder is now, and with `assignments` from --set.
 RequestedConfig config_of(const RunFolder& folder, const StoredRun& stored,
                           const std::vector<std::string>& assignments);
@@ -62,14 +57,29 @@ RequestedConfig config_of(const RunFolder& folder, const StoredRun& stored,
 // for a change that is refused.
 RequestedConfig config_to_resume(const RequestedConfig& requested, const StoredRun& stored);
 
-// Lines the data up with the run's, or throws Error with the differences. A bad case is no difference: the cache may
+// The refusal of data that is not the run's.
+class DataChanged : public Error {
+ public:
+  DataChanged(const fs::path& output, std::vector<std::string> changes);
+};
+
+// Lines the data up with the run's, or throws DataChanged. A bad case is no difference: the cache may
 // still hold it, and otherwise it is quarantined when its turn comes. A quarantined one may have new contents.
 // Fingerprints are kept in `cache`, unless that is empty.
 CheckedRun check_stored_run(const StoredRun& stored, const Config& config, InitialWeights& initial_weights,
                             const Journal& journal, const fs::path& cache, Heartbeat& heartbeat);
 
-// Whether `settings` name other files than the run last read.
-bool names_other_files(const RunSettings& settings, const StoredRun& stored);
+// The differences that check_stored_run() lets pass in `checked`, since a run can continue with them: cases that have
+// gone bad, and unused ones that have new contents. A finished run's results do not reflect them.
+std::vector<std::string> tolerated_changes(const Manifest& stored, const CheckedRun& checked, const Journal& journal);
+
+// Both of those, for the run whose journal is in `folder`, without a device. Data that is simply not there, where the
+// run last found it, is no change.
+std::vector<std::string> compare_data(const RequestedConfig& resumed, const StoredRun& stored, const RunFolder& folder,
+                                      Heartbeat& heartbeat);
+
+// The path of a dataset that is not where the run last found it, though the config is the same.
+std::optional<fs::path> absent_dataset(const RunSettings& settings, const StoredRun& stored);
 
 // Throws Error if the run has a model but no checkpoint to resume from: it would train from step 0, over that model.
 void protect_model(const RunFolder& folder, const Journal& journal);

@@ -2,6 +2,7 @@
 
 #include "base/retry.h"
 #include "config/resume.h"
+#include "dataset/outage.h"
 #include "device/choice.h"
 #include "distributed/shard_plan.h"
 #include "report/exit_file.h"
@@ -11,10 +12,12 @@
 #include "run/machine.h"
 #include "run/membership.h"
 #include "run/new_run.h"
+#include "run/output_checks.h"
 #include "run/stored_run.h"
 #include "storage/folder_checks.h"
 #include "system/posix.h"
 #include "system/topology.h"
+#include "telemetry/json_lines.h"
 #include "train/checkpointer.h"
 #include "train/training.h"
 
@@ -32,10 +35,15 @@ void store_run(FileSystem& files, const RunFolder& folder, const CheckedRun& run
   heartbeat.enter("writing the manifest", run.config.guards.write_deadline);
   const auto& path = run.config.network_file;
   const auto script = path ? std::optional(read_script(*path, run.manifest.plan.script)) : std::nullopt;
+  // People edit it, and pass it to --config.
+  const bool has_edited_config = is_present(folder.config()) && !folder.owns(folder.config());
+  if (has_edited_config)
+    log::info("{}: has been edited, so it stays as it is. manifest.json has the config in use.", folder.config());
   retry_write([&] {
+    make_directories(files, folder.ledger_records());
     write_manifest(files, folder.manifest(), run.manifest);
-    write_if_changed(files, folder.config(), to_yaml(run.manifest.config));
-    if (script) write_if_changed(files, folder.script(), *script);
+    if (!has_edited_config) folder.write(files, folder.config(), to_yaml(run.manifest.config));
+    if (script) folder.write(files, folder.script(), *script);
   });
 }
 
@@ -58,25 +66,25 @@ std::vector<std::string> review_cases(const CheckedRun& run, const Journal& jour
   return repaired;
 }
 
-// A finished run's result must not pass for that of other data. No device is needed to tell.
-void require_same_files(const RequestedConfig& resumed, const StoredRun& stored, Heartbeat& heartbeat) {
-  if (!names_other_files(resumed, stored)) return;
-  const RunFolder folder{resumed.output};
-  MachineConfig machine;
-  machine.cache = resumed.cache.value_or(folder.default_cache());
-  InitialWeights initial_weights = initial_weights_of(resumed, /*resumes=*/true, heartbeat);
-  check_stored_run(stored, resolve_config(resumed, machine, {}), initial_weights,
-                   Journal(no_file_system(), folder.journal()), "", heartbeat);
+// A job that is restarted during an outage must not fail for good. After a stop, it is likelier that the user has moved
+// the data, and wants a quick error.
+void wait_for_data_after_crash(const RunSettings& settings, const StoredRun& stored, const Json& last_exit,
+                               Heartbeat& heartbeat) {
+  const auto code = number_in(last_exit, "exit_code");
+  if (last_exit.is_null() || (code && (is_final(static_cast<int>(*code)) || code == to_int(ExitCode::stopped)))) return;
+  heartbeat.enter("checking", settings.guards.load_deadline);
+  wait_for_dataset([&] { return absent_dataset(settings, stored); });
 }
+
+bool needs_copy(InitialWeights& weights) { return weights.are_given() && weights.file().is_transient; }
 
 // A run that is under way will delete the checkpoint that this one starts from, and a replay from step 0 needs it.
 void keep_initial_weights(FileSystem& files, const RunFolder& folder, InitialWeights& weights) {
+  const Ledger ledger = folder.ledger(files);
+  const fs::path copy = folder.initial_weights();
   retry_write([&] {
-    if (weights.are_given() && weights.file().is_transient) {
-      write_durably(files, folder.initial_weights(), encode_model(weights.file()).pieces());
-    } else if (is_present(folder.initial_weights())) {
-      files.remove_all(folder.initial_weights());
-    }
+    if (needs_copy(weights)) return ledger.write(copy, encode_model(weights.file()).pieces());
+    if (!weights.are_given() || weights.path() != copy) ledger.remove(copy);
   });
 }
 
@@ -153,6 +161,7 @@ class Leader {
   TrainingResult run() {
     if (auto result = result_if_finished()) return std::move(*result);
 
+    const Json last_exit = read_last_exit(folder_);
     Events& events = process_.report_to_folder(requested_);
     if (!requested_.remote && is_lost_with_container(folder_.root)) {
       log::warn(
@@ -168,7 +177,9 @@ class Leader {
       group = &membership_.group();
       protect_model(folder_, journal_);
       check_folder(machine.cache, "data.cache");
+      if (resumes_) wait_for_data_after_crash(requested_, *stored_, last_exit, heartbeat_);
       run = resumes_ ? prepare_to_resume(machine) : prepare_to_start(machine, events);
+      require_free_results(run, !resumes_ && needs_copy(initial_weights_));
       review_ranks(run.config, group->size(), std::max(group->size(), ranks_.most()));
       require_metric_for_patience(run);
       prepared.repaired = review_cases(run, journal_);
@@ -210,7 +221,8 @@ class Leader {
     const auto summary =
         resumes_ ? finished_summary(folder_, stored_->manifest, requested_.train.steps.value()) : std::nullopt;
     if (!summary) return std::nullopt;
-    require_same_files(requested_, *stored_, heartbeat_);
+    if (const auto changes = compare_data(requested_, *stored_, folder_, heartbeat_); !changes.empty())
+      throw DataChanged(folder_.root, changes);
     // It may have been killed between writing the model and saying so.
     if (const Json last = read_last_exit(folder_); !last.is_null() && last["exit_code"] != 0) {
       ExitFile(folder_).write(ExitCode::ok, "");
@@ -301,17 +313,23 @@ void upload_before_exit(RunStorage& storage, const Error& cause) {
 
 }  // namespace
 
-bool has_finished(const RequestedConfig& requested, Heartbeat& heartbeat) {
-  const auto stored = finished_run(requested, {requested.output});
-  if (stored) require_same_files(config_to_resume(requested, *stored), *stored, heartbeat);
-  return stored.has_value();
+std::optional<std::vector<std::string>> changes_since_finished(const RequestedConfig& requested, Heartbeat& heartbeat) {
+  const RunFolder folder{requested.output};
+  const auto stored = finished_run(requested, folder);
+  if (!stored) return std::nullopt;
+  return compare_data(config_to_resume(requested, *stored), *stored, folder, heartbeat);
 }
 
 std::optional<TrainingResult> run_training(const RequestedConfig& requested, const Ranks& ranks, Process& process) {
   // A node without its GPU must not cost the others a rendezvous.
   if ((!ranks.is_leader() || ranks.elastic) && requested.device.starts_with("cuda"))
     choose_device(requested.device, requested.device, ranks, find_gpus());
-  Membership membership(process, requested, ranks, exit_if_finished(process, requested));
+  if (ranks.is_leader() || ranks.elastic) require_usable_output(requested);
+  const auto require_same_run = [&](const RunFolder& folder) {
+    const StoredRun stored = require_run(folder);
+    compare_data(config_to_resume(requested, stored), stored, folder, process.heartbeat());
+  };
+  Membership membership(process, requested, ranks, exit_if_finished(process, requested), require_same_run);
   if (!membership.leads()) {
     follow(process, requested, membership.group());
     return std::nullopt;

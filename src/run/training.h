@@ -17,8 +17,9 @@ struct TrainingResult {
 // finished is left as it is. Only rank 0 gets a result.
 std::optional<TrainingResult> run_training(const RequestedConfig& requested, const Ranks& ranks, Process& process);
 
-// Whether the output folder holds that run's results. Throws Error if it holds a run with other settings or files.
-bool has_finished(const RequestedConfig& requested, Heartbeat& heartbeat);
+// None unless the output folder holds that run's results, and otherwise its tolerated_changes(). Throws Error if it
+// holds a run with other settings or files.
+std::optional<std::vector<std::string>> changes_since_finished(const RequestedConfig& requested, Heartbeat& heartbeat);
 
 // Checks and plans one fold of a cross-validation, and fills the cache for all. It writes nothing else.
 CheckedRun prepare_folds(const RequestedConfig& requested, Heartbeat& heartbeat);

@@ -5,6 +5,7 @@
 #include "checkpoint/directory.h"
 #include "config/resume.h"
 #include "device/device.h"
+#include "report/exit_file.h"
 #include "run/find_model.h"
 #include "run/machine.h"
 #include "run/stored_run.h"
@@ -44,12 +45,13 @@ std::map<std::int64_t, std::string> digests_in_events(const RunFolder& folder) {
 }
 
 // A model of another step would never be compared. An extended run keeps its old model until it ends.
-void require_last_model(const fs::path& path, std::int64_t step, std::int64_t last_step, const Journal& journal) {
-  if (step == last_step ||
-      (step > 0 && step < last_step && journal.last_extension(step) == step && last_step < journal.last_step(step)))
-    return;
+void require_last_model(const RunFolder& folder, std::int64_t step, std::int64_t last_step, const Journal& journal) {
+  const bool has_ended = present_summary(folder) && number_in(read_last_exit(folder), "exit_code") == 0;
+  const bool was_extended = step > 0 && step < last_step && journal.last_extension(step) == step;
+  // The last checkpoint comes before the last validation, and that before the model.
+  if (step == last_step || (was_extended && !has_ended)) return;
   throw Error(ExitCode::bad_data, "{}: is of step {}, but the run is at step {}, so it is not this run's last model.",
-              path, step, last_step);
+              folder.model(), step, last_step);
 }
 
 Record read_record(const RunFolder& folder, const Journal& journal, const std::vector<Checkpoint>& checkpoints) {
@@ -67,7 +69,7 @@ Record read_record(const RunFolder& folder, const Journal& journal, const std::v
   for (const fs::path& path : {folder.model(), folder.best_model()}) {
     if (!is_present(path)) continue;
     const ModelFile model = read_model(path);
-    if (path == folder.model()) require_last_model(path, model.step, record.last_step, journal);
+    if (path == folder.model()) require_last_model(folder, model.step, record.last_step, journal);
     // A rollback can leave a best model from a course that the run did not keep.
     if (path == folder.model() || model.step == record.last_step)
       record.digests.emplace(model.step, std::pair(path.filename().native(), digest_of(model.weights)));
@@ -92,9 +94,28 @@ std::pair<Journal, Record> read_run(const RunFolder& folder, const Manifest& man
   }
 }
 
-// Data that differs is refused before the replay, with its own list.
-std::string likely_causes(const RunFolder& folder, const StoredRun& stored, const Config& config, std::int64_t step) {
+// A case that was repaired or replaced during the run has taken part in earlier steps with its earlier contents.
+std::vector<std::string> changed_cases(const StoredRun& stored, const CheckedRun& run, const Journal& journal,
+                                       std::int64_t step) {
   std::vector<std::string> causes;
+  for (const std::string& change : tolerated_changes(stored.manifest, run, journal))
+    causes.push_back("The data is not what the run read: " + change);
+  for (std::size_t i = 0; i < run.cases.size(); ++i) {
+    const std::string& name = run.manifest.cases[i].name;
+    const bool was_quarantined_later =
+        !journal.is_quarantined(name, step) && std::ranges::any_of(journal.decisions(), [&](const Json& decision) {
+          return decision["kind"] == "quarantine" && decision["subject"] == name && decision["step"] > step;
+        });
+    if (!was_quarantined_later) continue;
+    causes.push_back(fmt::format(
+        "{} went bad later in the run, so it may not have the contents that it had at that step. Restore them.", name));
+  }
+  return causes;
+}
+
+// Other data that differs is refused before the replay, with its own list.
+std::string likely_causes(const RunFolder& folder, const StoredRun& stored, const Config& config, std::int64_t step,
+                          std::vector<std::string> causes) {
   const auto compare = [&](std::string_view what, const Json& recorded, const Json& here) {
     if (recorded != here)
       causes.push_back(fmt::format("The {} was {}, and here it is {}.", what, to_line(recorded), to_line(here)));
@@ -149,7 +170,8 @@ std::string verify_run(const VerifyOptions& options, Process& process) {
   throw Error(ExitCode::bad_data, "{}: in a replay from step {}, step {} is the first that differs: {}.\n{}",
               folder.root, record.first_step, difference->step, difference->what,
               journal.length() > decisions ? "The replay met a fault that the run did not, as the warnings above say."
-                                           : likely_causes(folder, stored, config, difference->step));
+                                           : likely_causes(folder, stored, config, difference->step,
+                                                           changed_cases(stored, run, journal, difference->step)));
 }
 
 }  // namespace trainer

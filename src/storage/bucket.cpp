@@ -1,8 +1,6 @@
 #include "storage/bucket.h"
 
-#include <aws/core/Aws.h>
-#include <aws/core/client/DefaultRetryStrategy.h>
-#include <aws/core/config/ConfigAndCredentialsCacheManager.h>
+#include <aws/core/http/HttpResponse.h>
 #include <aws/core/utils/HashingUtils.h>
 #include <aws/s3/S3Client.h>
 #include <aws/s3/model/AbortMultipartUploadRequest.h>
@@ -18,7 +16,7 @@
 #include <sstream>
 
 #include "base/file_system.h"
-#include "system/posix.h"
+#include "storage/s3_client.h"
 #include "system/text.h"
 
 namespace trainer {
@@ -29,42 +27,6 @@ using Aws::Http::HttpResponseCode;
 
 // S3 takes 10,000 parts, so an object may have 156 GiB.
 constexpr std::int64_t part_size = 16 << 20;
-
-// The SDK's own libcurl looks in the folder where it was built, and a minimal image has no certificates.
-std::string certificate_bundle() {
-  for (const char* name : {"AWS_CA_BUNDLE", "SSL_CERT_FILE"}) {
-    if (const auto path = environment_variable(name)) return *path;
-  }
-  const fs::path packaged = fs::read_symlink("/proc/self/exe").parent_path() / "../share/cacert.pem";
-  for (const char* path :
-       {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", packaged.c_str()}) {
-    if (is_present(path)) return path;
-  }
-  return "";
-}
-
-std::shared_ptr<Aws::S3::S3Client> connect_to_s3() {
-  static const Aws::SDKOptions options;  // it is never shut down, since the process exits without waiting for threads
-  static std::once_flag once;
-  std::call_once(once, Aws::InitAPI, options);
-  Aws::Config::ReloadCachedConfigFile();
-  Aws::Config::ReloadCachedCredentialsFile();
-
-  Aws::S3::S3ClientConfiguration config;
-  auto endpoint = environment_variable("AWS_ENDPOINT_URL_S3");
-  if (!endpoint) endpoint = environment_variable("AWS_ENDPOINT_URL");
-  if (endpoint) config.endpointOverride = *endpoint;
-  config.useVirtualAddressing =
-      config.endpointOverride.empty();  // other servers rarely have a host name for each bucket
-  config.caFile = certificate_bundle();
-  config.allowSystemProxy = true;
-  config.connectTimeoutMs = 5'000;
-  config.requestTimeoutMs = 15'000;  // without a byte
-  config.disableExpectHeader = true;
-  config.retryStrategy = std::make_shared<Aws::Client::DefaultRetryStrategy>(/*maxRetries=*/3);
-  config.checksumConfig.requestChecksumCalculation = Aws::Client::RequestChecksumCalculation::WHEN_REQUIRED;
-  return std::make_shared<Aws::S3::S3Client>(config);
-}
 
 // The server refuses a body that does not have its checksum.
 template <class Request>
@@ -80,6 +42,19 @@ std::string read_part(int file, std::int64_t offset, std::int64_t size, const st
   const auto count = ::pread(file, part.data(), part.size(), offset);
   if (count != std::ssize(part)) throw IoError(name, "read the file to upload", count < 0 ? errno : ENODATA);
   return part;
+}
+
+// The kinds of HTTP 400 that a damaged or slow transfer causes.
+bool may_succeed_later(const std::string& code, const std::string& message) {
+  const std::string text = lower_case(code + " " + message);
+  return std::ranges::any_of(
+      std::array{"timeout", "digest", "mismatch", "incompletebody", "invalidpart", "did not match", "does not match"},
+      [&](const char* sign) { return text.find(sign) != std::string::npos; });
+}
+
+bool is_empty_object(const s3::GetObjectOutcome& outcome) {
+  return !outcome.IsSuccess() &&
+         outcome.GetError().GetResponseCode() == HttpResponseCode::REQUESTED_RANGE_NOT_SATISFIABLE;
 }
 
 template <class Outcome>
@@ -109,7 +84,6 @@ void Bucket::check(const Outcome& outcome, const std::string& name, std::string_
   const auto& error = outcome.GetError();
   const int status = static_cast<int>(error.GetResponseCode());
   const std::string& code = error.GetExceptionName();
-  // A server's own message may quote the request, and so its credentials.
   const std::string failure = fmt::format(
       "{}: cannot {}: {}.", address_.text(name), action,
       status >= 300 ? fmt::format("{} (HTTP {})", code.empty() ? "it failed" : code, status) : error.GetMessage());
@@ -128,6 +102,12 @@ void Bucket::check(const Outcome& outcome, const std::string& name, std::string_
   }
   const bool has_expired = code.find("Expired") != std::string::npos || code == "TokenRefreshRequired";
   if (has_expired) throw IoError(failure + " Renew the credentials.", EKEYEXPIRED);
+  if ((status == 400 || status == 401 || status == 403) && was_unsigned()) {
+    throw IoError(failure +
+                      " No credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
+                      "AWS_PROFILE, or check the service that gives this machine its role.",
+                  ENOKEY);
+  }
   if (status == 401 || status == 403 || code == "InvalidToken" || code == "InvalidTokenId" ||
       code == "AuthorizationHeaderMalformed") {
     throw BucketRefusal(ExitCode::bad_output,
@@ -137,16 +117,35 @@ void Bucket::check(const Outcome& outcome, const std::string& name, std::string_
   }
   if (status == 501)
     throw BucketRefusal(ExitCode::bad_output, "{} Use a server that has checksums and conditional writes.", failure);
+  if (status == 400 && !may_succeed_later(code, error.GetMessage())) {
+    constexpr std::string_view sdk_preface = " Message: ";  // it ends what the SDK adds to a code that it does not know
+    std::string message = without_credentials(error.GetMessage());
+    if (const auto at = message.find(sdk_preface); at != std::string::npos) message.erase(0, at + sdk_preface.size());
+    throw RejectedRequest(ExitCode::bad_output, "{} The server says: \"{}\".", failure, message);
+  }
   throw IoError(failure, ECOMM);
 }
 
 std::optional<Bucket::Object> Bucket::get(const std::string& name) const {
-  const auto outcome = client()->GetObject(request_for<s3::GetObjectRequest>(name));
+  auto request = request_for<s3::GetObjectRequest>(name);
+  Aws::Utils::DateTime now = Aws::Utils::DateTime::Now();
+  request.SetHeadersReceivedEventHandler([&](const Aws::Http::HttpRequest*, Aws::Http::HttpResponse* response) {
+    if (response->HasHeader("date")) now = {response->GetHeader("date"), Aws::Utils::DateFormat::RFC822};
+  });
+  const auto outcome = client()->GetObject(request);
   if (is_missing(outcome)) return std::nullopt;
   check(outcome, name, "read");
+  const s3::GetObjectResult& result = outcome.GetResult();
   std::ostringstream contents;
-  contents << outcome.GetResult().GetBody().rdbuf();
-  return Object{.contents = std::move(contents).str(), .etag = outcome.GetResult().GetETag()};
+  contents << result.GetBody().rdbuf();
+  return Object{.contents = std::move(contents).str(), .etag = result.GetETag(), .age = now - result.GetLastModified()};
+}
+
+bool Bucket::has(const std::string& name) const {
+  const auto outcome = client()->GetObject(request_for<s3::GetObjectRequest>(name).WithRange("bytes=0-0"));
+  if (is_missing(outcome)) return false;
+  if (!is_empty_object(outcome)) check(outcome, name, "read");
+  return true;
 }
 
 bool Bucket::download(const std::string& name, const fs::path& path, const std::function<void()>& tick) const {
@@ -158,9 +157,7 @@ bool Bucket::download(const std::string& name, const fs::path& path, const std::
     const auto outcome = client()->GetObject(request);
     if (is_missing(outcome)) return false;
     std::ostringstream part;
-    const bool is_empty = !outcome.IsSuccess() && offset == 0 &&
-                          outcome.GetError().GetResponseCode() == HttpResponseCode::REQUESTED_RANGE_NOT_SATISFIABLE;
-    if (!is_empty) {
+    if (offset > 0 || !is_empty_object(outcome)) {
       check(outcome, name, "download");
       part << outcome.GetResult().GetBody().rdbuf();
       const std::string& range = outcome.GetResult().GetContentRange();  // "bytes 0-99/1234"
@@ -181,6 +178,19 @@ void Bucket::put(const std::string& name, std::string contents) const {
 
 std::optional<std::string> Bucket::put_if_match(const std::string& name, std::string_view contents,
                                                 const std::string& etag) const {
+  auto written = try_put_if_match(name, contents, etag);
+  if (written || etag.empty() || wants_bare_etags_) return written;
+  // Ceph, and the services that are built on it, refuse the quotes that the standard asks for.
+  if (const auto present = get(name); !present || present->etag != etag) return std::nullopt;
+  wants_bare_etags_ = true;
+  written = try_put_if_match(name, contents, etag);
+  wants_bare_etags_ = written.has_value();
+  return written;
+}
+
+std::optional<std::string> Bucket::try_put_if_match(const std::string& name, std::string_view contents,
+                                                    std::string etag) const {
+  if (wants_bare_etags_) std::erase(etag, '"');
   auto request = request_for<s3::PutObjectRequest>(name);
   set_body(request, std::string(contents));
   etag.empty() ? request.SetIfNoneMatch("*") : request.SetIfMatch(etag);
@@ -233,7 +243,10 @@ std::vector<std::string> Bucket::list(const std::string& start) const {
     check(outcome, start, "list");
     for (const s3::Object& object : outcome.GetResult().GetContents()) names.push_back(object.GetKey().substr(skipped));
     if (!outcome.GetResult().GetIsTruncated()) return names;
-    request.SetContinuationToken(outcome.GetResult().GetNextContinuationToken());
+    const std::string& next = outcome.GetResult().GetNextContinuationToken();
+    if (next.empty() || next == request.GetContinuationToken())
+      throw IoError(fmt::format("{}: cannot list: the server gives no next page.", address_.text(start)), EPROTO);
+    request.SetContinuationToken(next);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/file_system.h"
 #include "base/random.h"
+#include "base/scratch_folder.h"
 #include "system/posix.h"
 #include "system/topology.h"
 

@@ -17,7 +17,4 @@ void check_folder(const fs::path& folder, std::string_view key);
 // instead of at the first checkpoint. A full disk is not refused, since a run waits for that.
 void probe_folder(const fs::path& folder);
 
-// What the names of such hidden folders start with. A kill can leave one behind, which the folder's next owner removes.
-constexpr std::string_view scratch_prefix = ".trainer-scratch-";
-
 }  // namespace trainer

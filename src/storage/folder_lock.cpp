@@ -54,6 +54,8 @@ FolderLock::State FolderLock::try_lock() {
 void FolderLock::sign(const std::string& token) const {
   // In place and of one length, so that it works on a full disk, and closed, so that NFS shows it to other machines.
   const std::string text = fmt::format("{:<255}\n{}\n", describe_this_process(), token);
+  const std::string before = read_small_file(path_).value_or("");
+  if (!before.empty() && !before.starts_with("process ") && !before.starts_with('\0')) return;  // not our text
   const UniqueFd fd(::open(path_.c_str(), O_WRONLY | O_CLOEXEC));
   if (fd && write_all(fd.get(), text)) std::ignore = ::ftruncate(fd.get(), std::ssize(text));
 }

@@ -10,7 +10,6 @@
 #include "base/read_file.h"
 #include "base/safetensors.h"
 #include "checkpoint/directory.h"
-#include "storage/working_copy.h"
 
 namespace trainer {
 namespace {
@@ -20,16 +19,20 @@ constexpr Duration longest_commit_gap = std::chrono::minutes(10);
 
 }  // namespace
 
-Mirror::Mirror(const RunSettings& settings, FileSystem& files, const LeaseTerms& terms)
+Mirror::Mirror(const RunSettings& settings, OwnedFolder& files, const LeaseTerms& terms, const ReviewRun& review)
     : settings_(settings),
       folder_{settings.output},
       files_(files),
       heartbeat_(terms.heartbeat),
       bucket_(S3Address(settings.remote.value(), "remote")) {
   heartbeat_.enter("opening the bucket", settings.guards.write_deadline);
-  const WorkingCopy copy(settings_, files, bucket_, heartbeat_);
-  owner_.emplace(bucket_, folder_, terms, copy.tokens(),
-                 [&](const RemoteRun& stored) { copy.refuse_conflict(stored); });
+  WorkingCopy copy(settings_, files, bucket_, heartbeat_);
+  owner_.emplace(bucket_, folder_, terms, files.lock_scope(), [&](const RemoteRun& stored) {
+    copy.compare(stored, [&](const RunFolder& run) {
+      review(run);
+      heartbeat_.enter("opening the bucket", settings.guards.write_deadline);
+    });
+  });
   uploaded_ = committed_ = copy.update(owner_->head());
   committed_step_ = newest_step(committed_);
   uploader_ = std::jthread([this](const std::stop_token& stop) { upload_until_stopped(stop); });
@@ -70,6 +73,7 @@ void Mirror::upload_until_stopped(const std::stop_token& stop) {
       }
     } catch (const std::exception& error) {
       failure = error.what();
+      is_rejected_ = dynamic_cast<const RejectedRequest*>(&error) != nullptr;
     }
     note_outcome(failure);
     lock.lock();
@@ -113,7 +117,9 @@ void Mirror::commit_folder() {
     if (!step || step > newest || index.contains(name)) continue;
     if (kept++ < settings_.checkpoint.keep || is_present(folder_.root / name)) index.emplace(name, file);
   }
-  for (const fs::path& path : other_files(folder_)) add(index, path);
+  for (const fs::path& path : folder_.list_files([](const RunFile& entry) { return entry.upload != Upload::no; })) {
+    if (path != folder_.model() && !checkpoint_step_of(path.lexically_relative(folder_.root))) add(index, path);
+  }
   if (newest_step(folder_) < newest)
     throw IoError(folder_.checkpoints(), "upload a checkpoint that the run went back from", EAGAIN);
 
@@ -144,7 +150,7 @@ void Mirror::upload(const std::string& name, const std::string& object, int file
   });
 }
 
-// Leaves out a file that is gone.
+// Leaves out a file that is gone. For one that is damaged or is not the run's, the last good version stays.
 void Mirror::add(RemoteIndex& index, const fs::path& path) {
   const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!file && errno == ENOENT) return;
@@ -154,6 +160,10 @@ void Mirror::add(RemoteIndex& index, const fs::path& path) {
   const std::string name = path.lexically_relative(folder_.root);
   const auto known = uploaded_.find(name);
   if (known == uploaded_.end() || known->second.size != stamp.size || known->second.modified_ns != stamp.modified_ns) {
+    const auto keep_committed = [&] {
+      if (committed_.contains(name)) index[name] = committed_.at(name);
+    };
+    if (!folder_.owns(path)) return keep_committed();
     try {
       if (path.extension() == ".safetensors") {
         mapped.prefault();
@@ -161,8 +171,7 @@ void Mirror::add(RemoteIndex& index, const fs::path& path) {
       }
     } catch (const BadFile& error) {
       log::warn("{} It is not uploaded.", error.what());
-      if (committed_.contains(name)) index[name] = committed_.at(name);
-      return;
+      return keep_committed();
     }
     const std::string object = owner_->new_object_name(name);
     upload(name, object, file.get(), stamp.size);
@@ -174,8 +183,8 @@ void Mirror::add(RemoteIndex& index, const fs::path& path) {
 void Mirror::publish_results() {
   const auto model = committed_.find(RunFolder().model());
   if (model == committed_.end() || model->second.object == published_model_) return;
-  for (const fs::path& name : result_files({})) {
-    if (!committed_.contains(name)) continue;
+  for (const std::string& name : published_names()) {
+    if (!committed_.contains(name) || !folder_.owns(folder_.root / name)) continue;
     const UniqueFd file = open_to_read(folder_.root / name);
     upload(name, name, file.get(), MappedFile(file.get(), name).stamp().size);
   }

@@ -4,6 +4,8 @@
 
 #include "config/settings.h"
 #include "storage/owned_bucket.h"
+#include "storage/owned_folder.h"
+#include "storage/working_copy.h"
 #include "telemetry/events.h"
 
 namespace trainer {
@@ -14,7 +16,7 @@ class Mirror {
  public:
   // Takes the bucket's lease, and fetches the run unless the folder already has its latest commit. The folder must be
   // owned. Throws Error and Stopped.
-  Mirror(const RunSettings& settings, FileSystem& files, const LeaseTerms& terms);
+  Mirror(const RunSettings& settings, OwnedFolder& files, const LeaseTerms& terms, const ReviewRun& review);
 
   // From here on, failures and commits are recorded there. It must outlive this.
   void report_to(Events& events) { events_ = &events; }
@@ -26,6 +28,8 @@ class Mirror {
   // Why the last try to commit failed, if it did.
   std::optional<std::string> failure() const;
 
+  // Whether that was a RejectedRequest, which is no use waiting for.
+  bool is_rejected() const { return is_rejected_; }
   std::int64_t committed_step() const { return committed_step_; }
 
   // How many parts were sent, and how many of those got further into their file than any earlier try.
@@ -51,6 +55,7 @@ class Mirror {
   const Bucket bucket_;
   std::optional<OwnedBucket> owner_;
   std::atomic<Events*> events_ = nullptr;
+  std::atomic<bool> is_rejected_ = false;
   std::atomic<std::int64_t> committed_step_ = 0;
   std::atomic<std::int64_t> uploaded_parts_ = 0;
   std::atomic<std::int64_t> new_parts_ = 0;

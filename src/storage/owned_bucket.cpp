@@ -8,6 +8,19 @@
 
 namespace trainer {
 
+namespace {
+
+// A conditional write fails only if the object has just changed, so more failures in a row are the server's fault.
+constexpr int most_conditional_tries = 3;
+
+IoError refused_condition(const Bucket& bucket, bool is_certain = true) {
+  return {fmt::format("{}: cannot write: the server keeps refusing the ETag that it gave (HTTP 412).",
+                      bucket.address().text(head_name)),
+          is_certain ? EPROTO : EAGAIN};
+}
+
+}  // namespace
+
 void retry_request(const std::function<void()>& request) {
   Obstacle obstacle;
   for (int attempt = 0;; ++attempt) {
@@ -21,45 +34,64 @@ void retry_request(const std::function<void()>& request) {
   }
 }
 
-OwnedBucket::OwnedBucket(const Bucket& bucket, RunFolder folder, LeaseTerms terms,
-                         const std::vector<std::string>& own_tokens,
+OwnedBucket::OwnedBucket(const Bucket& bucket, RunFolder folder, LeaseTerms terms, const std::string& lock_scope,
                          const std::function<void(const RemoteRun&)>& review)
     : bucket_(bucket),
       folder_(std::move(folder)),
       terms_(std::move(terms)),
       first_lease_(Lease::first(terms_, terms_.duration / 6)) {
+  first_lease_.lock_scope = lock_scope;
   retry_request([&] {
-    while (!try_to_take(own_tokens, review)) continue;
-    if (!bucket_.put_if_match(head_name, to_pretty(run_.head), R"("00000000000000000000000000000000")")) return;
-    throw Error(
-        ExitCode::bad_output,
-        "{}: its server ignores If-Match, so it could not keep two machines from writing the run at once. Use a "
-        "server that has conditional writes.",
-        bucket_.address().text());
+    take(review);
+    probe_conditions();
   });
   renewer_ = run_periodically("remote-lease", terms_.duration / 6, [this] { renew(); });
 }
 
-bool OwnedBucket::try_to_take(const std::vector<std::string>& own_tokens,
-                              const std::function<void(const RemoteRun&)>& review) {
+void OwnedBucket::take(const std::function<void(const RemoteRun&)>& review) {
   RemoteRun found;
-  wait_for_lease(bucket_.address().text(), terms_, std::chrono::milliseconds(250), [&] {
-    found = read_remote_head(bucket_);
-    const Lease& lease = found.head.lease;
-    // It is this process's own if the reply to its last try was lost.
-    const bool is_gone = found.etag.empty() || lease.released || lease.token == first_lease_.token ||
-                         std::ranges::count(own_tokens, lease.token) > 0;
-    return std::pair(lease, is_gone ? Holder::gone : Holder::unknown);
-  });
-  review(found);
-  RemoteHead head = found.head;
-  head.lease = first_lease_;
-  head.lease.fence = found.head.lease.fence + 1;
-  head.lease.renew();
-  head.status = Json::object();
-  const auto etag = bucket_.put_if_match(head_name, to_pretty(head), found.etag);
-  if (etag) run_ = {.head = head, .etag = *etag};
-  return etag.has_value();
+  for (int refusals = 0; refusals < most_conditional_tries;) {
+    const std::string last_etag = found.etag;
+    wait_for_lease(bucket_.address().text(), terms_, std::chrono::milliseconds(250), [&] {
+      found = read_remote_head(bucket_);
+      const Lease& lease = found.head.lease;
+      // The holder has died if this process has the very lock that it had. A copy of its folder has another lock.
+      const bool has_died = !lease.lock_scope.empty() && lease.lock_scope == first_lease_.lock_scope;
+      // It is this process's own if the reply to its last try was lost.
+      const bool is_gone = found.etag.empty() || lease.released || lease.token == first_lease_.token || has_died;
+      return std::pair(lease, is_gone ? Holder::gone : Holder::unknown);
+    });
+    review(found);
+
+    RemoteHead head = found.head;
+    head.lease = first_lease_;
+    head.lease.fence = found.head.lease.fence + 1;
+    head.lease.renew();
+    head.status = Json::object();
+    if (const auto etag = bucket_.put_if_match(head_name, to_pretty(head), found.etag)) {
+      run_ = {.head = head, .etag = *etag};
+      return;
+    }
+    refusals += found.etag == last_etag ? 1 : 0;
+    sleep_unless_stopped(std::chrono::milliseconds(100));
+  }
+  throw BucketRefusal(ExitCode::bad_output, "{} Use a server that has conditional writes.",
+                      refused_condition(bucket_).what());
+}
+
+// The right ETag must succeed, and then a wrong one must fail.
+void OwnedBucket::probe_conditions() {
+  try {
+    write_head([](RemoteHead&) {});
+  } catch (const IoError& error) {
+    if (error.error_number() != EPROTO) throw;
+    throw BucketRefusal(ExitCode::bad_output, "{} Use a server that has conditional writes.", error.what());
+  }
+  if (!bucket_.put_if_match(head_name, to_pretty(run_.head), R"("00000000000000000000000000000000")")) return;
+  throw BucketRefusal(ExitCode::bad_output,
+                      "{}: its server ignores If-Match, so it could not keep two machines from writing the run at "
+                      "once. Use a server that has conditional writes.",
+                      bucket_.address().text());
 }
 
 RemoteHead OwnedBucket::head() const {
@@ -89,7 +121,10 @@ void OwnedBucket::release() {
 
 void OwnedBucket::write_head(const std::function<void(RemoteHead&)>& change) {
   const std::scoped_lock writing(writing_);
+  int tries = 0;
+  int refusals = 0;  // of an ETag that was still the object's
   for (RemoteRun run = run_; !run.head.lease.released;) {
+    if (tries++ == most_conditional_tries) throw refused_condition(bucket_, /*is_certain=*/refusals > 1);
     run.head.lease.renew();
     change(run.head);
     for (const auto& [path, record] :
@@ -103,7 +138,8 @@ void OwnedBucket::write_head(const std::function<void(RemoteHead&)>& change) {
       return;
     }
     // Either another process has taken over, or a write of ours arrived and its reply did not.
-    run = read_remote_head(bucket_);
+    const std::string refused = std::exchange(run, read_remote_head(bucket_)).etag;
+    refusals += refused == run.etag ? 1 : 0;
     if (run.head.lease.token == first_lease_.token) continue;
     terms_.on_lost(lease_lost(bucket_.address().text()));
     throw lease_lost(bucket_.address().text());
@@ -116,7 +152,7 @@ void OwnedBucket::renew() {
     write_head([](RemoteHead&) {});
     obstacle_.clear();
   } catch (const Error& error) {
-    obstacle_.set(error.what());
+    if (!obstacle_.set(error.what())) log::warn("{} The lease is not renewed meanwhile.", error.what());
   }
 }
 

@@ -13,9 +13,9 @@ namespace trainer {
 // their names, and are never overwritten. Any thread may call it.
 class OwnedBucket {
  public:
-  // Waits for the lease. `own_tokens` are those of processes that are known to have ended. `review` sees what is stored
-  // before the lease is taken, and may throw. Throws Error and Stopped.
-  OwnedBucket(const Bucket& bucket, RunFolder folder, LeaseTerms terms, const std::vector<std::string>& own_tokens,
+  // Waits for the lease. `lock_scope` is that of the folder's lock, if this process has it. `review` sees what is
+  // stored before the lease is taken, and may throw. Throws Error and Stopped.
+  OwnedBucket(const Bucket& bucket, RunFolder folder, LeaseTerms terms, const std::string& lock_scope,
               const std::function<void(const RemoteRun&)>& review);
 
   RemoteHead head() const;
@@ -31,14 +31,15 @@ class OwnedBucket {
   void release();
 
  private:
-  bool try_to_take(const std::vector<std::string>& own_tokens, const std::function<void(const RemoteRun&)>& review);
+  void take(const std::function<void(const RemoteRun&)>& review);
+  void probe_conditions();
   void write_head(const std::function<void(RemoteHead&)>& change);
   void renew();
 
   const Bucket& bucket_;
   const RunFolder folder_;
   const LeaseTerms terms_;
-  const Lease first_lease_;
+  Lease first_lease_;
   std::atomic<std::int64_t> objects_ = 0;
   std::mutex writing_;
   mutable std::mutex mutex_;

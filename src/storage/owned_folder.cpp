@@ -4,6 +4,7 @@
 
 #include "base/read_file.h"
 #include "base/retry.h"
+#include "base/scratch_folder.h"
 #include "storage/folder_checks.h"
 #include "storage/periodic.h"
 #include "system/posix.h"
@@ -128,9 +129,14 @@ void OwnedFolder::shut_out_former_owner() {
   for (fs::recursive_directory_iterator entry(folder_.root, fs::directory_options::skip_permission_denied, error);
        !error && entry != fs::recursive_directory_iterator(); entry.increment(error)) {
     const fs::path& path = entry->path();
-    const bool is_temporary = path.filename().native().starts_with('.') && path.extension() == ".tmp";
+    const std::string name = path.filename();
+    const bool is_hidden_temporary = name.starts_with('.') && name.ends_with(".tmp") && name.size() > 5;
+    // At the top, where users keep files too, it must be the temporary name of one of the run's.
+    const fs::path final_path = is_hidden_temporary ? folder_.root / name.substr(1, name.size() - 5) : fs::path();
+    const bool is_temporary = is_hidden_temporary && (entry.depth() > 0 || folder_.entry_for(final_path) != nullptr);
     if (is_temporary) temporary.push_back(path);
-    const bool is_runs_own = entry.depth() > 0 || path == folder_.checkpoints() || path == folder_.validation();
+    const bool is_runs_own = entry.depth() > 0 || path == folder_.checkpoints() || path == folder_.validation() ||
+                             path == folder_.ledger_records();
     if (is_temporary || !is_runs_own) entry.disable_recursion_pending();
   }
   if (error) throw IoError(folder_.root, "list the folder", error.value());
@@ -157,6 +163,11 @@ void OwnedFolder::renew() {
   } catch (const IoError&) {
     return;  // the run's own writes report a failing disk
   }
+}
+
+std::string OwnedFolder::lock_scope() {
+  const std::scoped_lock lock(mutex_);
+  return lease_.lock_scope;
 }
 
 void OwnedFolder::release() {

@@ -27,6 +27,9 @@ class OwnedFolder final : public FileSystem {
   void rename(const fs::path& from, const fs::path& to) override;
   void remove_all(const fs::path& path) override;
 
+  // As FolderLock::scope; empty unless this process has the folder's lock.
+  std::string lock_scope();
+
   // Lets the next process start at once, on any machine.
   void release();
 

@@ -5,12 +5,10 @@
 
 #include <array>
 
-#include "base/random.h"
 #include "base/read_file.h"
 #include "base/retry.h"
 #include "checkpoint/directory.h"
 #include "checkpoint/run_folder.h"
-#include "storage/folder_checks.h"
 #include "system/text.h"
 
 namespace trainer {
@@ -44,7 +42,7 @@ RemoteRun read_remote_head(const Bucket& bucket) {
   const auto object = bucket.get(head_name);
   if (!object) return RemoteRun();
   auto head = parse_object<RemoteHead>(bucket, head_name, object->contents);
-  return {.head = std::move(head), .etag = object->etag};
+  return {.head = std::move(head), .etag = object->etag, .age = object->age};
 }
 
 RemoteIndex read_remote_index(const Bucket& bucket, const RemoteHead& head) {
@@ -64,7 +62,7 @@ std::string encode_index(const RemoteIndex& index) {
 }
 
 bool fetch_file(const Bucket& bucket, const RemoteFile& file, FileSystem& files, const fs::path& path,
-                const std::function<void()>& tick) {
+                const std::function<void()>& tick, const Ledger* ledger) {
   make_directories(files, path.parent_path());
   const fs::path temporary = temporary_name(path);
   const bool found = bucket.download(file.object, temporary, [&] {
@@ -79,7 +77,7 @@ bool fetch_file(const Bucket& bucket, const RemoteFile& file, FileSystem& files,
   }
   const timespec modified{.tv_sec = file.modified_ns / 1'000'000'000, .tv_nsec = file.modified_ns % 1'000'000'000};
   ::utimensat(AT_FDCWD, temporary.c_str(), std::array{modified, modified}.data(), 0);
-  files.rename(temporary, path);
+  ledger != nullptr ? ledger->move_in(temporary, path) : files.rename(temporary, path);
   files.sync_folder(path.parent_path());
   return true;
 }
@@ -97,40 +95,30 @@ RemoteCopy::Choice RemoteCopy::only(std::vector<std::string> names) {
 
 RemoteCopy::RemoteCopy(const S3Address& address, const Choice& choose, Heartbeat& heartbeat, const fs::path& parent)
     : address_(address.text()),
-      temporary_((parent.empty() ? fs::temp_directory_path() : parent) / (std::string(scratch_prefix) + unique_name())),
-      path_(temporary_ / (address.prefix.empty() ? fs::path(address.bucket) : fs::path(address.prefix).filename())) {
-  if (::mkdir(temporary_.c_str(), 0700) != 0) {
-    throw Error(ExitCode::bad_output, "{} Set TMPDIR to a folder that can hold the download.",
-                IoError(temporary_, "create the folder", errno).what());
-  }
+      temporary_(parent),
+      path_(temporary_.path() /
+            (address.prefix.empty() ? fs::path(address.bucket) : fs::path(address.prefix).filename())) {
   const Bucket bucket(address);
   const auto beat = [&] { heartbeat.beat(); };
-  try {
-    retry_read([&] {
-      real_file_system().remove_all(path_);
-      run_ = read_remote_head(bucket);
-      if (!is_run()) {
-        if (!address.prefix.empty()) bucket.download("", path_, beat);
-        return;
-      }
-      index_ = read_remote_index(bucket, run_.head);
-      real_file_system().create_directory(path_);
-      for (const std::string& name : choose(index_)) {
-        if (!index_.contains(name)) continue;
-        const RemoteFile& file = index_.at(name);
-        if (!fetch_file(bucket, file, real_file_system(), path_ / name, beat)) throw was_replaced(bucket, file.object);
-      }
-      if (const Json& record = run_.head.last_exit; record.is_object()) {
-        write_durably(real_file_system(), RunFolder{path_}.last_exit(), to_line(record));
-      }
-    });
-  } catch (const Error&) {
-    real_file_system().clean_up(temporary_);
-    throw;
-  }
+  retry_read([&] {
+    real_file_system().remove_all(path_);
+    run_ = read_remote_head(bucket);
+    if (!is_run()) {
+      if (!address.prefix.empty()) bucket.download("", path_, beat);
+      return;
+    }
+    index_ = read_remote_index(bucket, run_.head);
+    real_file_system().create_directory(path_);
+    for (const std::string& name : choose(index_)) {
+      if (!index_.contains(name)) continue;
+      const RemoteFile& file = index_.at(name);
+      if (!fetch_file(bucket, file, real_file_system(), path_ / name, beat)) throw was_replaced(bucket, file.object);
+    }
+    if (const Json& record = run_.head.last_exit; record.is_object()) {
+      write_durably(real_file_system(), RunFolder{path_}.last_exit(), to_line(record));
+    }
+  });
 }
-
-RemoteCopy::~RemoteCopy() { real_file_system().clean_up(temporary_); }
 
 const fs::path& RemoteCopy::path() const {
   if (!is_present(path_))

@@ -3,6 +3,8 @@
 #include <map>
 
 #include "base/file_system.h"
+#include "base/ledger.h"
+#include "base/scratch_folder.h"
 #include "storage/bucket.h"
 #include "storage/lease.h"
 
@@ -37,6 +39,7 @@ using RemoteIndex = std::map<std::string, RemoteFile>;
 struct RemoteRun {
   RemoteHead head;
   std::string etag;  // empty if there is no run
+  Duration age{};    // of the head when it was read
 };
 
 // These throw Error. One that may pass is an IoError, as when the owner deletes an object that it has just replaced.
@@ -44,9 +47,10 @@ RemoteRun read_remote_head(const Bucket& bucket);
 RemoteIndex read_remote_index(const Bucket& bucket, const RemoteHead& head);
 std::string encode_index(const RemoteIndex& index);
 
-// Puts one file in place atomically, with the time at which it was modified. False if its object is gone.
+// Puts one file in place atomically, with the time at which it was modified. False if its object is gone. A result
+// goes through `ledger`.
 bool fetch_file(const Bucket& bucket, const RemoteFile& file, FileSystem& files, const fs::path& path,
-                const std::function<void()>& tick);
+                const std::function<void()>& tick, const Ledger* ledger = nullptr);
 
 // The step of the checkpoint that this entry of an index is, if it is one.
 std::optional<std::int64_t> checkpoint_step_of(const std::string& name);
@@ -59,22 +63,22 @@ class RemoteCopy {
   static Choice only(std::vector<std::string> names);
 
   // If the address is that of a single object, such as a model, the copy is that file. `parent` is where the temporary
-  // folder goes, instead of $TMPDIR. Throws Error.
-  RemoteCopy(const S3Address& address, const Choice& choose, Heartbeat& heartbeat, const fs::path& parent = {});
-  RemoteCopy(const RemoteCopy&) = delete;
-  RemoteCopy& operator=(const RemoteCopy&) = delete;
-  ~RemoteCopy();
+  // folder goes. Throws Error.
+  RemoteCopy(const S3Address& address, const Choice& choose, Heartbeat& heartbeat,
+             const fs::path& parent = temporary_folder());
 
   // Throws Error if there was neither a run nor an object.
   const fs::path& path() const;
 
   bool is_run() const { return !run_.etag.empty(); }
   const RemoteHead& head() const { return run_.head; }
+  // By the server's clock, since this machine's may differ from the owner's.
+  bool has_expired_lease() const { return to_seconds(run_.age) > run_.head.lease.seconds + 1; }
   const RemoteIndex& index() const { return index_; }
 
  private:
   std::string address_;
-  fs::path temporary_;
+  ScratchFolder temporary_;
   fs::path path_;
   RemoteRun run_;
   RemoteIndex index_;

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/requests.h"
+#include "base/retry.h"
 #include "system/awake_clock.h"
 
 namespace trainer {
@@ -12,10 +13,12 @@ constexpr Duration last_upload_patience = std::chrono::seconds(5);
 }  // namespace
 
 RunStorage::RunStorage(const RunSettings& settings, LeaseTerms terms)
-    : settings_(settings), terms_(std::move(terms)), folder_(settings.output, terms_) {}
+    : settings_(settings), terms_(std::move(terms)), folder_(settings.output, terms_) {
+  retry_write([&] { RunFolder{settings_.output}.ensure_ledger(folder_); });
+}
 
-void RunStorage::open_remote() {
-  if (settings_.remote) mirror_ = new Mirror(settings_, folder_, terms_);
+void RunStorage::open_remote(const ReviewRun& review) {
+  if (settings_.remote) mirror_ = new Mirror(settings_, folder_, terms_, review);
 }
 
 void RunStorage::report_to(Events& events) {
@@ -36,8 +39,9 @@ void RunStorage::wait_until_uploaded(bool leaving) {
     if (const auto count = mirror->new_parts(); std::exchange(new_parts, count) != count) terms_.heartbeat.beat();
     if (const auto count = mirror->uploaded_parts(); std::exchange(parts, count) != count) last_part = now;
     const auto failure = mirror->failure();
-    if (!failure || !(leaving || stop_requested()) || now - last_part <= last_upload_patience) continue;
-    throw Error(ExitCode::io_error,
+    if (!failure || !(leaving || stop_requested() || mirror->is_rejected()) || now - last_part <= last_upload_patience)
+      continue;
+    throw Error(mirror->is_rejected() ? ExitCode::bad_output : ExitCode::io_error,
                 "{} The bucket is at step {}, and only {} has the rest. Start again on this machine to upload it.",
                 *failure, mirror->committed_step(), settings_.output);
   }

@@ -12,7 +12,7 @@ class RunStorage {
   RunStorage(const RunSettings& settings, LeaseTerms terms);
 
   // Takes the bucket, if the run has one, and brings the folder up to date from it. Throws Error and Stopped.
-  void open_remote();
+  void open_remote(const ReviewRun& review);
 
   // All writes to the run's folder go through it.
   FileSystem& files() { return folder_; }

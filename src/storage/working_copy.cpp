@@ -1,48 +1,53 @@
 #include "storage/working_copy.h"
 
+#include "base/checksum.h"
 #include "base/read_file.h"
 #include "base/retry.h"
 #include "checkpoint/directory.h"
 #include "checkpoint/journal.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/run_results.h"
 #include "checkpoint/staging.h"
 #include "storage/owned_bucket.h"
 #include "system/posix.h"
 #include "system/text.h"
-#include "telemetry/bounded_log.h"
+#include "telemetry/json_lines.h"
 
 namespace trainer {
 
-std::vector<fs::path> result_files(const RunFolder& folder) {
-  return {folder.config(), folder.summary(), folder.script(), folder.best_model(), folder.model()};
+namespace {
+
+// How far one side has got: its step, whether it has a model, and whether it can resume from that step.
+using Headway = std::tuple<std::int64_t, bool, bool>;
+
+Headway headway_of(const RunFolder& folder, std::int64_t checkpoint_step, bool has_model) {
+  std::int64_t step = checkpoint_step;
+  if (has_model) {  // people delete a finished run's checkpoints
+    const Json summary =
+        Json::parse(read_small_file(folder.summary()).value_or(""), nullptr, /*allow_exceptions=*/false);
+    step = std::max(step, static_cast<std::int64_t>(number_in(summary, "step").value_or(0)));
+  }
+  return {step, has_model, step == checkpoint_step};
 }
 
-std::vector<fs::path> other_files(const RunFolder& folder) {
-  std::vector<fs::path> files;
-  std::vector<fs::path> pending{folder.config(),
-                                folder.journal(),
-                                folder.metrics(),
-                                folder.events(),
-                                folder.timings(),
-                                folder.monitor(),
-                                older_half(folder.monitor()),
-                                folder.log(),
-                                older_half(folder.log()),
-                                folder.last_exit(),
-                                folder.tensorboard(),
-                                folder.best_model(),
-                                folder.script(),
-                                folder.validation()};
-  while (!pending.empty()) {
-    const fs::path path = std::move(pending.back());
-    pending.pop_back();
-    std::error_code error;
-    if (fs::is_directory(path, error)) std::ranges::copy(list_folder(path), std::back_inserter(pending));
-    if (fs::is_regular_file(path, error)) files.push_back(path);
-    if (error && is_present(path)) throw IoError(path, "look it up", error.value());
+bool has_decisions_of(const RunFolder& folder, const RunFolder& other) {
+  const Json own = Journal(no_file_system(), folder.journal()).decisions();
+  const Json others = Journal(no_file_system(), other.journal()).decisions();
+  return others.size() <= own.size() && std::equal(others.begin(), others.end(), own.begin());
+}
+
+std::string run_id_in(const RunFolder& folder) {
+  return read_manifest_head(folder.manifest()).value_or(Json::object()).value("run_id", "");
+}
+
+}  // namespace
+
+std::vector<std::string> published_names() {
+  std::vector<std::string> names;
+  for (const RunFile& entry : run_file_table()) {
+    if (entry.upload == Upload::also_by_name) names.emplace_back(entry.pattern);
   }
-  if (is_present(folder.manifest())) files.push_back(folder.manifest());  // last, since the run writes it first
-  return files;
+  return names;
 }
 
 std::int64_t newest_step(const RunFolder& folder) {
@@ -57,106 +62,115 @@ std::int64_t newest_step(const RemoteIndex& index) {
 }
 
 WorkingCopy::WorkingCopy(const RunSettings& settings, FileSystem& files, const Bucket& bucket, Heartbeat& heartbeat)
-    : settings_(settings), folder_{settings.output}, files_(files), bucket_(bucket), heartbeat_(heartbeat) {
-  const std::string text = read_small_file(folder_.remote_tokens()).value_or("");
-  for (const std::string_view token : split(text, '\n')) tokens_.emplace_back(token);
-}
+    : settings_(settings), folder_{settings.output}, files_(files), bucket_(bucket), heartbeat_(heartbeat) {}
 
-void WorkingCopy::refuse_conflict(const RemoteRun& stored) const {
-  const std::string address = bucket_.address().text();
-  if (stored.etag.empty()) {
-    std::vector<fs::path> names = result_files({});
-    names.emplace_back(objects_prefix);
-    for (const fs::path& name : names) {
-      if (bucket_.list(name).empty()) continue;
-      throw Error(ExitCode::bad_output, "{}: holds {}, but no run. Set remote to an empty prefix.", address, name);
-    }
-    return;
-  }
-  // Until a run has a checkpoint, there is nothing of it to lose.
-  if (newest_step(folder_) == 0 && !is_present(folder_.model())) return;
-  const auto manifest_if_trained = [](const RemoteIndex& index) {
-    return newest_step(index) > 0 ? std::vector<std::string>{RunFolder().manifest()} : std::vector<std::string>();
+void WorkingCopy::require_free_prefix() const {
+  const auto refuse = [&](std::string_view name) {
+    throw Error(ExitCode::bad_output, "{}: holds {}, but no run. Set remote to an empty prefix.",
+                bucket_.address().text(), name);
   };
-  const RemoteCopy copy(bucket_.address(), manifest_if_trained, heartbeat_, folder_.root);
-  const auto remote = read_manifest_head(RunFolder{copy.path()}.manifest());
-  const auto local = read_manifest_head(folder_.manifest());
-  if (!remote || !local || remote->at("run_id") == local->at("run_id")) return;
-  throw Error(
-      ExitCode::bad_output,
-      "{} and {} hold different runs. Choose an empty output to resume the one in the bucket, or another remote "
-      "for the one in the folder.",
-      folder_.root, address);
-}
-
-RemoteIndex WorkingCopy::update(const RemoteHead& head) const {
-  // The lease's token is noted at once, so that a restart need not wait for that lease. The committer's is noted only
-  // while the folder has all of its commit.
-  const auto note_tokens = [&](const std::string& committer) {
-    retry_write([&] { write_durably(files_, folder_.remote_tokens(), head.lease.token + "\n" + committer + "\n"); });
-  };
-  const bool is_own_commit = std::ranges::count(tokens_, head.committed_by) > 0;
-  note_tokens(is_own_commit ? head.committed_by : "");
-  RemoteIndex index;
-  bool is_outdated = false;
-  retry_request([&] {
-    index = read_remote_index(bucket_, head);
-    is_outdated = needs_fetch(index, is_own_commit);
-  });
-  if (is_outdated) {
-    note_tokens("");
-    fetch(index);
+  for (const std::string& name : published_names()) {
+    if (bucket_.has(name)) refuse(name);
   }
-  if (is_outdated || !is_own_commit) note_tokens(head.committed_by);
-  return index;
+  if (!bucket_.list(std::string(objects_prefix)).empty()) refuse(objects_prefix);
 }
 
-bool WorkingCopy::needs_fetch(const RemoteIndex& index, bool is_own_commit) const {
+void WorkingCopy::compare(const RemoteRun& stored, const ReviewRun& review) {
   const RunFolder names;
-  if (!index.contains(names.manifest())) return false;
-  if (!is_present(folder_.manifest())) return true;
-  const std::pair here(newest_step(folder_), is_present(folder_.model()));
-  const std::pair there(newest_step(index), index.contains(names.model()));
-  // A folder is behind its own commit if files were deleted from it, or if it has just set a checkpoint aside.
-  if (is_own_commit) return here < there && !is_present(folder_.checkpoints() / "damaged");
-  // Another machine may have had the run for a moment, while this one had work that it could not upload.
-  return here <= there || !has_buckets_decisions();
-}
+  if (stored.etag.empty()) require_free_prefix();
+  index_ = read_remote_index(bucket_, stored.head);
+  needs_fetch_ = false;
+  const std::string local_id = run_id_in(folder_);
+  const bool has_local_run = !local_id.empty() && has_trained(folder_);
+  if (!index_.contains(names.manifest())) return has_local_run ? review(folder_) : void();
 
-bool WorkingCopy::has_buckets_decisions() const {
-  const RemoteCopy copy(bucket_.address(), RemoteCopy::only({RunFolder().journal()}), heartbeat_, folder_.root);
-  const Json there = Journal(no_file_system(), RunFolder{copy.path()}.journal()).decisions();
-  const Json here = Journal(no_file_system(), folder_.journal()).decisions();
-  return there.size() <= here.size() && std::equal(there.begin(), there.end(), here.begin());
-}
-
-void WorkingCopy::clear(const RemoteIndex& index) const {
-  if (!is_present(folder_.manifest())) return;  // whatever is there is not the run's
-  if (is_present(folder_.model()) && !index.contains(RunFolder().model())) {
-    const fs::path aside = folder_.root / "superseded.safetensors";
-    files_.rename(folder_.model(), aside);
-    log::warn("the run in the bucket has gone another way than this folder's, whose model is now {}", aside);
+  std::vector<std::string> wanted{names.manifest(), names.journal()};
+  if (newest_step(index_) == 0) wanted.push_back(names.summary());
+  const RemoteCopy copy(bucket_.address(), RemoteCopy::only(wanted), heartbeat_, folder_.root);
+  const RunFolder there{copy.path()};
+  if (run_id_in(there) == local_id) {
+    const std::string noted = read_small_file(folder_.last_commit()).value_or("");
+    needs_fetch_ = is_behind(there, std::ranges::count(split(noted, '\n'), stored.head.committed_by) > 0);
+  } else {
+    // Until a run has weights, there is nothing of it to lose.
+    needs_fetch_ = newest_step(folder_) == 0 && !is_present(folder_.model());
+    const bool has_weights = newest_step(index_) > 0 || index_.contains(names.model());
+    if (!needs_fetch_ && has_weights) {
+      throw Error(ExitCode::bad_output,
+                  "{} and {} hold different runs. Choose an empty output to resume the one in the bucket, or another "
+                  "remote for the one in the folder.",
+                  folder_.root, bucket_.address().text());
+    }
+    const bool has_steps = index_.contains(names.metrics()) && index_.at(names.metrics()).size > 0;
+    if (!needs_fetch_ || has_weights || has_steps || has_trained(there)) review(needs_fetch_ ? there : folder_);
   }
-  for (const fs::path& path : {folder_.model(), folder_.checkpoints(), folder_.validation()}) files_.remove_all(path);
-  for (const fs::path& path : other_files(folder_)) files_.remove_all(path);
+  for (const auto& [name, file] : needs_fetch_ ? index_ : RemoteIndex()) {
+    if (is_result(name) && name != names.config()) folder_.ledger(files_).require_replaceable(folder_.root / name);
+  }
 }
 
-void WorkingCopy::fetch(RemoteIndex& index) const {
+bool WorkingCopy::is_behind(const RunFolder& there, bool is_own_commit) const {
+  if (!has_decisions_of(folder_, there)) return true;  // another machine has taken the run another way
+  const Headway own = headway_of(folder_, newest_step(folder_), is_present(folder_.model()));
+  const Headway other = headway_of(there, newest_step(index_), index_.contains(RunFolder().model()));
+  // A folder is behind its own commit if files were deleted from it, or if it has just set a checkpoint aside.
+  if (is_own_commit) return own < other && !is_present(folder_.checkpoints() / "damaged");
+  return own <= other;
+}
+
+RemoteIndex WorkingCopy::update(const RemoteHead& head) {
+  // The tokens of the leases whose commits the folder has all of: this one's, and the one's before once that is so.
+  const auto note_tokens = [&](const std::string& committer) {
+    retry_write([&] { write_durably(files_, folder_.last_commit(), head.lease.token + "\n" + committer + "\n"); });
+  };
+  if (needs_fetch_) {
+    note_tokens("");
+    fetch();
+  }
+  note_tokens(head.committed_by);
+  return index_;
+}
+
+bool WorkingCopy::is_result(const std::string& name) const {
+  const RunFile* entry = folder_.entry_for(folder_.root / name);
+  return entry != nullptr && entry->kind == FileKind::result;
+}
+
+void WorkingCopy::clear() const {
+  CheckpointDirectory directory(files_, folder_.checkpoints());
+  for (const std::int64_t step : directory.steps()) directory.remove(step);
+  for (const fs::path& path : folder_.list_files([](const RunFile& entry) { return entry.upload != Upload::no; }))
+    is_result(path.lexically_relative(folder_.root)) ? folder_.ledger(files_).remove(path) : files_.remove_all(path);
+}
+
+void WorkingCopy::fetch() {
   heartbeat_.enter("fetching the run", settings_.guards.write_deadline);
   log::info("fetching the run from {}", bucket_.address().text());
-  retry_write([&] { clear(index); });
+  const Ledger ledger = folder_.ledger(files_);
+  std::optional<fs::path> former_model;
+  retry_write([&] {
+    if (folder_.owns(folder_.model()))
+      former_model = set_aside(files_, folder_.model(), folder_.root / "superseded.safetensors");
+    clear();
+    make_directories(files_, folder_.ledger_records());
+  });
+
   // The manifest marks the files as a run's, so it comes first.
   const RunFolder names;
-  std::vector<std::pair<std::string, RemoteFile>> entries(index.begin(), index.end());
+  std::vector<std::pair<std::string, RemoteFile>> entries(index_.begin(), index_.end());
   std::ranges::stable_partition(entries, [&](const auto& entry) { return entry.first == names.manifest(); });
   for (const auto& [name, file] : entries) {
+    if (name == names.config() && is_present(folder_.config())) continue;  // the user has edited it
     bool is_found = false;
     int parts_reached = 0;  // a try that fails where the last one did is no progress
     retry_request([&] {
-      is_found = fetch_file(bucket_, file, files_, folder_.root / name, [&, parts = 0]() mutable {
-        if (++parts > parts_reached) heartbeat_.beat();
-        parts_reached = std::max(parts, parts_reached);
-      });
+      is_found = fetch_file(
+          bucket_, file, files_, folder_.root / name,
+          [&, parts = 0]() mutable {
+            if (++parts > parts_reached) heartbeat_.beat();
+            parts_reached = std::max(parts, parts_reached);
+          },
+          is_result(name) ? &ledger : nullptr);
     });
     if (is_found) continue;
     const std::string cause =
@@ -166,10 +180,16 @@ void WorkingCopy::fetch(RemoteIndex& index) const {
                   cause);
     }
     log::warn("{} The run continues without it.", cause);
-    index.erase(name);
+    index_.erase(name);
+  }
+  if (former_model && is_present(folder_.model()) &&
+      checksum_of_file(*former_model) == checksum_of_file(folder_.model())) {
+    files_.clean_up(*former_model);
+  } else if (former_model) {
+    log::warn("the run in the bucket has another end than this folder's, whose model is now {}", *former_model);
   }
   // What this machine has staged may come from steps that the run has since taken differently.
-  discard_staged(settings_, read_manifest_head(folder_.manifest()).value().at("run_id"));
+  discard_staged(settings_, run_id_in(folder_));
 }
 
 }  // namespace trainer

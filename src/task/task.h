@@ -61,6 +61,14 @@ struct PredictOptions {
   std::vector<std::string> largest_component;
 };
 
+// What a task is about to predict.
+struct PredictionJob {
+  Json options;                     // the task's, which decide the results
+  std::vector<std::string> inputs;  // files and DICOM folders
+  // Throws NotOurs if a file is in the way of a result. Rank 0 calls it, before anything is written.
+  std::function<void()> check_outputs;
+};
+
 // One call of `trainer predict`. The ranks divide its inputs, and share its output folder.
 struct Prediction {
   const PredictOptions& options;
@@ -69,10 +77,8 @@ struct Prediction {
   int workers = 1;  // how many scans may be read at once
   Heartbeat& heartbeat;
   std::function<void()> tick;  // sends a heartbeat, and throws Stopped if a stop was requested
-
-  // Claims the output folder and loads the models. Call it once the inputs are listed, with the task's options that
-  // decide the results.
-  std::function<Predictor(const Json& task_options)> start;
+  // Claims the output folder and loads the models. Call it once the inputs are listed.
+  std::function<Predictor(const PredictionJob&)> start;
 };
 
 // A run in a few words for the log.

@@ -101,7 +101,7 @@ void Checkpointer::write_results(const Json& summary) {
   wait_until_durable();
   // The model comes last: it is what marks the run as finished.
   const EncodedTensors model = encode_model(run_.model(summary, learner_.weights()));
-  retry_write([&] { write_durably(run_.files, run_.folder().model(), model.pieces()); });
+  retry_write([&] { run_.folder().ledger(run_.files).write(run_.folder().model(), model.pieces()); });
 }
 
 void sync_staged_checkpoint(FileSystem& files, const RunSettings& settings, const std::string& run_id,

@@ -38,7 +38,7 @@ void write_profile(const Run& run) {
   const ScratchFolder scratch;
   const fs::path trace = scratch.path() / "trace.json";
   result->save(trace);
-  write_durably(run.files, run.folder().profile(), read_file(trace));
+  run.folder().write(run.files, run.folder().profile(), read_file(trace));
   log::info("the step's profile is in {}", run.folder().profile());
 }
 

@@ -8,6 +8,7 @@ import pytest
 
 from tests.rig.processes import ROOT
 from tests.rig.runs import Experiment, run
+from tests.rig.s3 import new_remote, s3_server
 from tests.rig.scans import write_dataset
 
 
@@ -25,6 +26,19 @@ def experiment(tmp_path, reference):
     experiment = Experiment(tmp_path)
     shutil.copytree(reference.data, experiment.data)
     return experiment
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as port:
+        yield port
+
+
+@pytest.fixture
+def remote(server, experiment):
+    with new_remote(server) as remote:
+        experiment.settings = [f"remote={remote.address}", "guards.lease_deadline=2s"]
+        yield remote
 
 
 @pytest.fixture

@@ -106,3 +106,30 @@ def flipping(*flips):
     """The variables with which bit_flipper.cpp flips these bits, each given as (operator, call, bit)."""
     library = TRAINER.parents[1] / "tests/libbit_flipper.so"
     return {"LD_PRELOAD": str(library), "FLIPS": " ".join(":".join(map(str, flip)) for flip in flips)}
+
+
+def contents_of(folder):
+    """Every file below the folder, hidden ones too."""
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@contextlib.contextmanager
+def unchanged(folder):
+    before = contents_of(folder)
+    yield
+    assert contents_of(folder) == before
+
+
+def kill_in_last_validation(experiment, *settings):
+    """Kills a short extension of a finished run after its last step, and before it has a new summary."""
+    results = [experiment.out / name for name in ("model.safetensors", "validation/summary.json")]
+    before = [path.read_bytes() for path in results]
+    blocker = experiment.out / "validation/data" / f".{experiment.cases('validation')[0]}.nii.gz.tmp"
+    for mask in (experiment.out / "validation/data").glob("*.nii.gz"):
+        mask.unlink()
+    os.mkfifo(blocker)  # the write of the first mask blocks on it
+    steps = max(experiment.durable())
+    with experiment.start(*settings) as job:
+        job.wait_until(lambda: max(experiment.durable()) > steps, "the last checkpoint")
+    blocker.unlink()
+    assert [path.read_bytes() for path in results] == before

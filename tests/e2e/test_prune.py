@@ -1,5 +1,6 @@
 """trainer prune."""
 
+import fcntl
 import os
 
 from tests.rig.processes import TRAINER
@@ -31,3 +32,26 @@ def test_it_needs_a_limit_and_a_cache(experiment):
     assert "--unused-for" in run([TRAINER, "prune", experiment.folder], 64)
     assert "is not a cache" in run([TRAINER, "prune", experiment.data, "--max-size", "1G"], 64)
     assert "such as 30d" in run([TRAINER, "prune", experiment.data, "--unused-for", "soon"], 64)
+
+
+def test_a_run_outlasts_a_prune_that_keeps_emptying_its_cache(experiment):
+    experiment.settings = ["train.steps=6"]
+    with experiment.start() as job:
+        job.wait_until(lambda: (experiment.out / "cache/cases").exists(), "the cache")
+        while job.process.poll() is None:
+            run([TRAINER, "prune", experiment.out, "--max-size", "1"])
+        assert job.wait() == 0, job.log
+    assert experiment.events("cache_rebuilt")
+    experiment.run("output=undisturbed")
+    assert experiment.result()[0] == (experiment.folder / "undisturbed/model.safetensors").read_bytes()
+
+
+def test_an_entry_that_is_being_written_stays(experiment):
+    experiment.run("train.steps=1")
+    entry = next(experiment.out.glob("cache/cases/*"))
+    with entry.with_name(f".{entry.name}.tmp").open("wb") as unfinished:
+        fcntl.flock(unfinished, fcntl.LOCK_EX)
+        unfinished.write(b"half")
+        unfinished.flush()
+        run([TRAINER, "prune", experiment.out, "--max-size", "1"])
+        assert [str(path) for path in experiment.out.glob("cache/cases/*")] == [unfinished.name]

@@ -4,6 +4,8 @@ Each archive under releases/ is named VERSION-TASK-STATE. It holds that release'
 and the lock, and its `cfg.yaml`. A finished one also holds `predicted`, from that release's `trainer predict`. The two
 that are named by their version alone are stopped 3D runs of the Experiment's own config. The datasets are those of
 tests/rig.
+
+An archive with `crossval` in its name holds a cross-validation, and one with `bucket` the objects under a run's prefix.
 """
 
 import json
@@ -15,16 +17,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.e2e.faults import write_sealed
+from tests.e2e.faults import contents_of, write_sealed
 from tests.e2e.test_status import status
 from tests.rig.images_2d import read_predictions, write_class_folders, write_masked_images
 from tests.rig.processes import TRAINER
 from tests.rig.runs import Experiment, run
-from tests.rig.scans import load_scan, write_dataset
+from tests.rig.scans import load_scan, make_case, save_scan, write_dataset
 
 ARCHIVES = sorted(path.name.removesuffix(".tar.gz") for path in Path(__file__).with_name("releases").iterdir())
-FINISHED = [name for name in ARCHIVES if name.endswith("-finished")]
-STOPPED = [name for name in ARCHIVES if name not in FINISHED]
+SINGLE = [name for name in ARCHIVES if name.count("-") <= 2]
+FINISHED = [name for name in SINGLE if name.endswith("-finished")]
+STOPPED = [name for name in SINGLE if name not in FINISHED]
 
 # For each task: the writer of its dataset, the input that was predicted, and its metric.
 TASKS = {
@@ -82,7 +85,9 @@ def test_a_stopped_run_resumes(name, tmp_path):
     # Another CPU rounds differently, so the result is close to an undisturbed run's, but not identical.
     resumed = experiment.summary()[metric]
     shutil.rmtree(experiment.out)
-    experiment.run(f"train.precision={precision}", *(former_defaults(name) if metric == "mean_dice" else []))
+    experiment.run(
+        f"train.precision={precision}", *(former_defaults(name) if metric == "mean_dice" and version < "0.3" else [])
+    )
     assert resumed == pytest.approx(experiment.summary()[metric], abs=0.02)
 
 
@@ -122,3 +127,43 @@ def test_an_old_model_sees_a_tiff_stack_at_1_mm_as_in_its_training(tmp_path):
         (tmp_path / "stack.json").write_text(json.dumps({"spacing": spacing}))
         masks.append(outputs(experiment.predict(tmp_path / "stack.tif")))
     assert masks[0].any() and (masks[0] == masks[1]).all()
+
+
+@pytest.mark.parametrize("state", ["stopped", "finished"])
+def test_a_cross_validation_finishes_and_extends(state, tmp_path):
+    experiment, scan, _ = unpack(f"0.3.0-3d-crossval-{state}", tmp_path)
+    first = (experiment.out / "fold_0/model.safetensors").read_bytes()
+    assert ("resumed from step" in experiment.run(verb="crossval")) == (state == "stopped")
+    assert (experiment.out / "fold_0/model.safetensors").read_bytes() == first
+    run([TRAINER, "report", experiment.out])
+    experiment.run("train.steps=61", verb="crossval")
+    assert (experiment.out / "fold_0/superseded/model.safetensors").read_bytes() == first
+    run([TRAINER, "predict", "--run", experiment.out, "--input", scan, "--output", tmp_path / "new"])
+
+
+@pytest.mark.parametrize("state", ["stopped", "finished"])
+def test_a_run_in_a_bucket_is_fetched_and_continued(state, remote, experiment):
+    unpack(f"0.3.0-3d-bucket-{state}", experiment.folder)
+    for name, contents in contents_of(experiment.folder / "bucket").items():
+        remote.client.put_object(Bucket=remote.bucket, Key=f"runs/first/{name}", Body=contents)
+    assert json.loads(run([TRAINER, "status", remote.address, "--json"]))["state"] == state
+    run([TRAINER, "export", "--run", remote.address, "--output", experiment.folder / "export"])
+    assert ("resumed from step" in experiment.run()) == (state == "stopped")
+    assert "resumed from step 100" in experiment.run("train.steps=101")
+    assert remote.read("model.safetensors") == experiment.result()[0]
+
+
+def test_a_predict_folder_keeps_its_results_and_loses_no_correction(tmp_path):
+    experiment, _, _ = unpack("0.3.0-3d-crossval-finished", tmp_path)
+    masks, scans = tmp_path / "predicted", tmp_path / "scans"
+    save_scan(masks / "case_1.nii.gz", make_case(1)[1])
+    corrected, table = (masks / "case_1.nii.gz").read_bytes(), (masks / "volumes.csv").read_text().splitlines()
+    former = (masks / "case_0.nii.gz").read_bytes()
+    save_scan(scans / "case_0.nii.gz", make_case(50)[0])
+    experiment.predict(scans / "case_0.nii.gz", "--precision", "fp32")
+    assert (masks / "superseded/case_0.nii.gz").read_bytes() == former != (masks / "case_0.nii.gz").read_bytes()
+    assert (masks / "volumes.csv").read_text().splitlines()[2:] == table[2:]
+    assert not (masks / "previews/case_0.png").exists() and (masks / "previews/case_2.png").exists()
+    command = [TRAINER, "predict", "--run", experiment.out, "--input", scans, "--output", masks, "--precision", "fp32"]
+    assert "case_1.nii.gz: would be replaced" in run(command, 73)
+    assert (masks / "case_1.nii.gz").read_bytes() == corrected

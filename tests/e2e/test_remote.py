@@ -10,25 +10,13 @@ import subprocess
 import pytest
 
 from tests.e2e.faults import reach, stop_at
-from tests.rig.processes import TRAINER, Job, freeze, send
+from tests.rig.processes import TRAINER, Job, freeze, frozen, send
 from tests.rig.ranks import Nodes
 from tests.rig.runs import STEPS, run
-from tests.rig.s3 import ACCESS_KEY, SECRET_KEY, new_remote, s3_server
+from tests.rig.s3 import ACCESS_KEY, SECRET_KEY
+from tests.rig.scans import write_dataset
 
 LONG = "train.steps=100000"
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with s3_server(tmp_path_factory.mktemp("s3")) as port:
-        yield port
-
-
-@pytest.fixture
-def remote(server, experiment):
-    with new_remote(server) as remote:
-        experiment.settings = [f"remote={remote.address}", "guards.lease_deadline=2s"]
-        yield remote
 
 
 def lose_disk(experiment):
@@ -193,3 +181,63 @@ def test_what_cannot_work_is_refused_at_the_start(experiment, remote):
     remote.proxy.fail("ignore conditions")
     assert "ignores If-Match" in experiment.run(code=73)
     assert not (experiment.out / "manifest.json").exists()
+
+
+def test_a_copied_folder_does_not_take_the_lease_from_the_live_original(experiment, remote):
+    with experiment.start(LONG) as original:
+        original.wait_until(remote.step, "an upload")
+        with frozen(original.pid):
+            shutil.copytree(experiment.out, experiment.folder / "copy")
+        assert f"in use by process {original.pid} on" in experiment.run(LONG, "output=copy", code=73)
+        original.signal(signal.SIGTERM)
+        assert original.wait() == 75
+
+
+def test_a_finished_model_is_kept_when_the_bucket_has_a_shorter_run(experiment, reference, remote):
+    stop_at(experiment, 25)
+    shutil.copytree(experiment.out, experiment.folder / "other")
+    experiment.run("remote=none")
+    run([TRAINER, "finish", experiment.folder / "other"])
+    assert "superseded.safetensors" in experiment.run()
+    assert (experiment.out / "superseded.safetensors").read_bytes() == reference.result()[0]
+
+
+def test_a_finished_run_without_checkpoints_is_ahead_of_the_bucket(experiment, reference, remote):
+    stop_at(experiment, 25)
+    experiment.run("remote=none")
+    shutil.rmtree(experiment.out / "checkpoints")
+    assert "fetching" not in experiment.run()
+    assert experiment.result() == reference.result() and remote.read("model.safetensors") == reference.result()[0]
+
+
+@pytest.mark.parametrize("code", [78, 65])
+def test_a_job_that_names_another_runs_prefix_changes_neither_side(experiment, remote, code):
+    stop_at(experiment, 25)
+    head = remote.head()
+    settings = ["output=other", "seed=1" if code == 78 else "seed=0"]
+    write_dataset(experiment.data, 10 if code == 78 else 11)
+    experiment.run(*settings, code=code)
+    assert remote.head() == head and not (experiment.folder / "other/manifest.json").exists()
+    assert "resumed" not in experiment.run(*settings, f"remote={remote.address}-own", "train.steps=2")
+
+
+def test_a_run_uploads_its_initial_weights_and_none_of_the_users_files(experiment, remote):
+    stop_at(experiment, 25, "remote=none")
+    experiment.out.rename(experiment.folder / "parent")
+    experiment.settings += ["init_from=parent"]
+    experiment.run("train.steps=2")
+    (notes := experiment.out / "validation/notes.txt").write_text("the user's own")
+    shutil.rmtree(experiment.folder / "parent")
+    experiment.run("train.steps=3")
+    experiment.run("train.steps=4", "output=other")
+    run([TRAINER, "verify", experiment.folder / "other", "--from-start"])
+    assert "fetching" in experiment.run("train.steps=4")
+    assert notes.exists() and "validation/notes.txt" not in remote.files()
+
+
+def test_an_extended_run_in_a_bucket_gives_its_newest_weights(experiment, remote, tmp_path):
+    experiment.run("train.steps=5")
+    step = stop_at(experiment, 30, LONG)
+    assert f"weights of step {step} are" in run(
+        [TRAINER, "export", "--run", remote.address, "--output", tmp_path / "x"]
+    )

@@ -35,6 +35,8 @@ ERRORS = {
     "expired": (400, "ExpiredToken"),
     "denied": (403, "AccessDenied"),
     "moved": (301, "PermanentRedirect"),
+    "rejected": (400, "InvalidArgument"),
+    "unmatched": (412, "PreconditionFailed"),
 }
 
 # From a request's method and path to what goes wrong with it, if anything; see Forwarder.
@@ -53,9 +55,13 @@ class Forwarder(BaseHTTPRequestHandler):
         self.close_connection = fault in ("cut", "lose reply") or len(body) < length
         if fault == "cut" or len(body) < length:
             return
+        if fault == "bare etags":
+            fault = "unmatched" if '"' in self.headers.get("If-Match", "") else None
+        if fault == "refuse conditions":
+            fault = "unmatched" if "If-Match" in self.headers else None
         if fault in ERRORS:
             status, code = ERRORS[fault]
-            error = f"<Error><Code>{code}</Code><Message>{ACCESS_KEY}</Message></Error>"
+            error = f"<Error><Code>{code}</Code><Message>No luck for {ACCESS_KEY}</Message></Error>"
             return self.reply(status, [("x-amz-bucket-region", "eu-west-1")], error.encode())
         if fault == "slow":
             time.sleep(0.3)

@@ -9,6 +9,7 @@
 #include "dataset/load_bitmap.h"
 #include "dataset/scan_folder.h"
 #include "task/classification/metrics.h"
+#include "task/prediction_folder.h"
 #include "telemetry/activity.h"
 #include "telemetry/progress.h"
 
@@ -17,18 +18,18 @@ namespace trainer {
 namespace {
 
 // By their paths below `input`, which may also be one image.
-std::map<std::string, fs::path> list_images(const fs::path& input) {
+std::map<std::string, std::vector<std::string>> list_images(const fs::path& input) {
   if (!is_present(input)) throw BadFile(input, "does not exist. Check the path after --input.{}", mount_advice(input));
-  if (!fs::is_directory(input)) return {{input.filename(), input}};
-  std::map<std::string, fs::path> images;
-  for (const fs::path& path : find_2d_images_below(input)) images.emplace(path.lexically_relative(input), path);
+  if (!fs::is_directory(input)) return {{input.filename(), {input}}};
+  std::map<std::string, std::vector<std::string>> images;
+  for (const fs::path& path : find_2d_images_below(input)) images[path.lexically_relative(input)] = {path};
   if (images.empty()) throw BadFile(input, "--input needs PNG, JPEG or TIFF files, and there is none here.");
   return images;
 }
 
 }  // namespace
 
-void predict_classes(const Prediction& prediction, const std::vector<std::string>& names,
+void predict_classes(const Prediction& prediction, const std::map<std::string, std::vector<std::string>>& inputs,
                      const std::function<Image(const std::string& name)>& view) {
   const PredictOptions& options = prediction.options;
   if (!options.largest_component.empty()) {
@@ -38,9 +39,15 @@ void predict_classes(const Prediction& prediction, const std::vector<std::string
     log::warn("--probabilities has no effect on an image classifier, whose table has them always");
   if (options.preview) log::warn("--preview has no effect on an image classifier");
   if (options.overlap != default_overlap) log::warn("--overlap has no effect on an image classifier");
-  const Predictor predictor = prediction.start({{"overlap", options.overlap}, {"largest_component", Json::array()}});
-  const Plan& plan = prediction.plan;
   const fs::path table = options.output / predictions_name;
+  const Ledger ledger = PredictionFolder{options.output}.ledger();
+  const auto names = std::views::keys(inputs);
+  const std::vector<std::string> files = all_files(inputs);
+  const Predictor predictor =
+      prediction.start({.options = {{"overlap", options.overlap}, {"largest_component", Json::array()}},
+                        .inputs = files,
+                        .check_outputs = [&] { ledger.require_replaceable(table); }});
+  const Plan& plan = prediction.plan;
   const GuardConfig guards;
   Heartbeat& heartbeat = prediction.heartbeat;
   ProcessGroup& group = prediction.group;
@@ -64,7 +71,7 @@ void predict_classes(const Prediction& prediction, const std::vector<std::string
   if (!group.is_leader()) return;
   std::ranges::sort(rows, {}, &Classified::name);
   heartbeat.enter("writing predictions.csv", guards.write_deadline);
-  write_durably(real_file_system(), table, to_csv(rows, plan.head));
+  ledger.write(table, to_csv(rows, plan.head), audience_of(files, table));
   log::info("the predictions are in {}", table);
   if (rows.size() == names.size()) return;
   throw Error(ExitCode::bad_data,
@@ -76,10 +83,9 @@ void classify_images(const Prediction& prediction) {
   const auto images = list_images(prediction.options.input);
   const GuardConfig guards;
   Decoders decoders(prediction.heartbeat, guards.decode_deadline);
-  const auto names = std::views::keys(images);
-  predict_classes(prediction, {names.begin(), names.end()}, [&](const std::string& name) {
-    const Fingerprint fingerprint = decoders.fingerprint(name, {.images = {images.at(name)}});
-    return view_to_classify(load_bitmap(name, images.at(name), fingerprint.checksum, guards.load_deadline),
+  predict_classes(prediction, images, [&](const std::string& name) {
+    const Fingerprint fingerprint = decoders.fingerprint(name, {.images = images.at(name)});
+    return view_to_classify(load_bitmap(name, images.at(name)[0], fingerprint.checksum, guards.load_deadline),
                             prediction.plan);
   });
 }

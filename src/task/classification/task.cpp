@@ -1,6 +1,7 @@
 // Single-label and multi-label classification of 2D images.
 
 #include "dataset/load_bitmap.h"
+#include "dataset/outage.h"
 #include "task/classification/classifier.h"
 #include "task/classification/planning.h"
 #include "task/classification/prediction.h"
@@ -24,9 +25,10 @@ LoadBitmap open_images(const CheckedRun& run) {
   }
   // It must give up before the wait for its sample counts as a hang.
   const GuardConfig& guards = run.config.guards;
-  return [sources, deadline = std::min(guards.decode_deadline, guards.load_deadline / 2)](std::size_t index) {
+  return [sources, watch = OutageWatch(run.cases),
+          deadline = std::min(guards.decode_deadline, guards.load_deadline / 2)](std::size_t index) {
     const Source& source = (*sources)[index];
-    return load_bitmap(source.name, source.path, source.checksum, deadline);
+    return watch.outlast([&] { return load_bitmap(source.name, source.path, source.checksum, deadline); });
   };
 }
 

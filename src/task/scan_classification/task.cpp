@@ -14,6 +14,7 @@
 #include "task/classification/classifier.h"
 #include "task/classification/prediction.h"
 #include "task/classification/training.h"
+#include "task/prediction_folder.h"
 #include "task/scan_classification/planning.h"
 
 namespace trainer {
@@ -98,12 +99,13 @@ class ScanClassificationTask final : public ClassifierTask {
   void predict(const Prediction& prediction) const override {
     const Plan& plan = prediction.plan;
     const auto scans = list_scans(prediction.options.input, "--input", std::ssize(plan.preprocessing.channels));
-    const auto names = std::views::keys(scans);
     Decoders decoders(prediction.heartbeat, GuardConfig().decode_deadline);
-    const fs::path scratch = prediction.options.output / fmt::format(".prepared-{}", prediction.group.ranks().rank);
-    predict_classes(prediction, {names.begin(), names.end()}, [&](const std::string& name) {
+    const fs::path scratch =
+        PredictionFolder{prediction.options.output}.scratch() / std::to_string(prediction.group.ranks().rank);
+    predict_classes(prediction, scans, [&](const std::string& name) {
       const PreparedCase prepared =
-          prepare_to_predict(decoders, name, scans.at(name), prediction.options.series, plan.preprocessing, scratch);
+          prepare_to_predict(decoders, name, scans.at(name), prediction.options.series, plan.preprocessing, scratch)
+              .prepared;
       if (is_cut_off(prepared.image.shape, plan.patch)) {
         log::warn(
             "{}: covers more than the training scans did, so only its middle is classified. Crop it to the same "

@@ -1,5 +1,6 @@
 #include "task/segmentation/gallery.h"
 
+#include "checkpoint/run_results.h"
 #include "dataset/prepare.h"
 #include "formats/scan.h"
 #include "task/segmentation/overlay.h"
@@ -9,11 +10,10 @@
 namespace trainer {
 namespace {
 
-PreparedCase open_prepared(const RunFolder& folder, const Manifest& manifest, const CaseRecord& record) {
+fs::path find_prepared(const RunFolder& folder, const Manifest& manifest, const CaseRecord& record) {
   // The manifest's paths may be those of a container.
   const fs::path beside = prepared_path(folder.default_cache(), manifest, record);
-  const fs::path path = is_present(beside) ? beside : prepared_path(manifest.cache(), manifest, record);
-  return read_prepared_case(MappedFile(path), path, Verify::always);
+  return is_present(beside) ? beside : prepared_path(manifest.cache(), manifest, record);
 }
 
 Mask read_prediction(const RunFolder& folder, const CaseRecord& record, const PreparedCase& prepared,
@@ -36,9 +36,10 @@ Mask read_prediction(const RunFolder& folder, const CaseRecord& record, const Pr
 Gallery overlay_gallery(const RunFolder& folder, const Manifest& manifest) {
   constexpr std::size_t cases_at_each_end = 3;
   Gallery gallery{.title = "The best and worst validation cases", .note = "They appear after the final validation."};
-  if (!is_present(folder.summary())) return gallery;
+  const auto summary = present_summary(folder);
+  if (!summary) return gallery;
   gallery.note = "The prediction is filled in, and the ground truth is outlined.";
-  const std::map<std::string, Json> cases = read_json(folder.summary()).value("cases", Json::object());
+  const std::map<std::string, Json> cases = summary->value("cases", Json::object());
   std::vector<std::pair<double, const CaseRecord*>> ranked;
   for (const CaseRecord& record : manifest.cases) {
     if (!cases.contains(record.name)) continue;
@@ -51,7 +52,9 @@ Gallery overlay_gallery(const RunFolder& folder, const Manifest& manifest) {
     Gallery::Figure& figure = gallery.figures.emplace_back();
     figure.caption = {fmt::format("No. {} of {}, Dice {:.3f}", i + 1, ranked.size(), dice), record->name};
     try {
-      const PreparedCase prepared = open_prepared(folder, manifest, *record);
+      const fs::path path = find_prepared(folder, manifest, *record);
+      const PreparedCase prepared = read_prepared_case(MappedFile(path), path, Verify::always);
+      gallery.sources.push_back(path);
       figure.png = draw_overlay(
           prepared, read_prediction(folder, *record, prepared, segmentation_plan(manifest.plan).labeling), 320);
     } catch (const Error& error) {

@@ -9,29 +9,12 @@
 #include "formats/dicom_writer.h"
 #include "formats/same_format.h"
 #include "image/crop.h"
-#include "system/posix.h"
 #include "system/text.h"
 #include "task/segmentation/overlay.h"
 
 namespace trainer {
 
 namespace {
-
-// A series' slices, or a file with the data files that share its name.
-std::vector<fs::path> files_of_scan(const fs::path& scan) {
-  if (fs::is_directory(scan)) {
-    std::vector<fs::path> files = list_folder(scan);
-    std::ranges::copy_if(dicom_candidates(scan), std::back_inserter(files),
-                         [&](const fs::path& file) { return file.parent_path() != (scan / "x").parent_path(); });
-    return files;
-  }
-  const std::string extension = lower_case(scan.extension().string());
-  if (extension != ".hdr" && extension != ".mhd" && extension != ".nhdr") return {scan};
-  auto files = list_folder(fs::absolute(scan).parent_path());
-  const std::string stem = scan.stem().string() + ".";
-  std::erase_if(files, [&](const fs::path& file) { return !file.filename().string().starts_with(stem); });
-  return files;
-}
 
 // Each target's volume in millilitres, after a comma.
 std::string volume_cells(const Mask& mask, const Grid& grid, const Labeling& labeling) {
@@ -50,31 +33,28 @@ std::string volume_cells(const Mask& mask, const Grid& grid, const Labeling& lab
   return cells;
 }
 
-void store_result(const fs::path& path, std::string_view contents) {
-  make_directories(real_file_system(), path.parent_path());
-  write_durably(real_file_system(), path, contents);
-}
-
 }  // namespace
 
-std::string MaskFolder::stamp(const std::vector<std::string>& files) {
-  std::string text;
+std::optional<MaskFolder::Record> MaskFolder::read_record(const std::string& id) const {
+  const fs::path path = folder_.case_records() / id;
   try {
-    for (const fs::path file : files) {
-      for (const fs::path& part : files_of_scan(file)) {
-        const FileStamp stamp = stamp_of(part);
-        text += fmt::format("{} {}\n", stamp.size, stamp.modified_ns);
-      }
-    }
-  } catch (const Error&) {
-    return "";  // the decoder says what is wrong
+    if (!is_present(path)) return std::nullopt;
+    const Json stored = read_sealed(path);
+    return Record{.source = stored.value("source", SourceIdentity()), .volumes = stored.at("volumes")};
+  } catch (const BadFile&) {
+    return std::nullopt;  // so the scan is predicted again
   }
-  return text;
+}
+
+void MaskFolder::write_record(const std::string& id, const Record& record) const {
+  make_directories(real_file_system(), folder_.case_records());
+  write_durably(real_file_system(), folder_.case_records() / id,
+                to_sealed({{"source", record.source}, {"volumes", record.volumes}}));
 }
 
 fs::path MaskFolder::mask_path(const std::string& id, const fs::path& source) const {
-  if (options_.format == "nifti") return path_ / (id + (is_2d() ? ".png" : ".nii.gz"));
-  return path_ / (id + same_ending(source));
+  if (options_.format == "nifti") return folder_.root / (id + (is_2d() ? ".png" : ".nii.gz"));
+  return folder_.root / (id + same_ending(source));
 }
 
 std::string MaskFolder::encode(const fs::path& source, const PreparedCase& prepared, const Labels& labels) const {
@@ -102,65 +82,107 @@ fs::path MaskFolder::map_path(const std::string& id, std::int64_t output) const 
   std::string name = target.name.size() <= longest_name ? target.name : "class";
   std::ranges::replace_if(
       name, [](unsigned char letter) { return letter < 128 && std::isalnum(letter) == 0 && letter != '-'; }, '_');
-  return path_ / "probabilities" / id /
-         fmt::format("{}_{}{}", labeling.values[target.painted], name, is_2d() ? ".tif" : ".nii.gz");
+  return folder_.maps(id) / fmt::format("{}_{}{}", labeling.values[target.painted], name, is_2d() ? ".tif" : ".nii.gz");
 }
 
-bool MaskFolder::is_finished(const std::string& id, const std::vector<std::string>& files) const {
-  const auto stored = read_small_file(stamp_path(id));
-  if (!stored || !is_present(mask_path(id, files[0]))) return false;
-  if (stored != stamp(files)) {
-    log::warn("{}: is not the file that its mask was predicted from, so the mask is replaced.", files[0]);
-    return false;
+std::vector<fs::path> MaskFolder::extras(const std::string& id, bool asked_for) const {
+  std::vector<fs::path> paths;
+  if ((plan_.head.target != HeadType::none) == asked_for) paths.push_back(head_path(id));
+  if (options_.preview == asked_for) paths.push_back(folder_.preview(id));
+  for (std::int64_t output = 0; options_.probabilities == asked_for && output < plan_.labeling.outputs(); ++output)
+    paths.push_back(map_path(id, output));
+  return paths;
+}
+
+bool MaskFolder::needs_prediction(const std::string& id, const std::vector<std::string>& files) {
+  std::optional<Record> record = read_record(id);
+  const std::string stamps = record ? record->source.stamps : "";
+  const bool is_same = record && is_same_source(files, record->source);
+  if (record && (!is_same || record->source.stamps != stamps)) updates_[id] = is_same ? record : std::nullopt;
+
+  std::vector<fs::path> due = extras(id, /*asked_for=*/true);
+  const fs::path mask = mask_path(id, files[0]);
+  if (is_same && is_present(mask)) {
+    std::erase_if(due, [&](const fs::path& path) { return ledger_.lists(path); });
+  } else {
+    due.push_back(mask);
   }
-  return (is_2d() || is_present(volumes_path(id))) && (!options_.preview || is_present(preview_path(id))) &&
-         (!options_.probabilities || is_present(map_path(id, plan_.labeling.outputs() - 1)));
+  for (const fs::path& path : due) ledger_.require_replaceable(path);
+  if (record && !is_same && !record->source.contents.empty() && is_present(mask))
+    log::warn("{}: is not the file that its mask was predicted from, so the mask is replaced.", files[0]);
+  return !due.empty();
 }
 
-void MaskFolder::write_maps(const std::string& id, const PreparedCase& prepared,
-                            std::vector<ProbabilityMap> maps) const {
+void MaskFolder::update_records() const {
+  for (const auto& [id, record] : updates_) {
+    // Claiming the folder for other settings has removed the records.
+    if (record && is_present(folder_.case_records() / id)) write_record(id, *record);
+    if (!record) real_file_system().remove_all(folder_.case_records() / id);
+  }
+}
+
+void MaskFolder::write_maps(const PredictedScan& scan, std::vector<ProbabilityMap> maps, bool only_missing) const {
+  const PreparedCase& prepared = scan.prepared;
   const Int3 shape = prepared.reoriented_grid().shape;
   for (std::int64_t output = 0; output < std::ssize(maps); ++output) {
+    if (only_missing && ledger_.lists(map_path(scan.id, output))) continue;
     const bool is_background = output == 0 && plan_.labeling.activation == Activation::softmax;
     ProbabilityMap map = uncropped(std::move(maps[output]), prepared.crop.value_or(Box::whole(shape)), shape,
                                    is_background ? certainty : std::uint16_t{0});
     map = reorient(std::move(map), inverse(prepared.reorientation()));
-    store_result(map_path(id, output), encode_probabilities(prepared.source_header, map).contents);
+    ledger_.write(map_path(scan.id, output), encode_probabilities(prepared.source_header, map).contents, scan.audience);
   }
 }
 
-void MaskFolder::write(const std::string& id, const fs::path& source, const std::string& stamp,
-                       const PreparedCase& prepared, Segmentation result) const {
-  const bool has_mask = read_small_file(stamp_path(id)) == stamp && is_present(mask_path(id, source));
-  if (!has_mask) {  // what is there belongs to another scan
-    for (const fs::path& old : {stamp_path(id), preview_path(id), map_path(id, 0).parent_path()})
-      real_file_system().remove_all(old);
+void MaskFolder::write(const PredictedScan& scan, Segmentation result) const {
+  const auto& [id, files, identity, audience, prepared] = scan;
+  const fs::path mask = mask_path(id, files[0]);
+  const auto before = read_record(id);
+  const bool has_mask =
+      before && !identity.contents.empty() && before->source.contents == identity.contents && is_present(mask);
+  if (!has_mask) {
+    real_file_system().remove_all(folder_.case_records() / id);
+    for (const fs::path& outdated : extras(id, /*asked_for=*/false)) ledger_.remove(outdated);
   }
-  write_maps(id, prepared, std::move(result.maps));
-  if (options_.preview) store_result(preview_path(id), draw_overlay(prepared, result.mask, 640));
-  if (!is_2d()) store_result(volumes_path(id), volume_cells(result.mask, prepared.source_grid, plan_.labeling));
+  const auto is_due = [&](const fs::path& path) { return !has_mask || !ledger_.lists(path); };
+
+  write_maps(scan, std::move(result.maps), /*only_missing=*/has_mask);
+  if (options_.preview && is_due(folder_.preview(id)))
+    ledger_.write(folder_.preview(id), draw_overlay(prepared, result.mask, 640), audience);
+  if (!result.probabilities.empty() && is_due(head_path(id)))
+    ledger_.write(head_path(id), to_pretty({{"probabilities", by_output(plan_.head, result.probabilities)}}), audience);
   if (has_mask) return;
+
+  const std::string volumes = is_2d() ? "" : volume_cells(result.mask, prepared.source_grid, plan_.labeling);
   const Labels labels = to_source_labels(std::move(result.mask), prepared, plan_.labeling);
-  store_result(mask_path(id, source), encode(source, prepared, labels));
-  if (!result.probabilities.empty()) {
-    store_result(path_ / (id + ".json"), to_pretty({{"probabilities", by_output(plan_.head, result.probabilities)}}));
-  }
-  store_result(stamp_path(id), stamp);
+  ledger_.write(mask, encode(files[0], prepared, labels), audience);
+  write_record(id, {.source = identity, .volumes = volumes});
 }
 
-void MaskFolder::write_volumes() const {
-  const fs::path folder = volumes_path("").parent_path();
-  if (!is_present(folder)) return;
+void MaskFolder::remove_outdated(const std::string& id, const std::vector<std::string>& files) const {
+  if (read_record(id)) return;
+  ledger_.remove(mask_path(id, files[0]));
+  for (const bool asked_for : {false, true}) {
+    for (const fs::path& path : extras(id, asked_for)) ledger_.remove(path);
+  }
+}
+
+void MaskFolder::require_free_table() const {
+  if (!is_2d()) ledger_.require_replaceable(folder_.volumes());
+}
+
+void MaskFolder::write_volumes(const Audience& audience) const {
+  if (is_2d() || !is_present(folder_.case_records())) return;
   std::string table = "case";
   for (const Target& target : plan_.labeling.targets) table += "," + to_csv_cell(target.name + "_ml");
   std::set<std::string> masks;
-  for (const fs::path& entry : list_folder(path_)) {
+  for (const fs::path& entry : list_folder(folder_.root)) {
     if (entry.extension() != ".json") masks.insert(scan_id(entry).value_or(entry.stem()));
   }
-  for (const fs::path& entry : list_folder(folder)) {
-    if (masks.contains(entry.filename())) table += "\n" + to_csv_name(entry.filename()) + read_file(entry);
+  for (const std::string& id : masks) {
+    if (const auto record = read_record(id)) table += "\n" + to_csv_name(id) + record->volumes;
   }
-  write_if_changed(real_file_system(), path_ / "volumes.csv", to_csv_file(table + "\n"));
+  ledger_.write(folder_.volumes(), to_csv_file(table + "\n"), audience);
 }
 
 }  // namespace trainer

@@ -27,8 +27,6 @@ std::vector<int> targets_to_postprocess(const std::vector<std::string>& names, c
   return find_targets(plan.labeling, names, "--largest-component", ExitCode::usage);
 }
 
-fs::path scratch_folder(const PredictOptions& options) { return options.output / ".prepared"; }
-
 using Scans = std::map<std::string, std::vector<std::string>>;
 
 // One rank's scans on their way to masks. While the device segments one, the next ones are read and the last is
@@ -46,7 +44,7 @@ class MaskPipeline {
   // Returns the ids that failed, each after a warning with the cause.
   std::vector<std::string> run(const std::vector<std::string>& ids, const Predictor& predictor) {
     constexpr int most_read_ahead = 4;  // since each holds a whole scan in memory
-    std::deque<std::future<Input>> reading;
+    std::deque<std::future<PredictedScan>> reading;
     std::future<void> writing;
     Progress progress("predicting", "case", 0, std::ssize(ids), LogConfig().every);
     for (std::size_t done = 0, started = 0; done < ids.size(); ++done) {
@@ -60,7 +58,7 @@ class MaskPipeline {
       reading.front().wait();
       read_until(done + 1 + std::clamp(prediction_.workers, 1, most_read_ahead));
       unless_bad(ids[done], [&] {
-        const Input input = reading.front().get();
+        const PredictedScan input = reading.front().get();
         const Activity activity("predicting " + input.id);
         const auto on_progress = [&](double fraction) {
           progress.update_partly(static_cast<double>(done) + (0.99 * fraction));
@@ -81,26 +79,27 @@ class MaskPipeline {
   }
 
  private:
-  struct Input {
-    std::string id;
-    std::string stamp;
-    PreparedCase prepared;
-  };
-
-  Input read(const std::string& id, std::size_t number) {
-    const std::string stamp = MaskFolder::stamp(scans_.at(id));
-    const fs::path scratch =
-        scratch_folder(prediction_.options) / fmt::format("{}-{}", prediction_.group.ranks().rank, number);
-    PreparedCase prepared =
-        prepare_to_predict(decoders_, id, scans_.at(id), prediction_.options.series, plan_.preprocessing, scratch);
-    return {.id = id, .stamp = stamp, .prepared = std::move(prepared)};
+  PredictedScan read(const std::string& id, std::size_t number) {
+    const std::vector<std::string>& files = scans_.at(id);
+    const PredictionFolder folder{prediction_.options.output};
+    const std::string stamps = stamps_of(files);
+    const fs::path scratch = folder.scratch() / fmt::format("{}-{}", prediction_.group.ranks().rank, number);
+    auto [prepared, parts] =
+        prepare_to_predict(decoders_, id, files, prediction_.options.series, plan_.preprocessing, scratch);
+    const SourceIdentity identity = identify_source(files, parts, stamps);
+    std::ranges::copy(files, std::back_inserter(parts));
+    return {.id = id,
+            .files = files,
+            .identity = identity,
+            .audience = audience_of(parts, folder.root),
+            .prepared = std::move(prepared)};
   }
 
-  void write(const Input& input, Segmentation result) {
+  void write(const PredictedScan& input, Segmentation result) {
     const Activity activity("writing the mask of " + input.id);
     unless_bad(input.id, [&] {
       postprocess(result.mask, plan_.labeling, postprocessed_);
-      output_.write(input.id, scans_.at(input.id)[0], input.stamp, input.prepared, std::move(result));
+      output_.write(input, std::move(result));
       prediction_.heartbeat.report_progress("predicted " + input.id);
     });
   }
@@ -121,6 +120,7 @@ class MaskPipeline {
       if (!error.is_bad_name()) throw;
       log::warn("{} Give {} a shorter or plainer name.", error.what(), scans_.at(id)[0]);
     }
+    output_.remove_outdated(id, scans_.at(id));
     const std::scoped_lock lock(mutex_);
     failed_.push_back(id);
   }
@@ -136,14 +136,10 @@ class MaskPipeline {
   std::vector<std::string> failed_;
 };
 
-// This rank's part of the scans that have no mask yet. Rank 0 decides, before any rank writes.
-std::vector<std::string> own_pending(const Scans& scans, const MaskFolder& output, ProcessGroup& group) {
-  std::vector<std::string> pending;
+// This rank's part of the scans that rank 0 has found `pending`.
+std::vector<std::string> own_part(std::vector<std::string> pending, const Scans& scans, ProcessGroup& group) {
   std::vector<std::string> all;
-  for (const auto& [id, files] : scans) {
-    all.push_back(id);
-    if (group.is_leader() && !output.is_finished(id, files)) pending.push_back(id);
-  }
+  std::ranges::copy(std::views::keys(scans), std::back_inserter(all));
   if (group.broadcast("the scans", to_line(all)) != to_line(all)) {
     throw Error(ExitCode::usage, "rank {} finds other scans than rank 0. Give all ranks the same --input.",
                 group.ranks().rank);
@@ -170,19 +166,32 @@ void predict_masks(const Prediction& prediction) {
                 "{}: is not DICOM, so --format {} has no study to refer to. Use --format nifti or same.", files[0],
                 options.format);
   }
-  const Predictor predictor = prediction.start({{"overlap", options.overlap}, {"largest_component", postprocessed}});
-  const MaskFolder output(options, plan);
+  MaskFolder output(options, plan);
+  std::vector<std::string> pending;
+  const auto find_pending = [&] {
+    output.require_free_table();
+    for (const auto& [id, files] : scans) {
+      if (output.needs_prediction(id, files)) pending.push_back(id);
+      prediction.tick();
+    }
+  };
+  const std::vector<std::string> inputs = all_files(scans);
+  const Predictor predictor =
+      prediction.start({.options = {{"overlap", options.overlap}, {"largest_component", postprocessed}},
+                        .inputs = inputs,
+                        .check_outputs = find_pending});
+  output.update_records();
+
   ProcessGroup& group = prediction.group;
   const auto own_failures =
-      MaskPipeline(prediction, plan, scans, output, postprocessed).run(own_pending(scans, output, group), predictor);
-
+      MaskPipeline(prediction, plan, scans, output, postprocessed).run(own_part(pending, scans, group), predictor);
   std::vector<std::string> failed;
   for (const std::string& text : group.gather("the failed scans", to_line(own_failures))) {
     std::ranges::copy(from_line(text).get<std::vector<std::string>>(), std::back_inserter(failed));
   }
   if (!group.is_leader()) return;
-  real_file_system().clean_up(scratch_folder(options));
-  output.write_volumes();
+  real_file_system().clean_up(PredictionFolder{options.output}.scratch());
+  output.write_volumes(audience_of(inputs, options.output));
   if (!failed.empty()) {
     std::ranges::sort(failed);
     throw Error(ExitCode::bad_data,

@@ -1,5 +1,6 @@
 #include "task/validation.h"
 
+#include "base/checksum.h"
 #include "checkpoint/run_folder.h"
 #include "image/geometry.h"
 #include "image/mask_metrics.h"
@@ -12,10 +13,21 @@
 namespace trainer {
 namespace {
 
-CaseMetrics read_progress(const fs::path& path, const std::string& subject) {
+// By its name, a checksum of all that a case's result depends on, besides the weights and the settings.
+using CaseInputs = std::map<std::string, std::string>;
+
+// Keeps the results of those cases whose `inputs` are as they were.
+CaseMetrics read_progress(const fs::path& path, const std::string& subject, const CaseInputs& inputs) {
   try {
     const Json stored = read_sealed(path);
-    return stored.at("subject") == subject ? stored.at("scores").get<CaseMetrics>() : CaseMetrics();
+    if (stored.at("subject") != subject) return {};
+    const auto before = stored.value("inputs", CaseInputs());
+    auto results = stored.at("scores").get<CaseMetrics>();
+    std::erase_if(results, [&](const auto& result) {
+      const std::string& name = result.first;
+      return !inputs.contains(name) || !before.contains(name) || inputs.at(name) != before.at(name);
+    });
+    return results;
   } catch (const Error&) {
     return {};  // missing or damaged, so the cases are validated again
   }
@@ -112,7 +124,7 @@ void SegmentationTraining::validate_round(const Validation& validation, std::spa
     const std::string& name = records_[cases[i]].name;
     if (group.is_leader() && !masks[i].empty()) {
       ValidationMasks(validation, plan_.labeling, encode_mask_)
-          .write(name, {.ending = outcome[1], .contents = masks[i]}, drafts[i]);
+          .write(name, {.ending = outcome[1], .contents = masks[i]}, drafts[i], cases_->sources(cases[i]));
     }
     results[name] = *result;
   }
@@ -126,7 +138,13 @@ Json SegmentationTraining::validate(const Validation& validation) const {
       fmt::format("{} of {}: {} {} {} {}", validation.step, validation.is_last ? validation.step : config.train.steps,
                   validation.weights_checksum(), config.validation.tta,
                   chooses_postprocessing_ ? "auto" : to_line(keys_.largest_component), keys_.tolerance);
-  CaseMetrics results = group.is_leader() ? read_progress(progress_path, subject) : CaseMetrics();
+  CaseInputs inputs;
+  for (const std::size_t index : validation.cases) {
+    const CaseRecord& record = records_[index];
+    inputs[record.name] = checksum(to_line(
+        {record.checksum, datasets_[record.dataset].coding, annotation_of(index).annotated, record.case_class}));
+  }
+  CaseMetrics results = group.is_leader() ? read_progress(progress_path, subject, inputs) : CaseMetrics();
   results = from_line(group.broadcast("the metrics so far", to_line(results))).get<CaseMetrics>();
   if (!results.empty()) {
     validation.events.record("validation_resumed", {{"step", validation.step}, {"cases", results.size()}});
@@ -141,8 +159,9 @@ Json SegmentationTraining::validate(const Validation& validation) const {
     const std::size_t count = std::min<std::size_t>(rest.size(), group.size());
     validate_round(validation, rest.first(count), results);
     if (count == rest.size() || pace.is_due(results.size())) {
-      pace.save(results.size(),
-                [&] { validation.publish(progress_path, to_sealed({{"subject", subject}, {"scores", results}})); });
+      pace.save(results.size(), [&] {
+        validation.publish(progress_path, to_sealed({{"subject", subject}, {"inputs", inputs}, {"scores", results}}));
+      });
       validation.heartbeat.report_progress(
           fmt::format("validated {} cases at step {}", results.size(), validation.step));
     }
@@ -172,9 +191,9 @@ Json SegmentationTraining::summarize(const Validation& validation, CaseMetrics r
     const ValidationMasks masks(validation, plan_.labeling, encode_mask_);
     for (const std::size_t index : validation.cases) {
       if (results.contains(records_[index].name))
-        masks.finish(records_[index].name, chosen, [&] { return cases_->open(index); });
+        masks.finish(records_[index].name, chosen, [&] { return cases_->open(index); }, cases_->sources(index));
     }
-    masks.remove_drafts();
+    masks.remove_all_but(results);
   }
   return summary;
 }

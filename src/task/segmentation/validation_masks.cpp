@@ -42,24 +42,34 @@ ValidationMasks::ValidationMasks(const Validation& validation, const Labeling& l
 
 fs::path ValidationMasks::draft_path(const std::string& name) const { return drafts_ / (checksum(name) + ".json"); }
 
-void ValidationMasks::remove_drafts() const { validation_.files.remove_all(drafts_); }
+void ValidationMasks::remove_all_but(const CaseMetrics& results) const {
+  validation_.files.remove_all(drafts_);
+  const Ledger ledger = RunFolder{validation_.config.output}.ledger(validation_.files);
+  for (const fs::path& path : ledger.listed_files()) {
+    const std::string name = path.lexically_relative(folder_);
+    for (const std::string_view ending : {".nii.gz", ".png"}) {
+      if (name.ends_with(ending) && !results.contains(name.substr(0, name.size() - ending.size()))) ledger.remove(path);
+    }
+  }
+}
 
-void ValidationMasks::store(const fs::path& path, std::string_view contents) const {
+void ValidationMasks::store(const fs::path& path, std::string_view contents,
+                            const std::vector<std::string>& sources) const {
   validation_.heartbeat.enter("writing a mask", validation_.config.guards.write_deadline);
   retry_write([&] {
-    make_directories(validation_.files, path.parent_path());
-    write_durably(validation_.files, path, contents);
+    RunFolder{validation_.config.output}.write(validation_.files, path, contents, audience_of(sources, path));
   });
 }
 
-void ValidationMasks::write(const std::string& name, const MaskFile& file, const std::string& draft) const {
-  store(folder_ / (name + file.ending), file.contents);
-  if (!draft.empty()) return store(draft_path(name), draft);
+void ValidationMasks::write(const std::string& name, const MaskFile& file, const std::string& draft,
+                            const std::vector<std::string>& sources) const {
+  store(folder_ / (name + file.ending), file.contents, sources);
+  if (!draft.empty()) return store(draft_path(name), draft, sources);
   validation_.files.remove_all(draft_path(name));  // that of an earlier step
 }
 
 void ValidationMasks::finish(const std::string& name, const std::vector<int>& targets,
-                             const std::function<PreparedCase()>& open) const {
+                             const std::function<PreparedCase()>& open, const std::vector<std::string>& sources) const {
   if (!is_present(draft_path(name))) return;
   validation_.heartbeat.enter("postprocessing", validation_.config.guards.step_deadline);
   validation_.tick();
@@ -69,7 +79,7 @@ void ValidationMasks::finish(const std::string& name, const std::vector<int>& ta
       Mask mask = read_draft(draft_path(name), prepared.truth.shape);
       postprocess(mask, labeling_, targets);
       const MaskFile file = encode_(prepared.source_header, to_source_labels(std::move(mask), prepared, labeling_));
-      store(folder_ / (name + file.ending), file.contents);
+      store(folder_ / (name + file.ending), file.contents, sources);
     } catch (const Error& error) {
       if (error.code() != ExitCode::bad_data) throw;
       log::warn("{} The mask of {} stays without postprocessing.", error.what(), name);

@@ -5,6 +5,7 @@
 
 #include "cache/prepared_case.h"
 #include "config/labeling.h"
+#include "task/segmentation/metrics.h"
 #include "task/validation.h"
 
 namespace trainer {
@@ -24,18 +25,20 @@ class ValidationMasks {
   // Keeps the references.
   ValidationMasks(const Validation& validation, const Labeling& labeling, const EncodeMask& encode);
 
-  // `draft` is from to_runs(), or empty.
-  void write(const std::string& name, const MaskFile& file, const std::string& draft) const;
+  // `draft` is from to_runs(), or empty. `sources` are the case's files, which decide who may read its mask.
+  void write(const std::string& name, const MaskFile& file, const std::string& draft,
+             const std::vector<std::string>& sources) const;
 
   // Postprocesses these targets in the case's draft, if it has one.
-  void finish(const std::string& name, const std::vector<int>& targets,
-              const std::function<PreparedCase()>& open) const;
+  void finish(const std::string& name, const std::vector<int>& targets, const std::function<PreparedCase()>& open,
+              const std::vector<std::string>& sources) const;
 
-  void remove_drafts() const;
+  // Removes the drafts, and the masks that an earlier validation wrote for other cases than these.
+  void remove_all_but(const CaseMetrics& results) const;
 
  private:
   fs::path draft_path(const std::string& name) const;
-  void store(const fs::path& path, std::string_view contents) const;
+  void store(const fs::path& path, std::string_view contents, const std::vector<std::string>& sources) const;
 
   const Validation& validation_;
   const Labeling& labeling_;

@@ -1,0 +1,57 @@
+#include "run/output_checks.h"
+
+#include "base/read_file.h"
+
+namespace trainer {
+
+void require_no_strangers(const RunFolder& folder) {
+  if (is_present(folder.manifest())) return;
+  if (is_present(CrossValidationFolder{folder.root}.description())) {
+    throw Error(ExitCode::bad_output, "{}: holds a cross-validation. Use trainer crossval, or name one of its folds.",
+                folder.root);
+  }
+  for (const fs::path& path : folder.list_files([](const RunFile& entry) { return entry.kind != FileKind::scratch; })) {
+    // These marks come before the files that they vouch for, so another process cannot slip in between.
+    if (is_present(folder.manifest())) return;
+    const bool is_log = folder.entry_for(path)->kind == FileKind::log;
+    if (is_log && (is_present(folder.lease()) || stamp_of(path).size == 0)) continue;
+    if (path == folder.initial_weights()) continue;  // init_from may name it, and few runs write it
+    throw Error(ExitCode::bad_output,
+                "{}: holds {} but no manifest.json, so a run would overwrite files that are not its own. Choose an "
+                "empty output folder, or restore the manifest.",
+                folder.root, path.lexically_relative(folder.root));
+  }
+}
+
+void require_usable_output(const RequestedConfig& requested) {
+  const RunFolder folder{requested.output};
+  if (is_present(folder.manifest())) return;
+  require_cache_outside(requested.data, requested.cache.value_or(folder.default_cache()));
+  require_no_strangers(folder);
+}
+
+void require_free_validation(const CheckedRun& run, const RunFolder& folder) {
+  const Ledger ledger = folder.ledger(no_file_system());
+  ledger.require_replaceable(folder.summary());
+  ledger.require_replaceable(folder.case_results());
+  const bool has_masks = run.manifest.plan.task == "segmentation";
+  if (!has_masks) return ledger.require_replaceable(folder.validation() / predictions_name);
+  const Role validated = run.manifest.count(Role::validation) > 0 ? Role::validation : Role::training;
+  const char* ending = run.manifest.plan.preprocessing.dimensions == 2 ? ".png" : ".nii.gz";
+  for (const CaseRecord& record : run.manifest.cases) {
+    if (record.role == validated) ledger.require_replaceable(folder.validation() / (record.name + ending));
+  }
+}
+
+void require_free_results(const CheckedRun& run, bool copies_initial_weights) {
+  const RunFolder folder{run.config.output};
+  const Ledger ledger = folder.ledger(no_file_system());
+  ledger.require_replaceable(folder.model());
+  ledger.require_replaceable(folder.best_model());
+  if (run.config.network_file) ledger.require_replaceable(folder.script());
+  if (run.config.log.profile_step) ledger.require_replaceable(folder.profile());
+  if (copies_initial_weights) ledger.require_replaceable(folder.initial_weights());
+  require_free_validation(run, folder);
+}
+
+}  // namespace trainer
