@@ -57,6 +57,13 @@ void limit_to(const Audience& audience, int file) {
   if (audience.owner) std::ignore = ::fchown(file, *audience.owner, static_cast<gid_t>(-1));
 }
 
+void close_to_others(const Audience& audience, int file) {
+  struct stat status{};
+  if (::fstat(file, &status) != 0) return;
+  const bool has_other_group = (status.st_mode & S_IRGRP) != 0 && audience.group != status.st_gid;
+  if ((status.st_mode & S_IROTH) != 0 || has_other_group) limit_to(audience, file);
+}
+
 void create_for(const Audience& audience, const fs::path& path) {
   if (!audience.is_limited) return;
   const UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));

@@ -21,9 +21,12 @@ struct Audience {
 // also hold the copy. A source that does not exist limits nothing.
 Audience audience_of(const std::vector<std::string>& sources, const fs::path& copy);
 
-// Takes from an open file each permission that the audience lacks. A file system that has no permissions, and another
+// Gives an open file the audience's permissions. A file system that has no permissions, and another
 // user's file, are left as they are.
 void limit_to(const Audience& audience, int file);
+
+// The same for a file that may have been closed on purpose, so only if it is open to more than the audience.
+void close_to_others(const Audience& audience, int file);
 
 // Creates an empty file for the audience, so that what is written into it later is never open to others. Throws
 // IoError.

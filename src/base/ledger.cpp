@@ -30,8 +30,8 @@ LedgerRecord read_ledger_record(const fs::path& path) {
   }
 }
 
-// Our tensor files go by the checksum that they state. So a large model need not be read, and one that is damaged is
-// still ours to write again.
+// Our tensor files go by the checksum that they state. So a large model need not be read, and one that is damaged can
+// be written again.
 constexpr std::string_view stated_prefix = "stated ";
 
 std::string digest_of_pieces(std::span<const Bytes> pieces) {
@@ -48,6 +48,19 @@ std::string digest_at(const fs::path& path) {
   if (start.empty()) return "";
   const std::string stated = stated_checksum(bytes_of(start));
   return stated.empty() ? checksum_of_file(path) : std::string(stated_prefix) + stated;
+}
+
+// Damage cannot be told from an edit in place.
+bool is_altered_tensor_file(const fs::path& path, const std::string& digest) {
+  if (!digest.starts_with(stated_prefix)) return false;
+  try {
+    const MappedFile file(path);
+    file.prefault();
+    decode_tensors(file.bytes(), path, Verify::always);
+    return false;
+  } catch (const BadFile&) {
+    return true;
+  }
 }
 
 }  // namespace
@@ -82,16 +95,18 @@ std::vector<fs::path> Ledger::listed_files() const {
 void Ledger::require_replaceable(const fs::path& path) const {
   const fs::path nearest = nearest_present(path.parent_path());
   if (!fs::is_directory(nearest)) throw NotOurs(nearest);
-  if (!owns(path) && !digest_at(path).empty()) throw NotOurs(path);
+  const std::string digest = digest_at(path);
+  if (!digest.empty() && !read_ledger_record(record_of(path)).has(digest)) throw NotOurs(path);
 }
 
 bool Ledger::announce(const fs::path& path, const std::string& digest) const {
   const std::string present = digest_at(path);
   const LedgerRecord before = read_ledger_record(record_of(path));
   if (!present.empty() && !before.has(present)) throw NotOurs(path);
-  const bool is_same = present == digest;
+  const bool is_altered = is_altered_tensor_file(path, present);
+  const bool is_same = present == digest && !is_altered;
   if (is_same && !before.inherited) return true;
-  if (before.inherited && !is_same) remove(path);
+  if (is_altered || (before.inherited && !is_same)) remove(path);
 
   LedgerRecord record{.file = name_of(path), .digests = {digest}};
   if (!present.empty() && !before.inherited) record.digests.push_back(present);
@@ -101,8 +116,7 @@ bool Ledger::announce(const fs::path& path, const std::string& digest) const {
 }
 
 void Ledger::write(const fs::path& path, std::span<const Bytes> pieces, const Audience& audience) const {
-  const std::string digest = digest_of_pieces(pieces);
-  if (announce(path, digest) && !digest.starts_with(stated_prefix)) return;
+  if (announce(path, digest_of_pieces(pieces))) return;
   make_directories(*files_, path.parent_path());
   create_for(audience, temporary_name(path));
   write_durably(*files_, path, pieces);
@@ -119,7 +133,7 @@ void Ledger::move_in(const fs::path& finished, const fs::path& path) const {
 
 void Ledger::remove(const fs::path& path) const {
   if (!owns(path)) return;
-  if (read_ledger_record(record_of(path)).inherited) {
+  if (read_ledger_record(record_of(path)).inherited || is_altered_tensor_file(path, digest_at(path))) {
     log::info("{}: may have been edited, so it is kept as {}", path,
               set_aside(*files_, path, root_ / superseded_name / name_of(path)));
   }

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include "base/read_file.h"
+#include "checkpoint/manifest.h"
 
 namespace trainer {
 namespace {
@@ -16,7 +17,7 @@ constexpr auto run_files = std::to_array<RunFile>({
     {"monitor.1.jsonl", FileKind::log},
     {"last_exit.json", FileKind::log},
     {"status.json", FileKind::log, Upload::no},
-    {"checkpoints/step-*[0-9]/state.safetensors", FileKind::state},
+    {"checkpoints/step-[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]/state.safetensors", FileKind::state},
     {"checkpoints/damaged/state.safetensors", FileKind::state, Upload::no},
     {"journal.json", FileKind::state},
     {"metrics.jsonl", FileKind::state},
@@ -31,7 +32,7 @@ constexpr auto run_files = std::to_array<RunFile>({
     {"validation/*", FileKind::result},
     {"best.safetensors", FileKind::result, Upload::also_by_name},
     {"model.safetensors", FileKind::result, Upload::also_by_name},
-    {"manifest.json", FileKind::state},  // last, since a run writes it first, and it is uploaded and deleted last
+    {"manifest.json", FileKind::state},  // last, since a run writes it first, and it is uploaded last
 });
 
 void add_files_below(const fs::path& path, std::vector<fs::path>& found) {
@@ -88,9 +89,25 @@ void RunFolder::write(FileSystem& files, const fs::path& path, std::string_view 
   write_durably(files, path, contents);
 }
 
+std::vector<fs::path> RunFolder::validation_files(const Manifest& run) const {
+  std::vector<fs::path> files{summary(), case_results()};
+  if (run.plan.task != "segmentation") return {summary(), case_results(), validation() / predictions_name};
+  const Role validated = run.count(Role::validation) > 0 ? Role::validation : Role::training;
+  const char* ending = run.plan.preprocessing.dimensions == 2 ? ".png" : ".nii.gz";
+  for (const CaseRecord& record : run.cases) {
+    if (record.role == validated) files.push_back(validation() / (record.name + ending));
+  }
+  return files;
+}
+
 void RunFolder::ensure_ledger(FileSystem& files) const {
   if (!is_present(manifest()) || ledger(files).exists()) return;
-  ledger(files).inherit(list_files([](const RunFile& entry) { return entry.kind == FileKind::result; }));
+  std::vector<fs::path> results = list_files([](const RunFile& entry) {
+    return entry.kind == FileKind::result && !std::string_view(entry.pattern).ends_with('*');
+  });
+  const auto run = read_manifest(manifest());
+  std::ranges::copy(validation_files(run.value()), std::back_inserter(results));
+  ledger(files).inherit(results);
 }
 
 }  // namespace trainer

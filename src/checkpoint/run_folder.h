@@ -10,6 +10,8 @@ namespace trainer {
 // A table of predictions, in a run's validation folder or in the output of `trainer predict`.
 constexpr const char* predictions_name = "predictions.csv";
 
+struct Manifest;
+
 enum class FileKind {
   log,      // written from the moment that the folder has a lease, which marks it as the run's
   state,    // written once the folder has a manifest, which marks it as the run's
@@ -53,6 +55,7 @@ struct RunFolder {
   fs::path summary() const { return validation() / "summary.json"; }
   fs::path case_results() const { return validation() / "cases.json"; }
   fs::path validation_settings() const { return validation() / "settings.json"; }  // of `trainer validate`
+  fs::path validation_progress() const { return validation() / ".progress.json"; }
   fs::path finish_request() const { return root / ".finish"; }
   fs::path default_cache() const { return root / "cache"; }
   fs::path lease() const { return root / ".lease"; }
@@ -73,6 +76,9 @@ struct RunFolder {
 
   // As write_durably. A result goes through the ledger.
   void write(FileSystem& files, const fs::path& path, std::string_view contents, const Audience& audience = {}) const;
+
+  // What the last validation of the run's cases writes.
+  std::vector<fs::path> validation_files(const Manifest& run) const;
 
   // Gives a run that has no ledger one, with the results that it holds.
   void ensure_ledger(FileSystem& files) const;

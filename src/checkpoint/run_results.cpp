@@ -107,7 +107,11 @@ std::optional<Json> present_summary(const CrossValidationFolder& folder) {
   if (!is_present(folder.summary())) return std::nullopt;
   Json summary = read_json(folder.summary());
   for (int number = 0; const Json& fold : summary.value("folds", Json::array())) {
-    if (!is_present_end(folder.fold(number++), fold.at("step"))) return std::nullopt;
+    const RunFolder run = folder.fold(number++);
+    if (!is_present(run.manifest()) || !is_present(run.summary()) || !is_present_end(run, fold.at("step")))
+      return std::nullopt;
+    const std::string metric = summary.at("metric");
+    if (read_json(run.summary()).value(metric, Json()) != fold.at(metric)) return std::nullopt;
   }
   return summary;
 }

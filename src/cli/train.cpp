@@ -35,14 +35,18 @@ std::string shell_word(const std::string& word) {
     assignments.push_back(key + "=" + (shell_word(value) == value ? value : to_line(value)));
   };
   assign("output", fmt::format("{}-{}", output, number));
-  if (requested.remote) assign("remote", fmt::format("{}-{}", *requested.remote, number));
+  if (requested.remote)
+    assign("remote",
+           fmt::format("{}-{}", requested.remote->substr(0, requested.remote->find_last_not_of('/') + 1), number));
   const bool is_local = is_present(RunFolder{output}.manifest());
-  if (!is_crossval) assign("init_from", is_local ? output : requested.remote.value_or(output));
+  const bool fine_tunes =
+      !is_crossval && (!is_local || newest_step(RunFolder{output}) > 0 || is_present(RunFolder{output}.model()));
+  if (fine_tunes) assign("init_from", is_local ? output : requested.remote.value_or(output));
 
   std::string command = fmt::format("trainer {}--config {}", is_crossval ? "crossval " : "", shell_word(options.file));
   for (const std::string& assignment : assignments) command += " --set " + shell_word(assignment);
   throw Error(refusal.code(), "{} To continue with the data as it is now{}, run:\n  {}", refusal.what(),
-              is_crossval ? "" : ", from this run's weights", command);
+              fine_tunes ? ", from this run's weights" : "", command);
 }
 
 }  // namespace

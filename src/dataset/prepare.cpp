@@ -46,7 +46,7 @@ std::vector<std::string> sources_of(const CaseFiles& files) {
 bool reuse_entry(const fs::path& entry, const CaseFiles& files) {
   const UniqueFd file(::open(entry.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!file) return false;
-  limit_to(audience_of(sources_of(files), entry), file.get());
+  close_to_others(audience_of(sources_of(files), entry), file.get());
   note_use(entry);
   return true;
 }

@@ -102,6 +102,13 @@ std::map<std::string, int> open_folder(const RequestedConfig& requested, int fol
   return drawn;
 }
 
+// They stay if the fold is refused, since they are then still the folds' results.
+void remove_outdated_results(const CrossValidationFolder& folder) {
+  FolderLock turn(folder.root);
+  if (turn.try_lock() == FolderLock::State::theirs || present_summary(folder)) return;
+  for (const fs::path& path : folder.results()) folder.ledger().remove(path);
+}
+
 }  // namespace
 
 int count_stored_folds(const CrossValidationFolder& folder) {
@@ -146,14 +153,16 @@ std::optional<Json> run_cross_validation(const RequestedConfig& requested, const
     RequestedConfig own = config_of_fold(requested, number, cache);
     own.data.fixed_folds = drawn;
     log::info("training {}, one of {} folds", own.output, folds);
-    {
-      const FolderLock turn = wait_for_turn(folder.root, heartbeat);
-      for (const fs::path& outdated : folder.results()) folder.ledger().remove(outdated);
-    }
     Ranks alone = ranks;
     alone.rank = 0;
     alone.size = 1;
-    run_training(own, alone, process);
+    try {
+      run_training(own, alone, process);
+    } catch (const Stopped&) {
+      remove_outdated_results(folder);
+      throw;
+    }
+    remove_outdated_results(folder);
     process.start_again(arguments);
   }
 

@@ -30,19 +30,6 @@ void require_usable_output(const RequestedConfig& requested) {
   require_no_strangers(folder);
 }
 
-void require_free_validation(const CheckedRun& run, const RunFolder& folder) {
-  const Ledger ledger = folder.ledger(no_file_system());
-  ledger.require_replaceable(folder.summary());
-  ledger.require_replaceable(folder.case_results());
-  const bool has_masks = run.manifest.plan.task == "segmentation";
-  if (!has_masks) return ledger.require_replaceable(folder.validation() / predictions_name);
-  const Role validated = run.manifest.count(Role::validation) > 0 ? Role::validation : Role::training;
-  const char* ending = run.manifest.plan.preprocessing.dimensions == 2 ? ".png" : ".nii.gz";
-  for (const CaseRecord& record : run.manifest.cases) {
-    if (record.role == validated) ledger.require_replaceable(folder.validation() / (record.name + ending));
-  }
-}
-
 void require_free_results(const CheckedRun& run, bool copies_initial_weights) {
   const RunFolder folder{run.config.output};
   const Ledger ledger = folder.ledger(no_file_system());
@@ -51,7 +38,7 @@ void require_free_results(const CheckedRun& run, bool copies_initial_weights) {
   if (run.config.network_file) ledger.require_replaceable(folder.script());
   if (run.config.log.profile_step) ledger.require_replaceable(folder.profile());
   if (copies_initial_weights) ledger.require_replaceable(folder.initial_weights());
-  require_free_validation(run, folder);
+  for (const fs::path& path : folder.validation_files(run.manifest)) ledger.require_replaceable(path);
 }
 
 }  // namespace trainer

@@ -14,10 +14,7 @@ void require_no_strangers(const RunFolder& folder);
 // ExitCode::bad_config.
 void require_usable_output(const RequestedConfig& requested);
 
-// Refuses a file that is in the way of one that the last validation of these cases writes.
-void require_free_validation(const CheckedRun& run, const RunFolder& folder);
-
-// The same for all the results of a run.
+// Refuses a file that is in the way of one of the run's results.
 void require_free_results(const CheckedRun& run, bool copies_initial_weights);
 
 }  // namespace trainer

@@ -24,12 +24,12 @@ MachineConfig machine_for(const PredictOptions& options, const Ranks& ranks) {
 
 // `settings` are all that decides the results, besides the scans.
 void claim_folder(const PredictionFolder& folder, const Json& settings, const PredictionJob& job, Process& process) {
+  folder.require_free(settings, job.inputs);
   const bool is_old = folder.needs_upgrade();
   if (is_old) {
     process.hold(folder.root);
     folder.upgrade(settings);
   }
-  folder.require_free(settings, job.inputs);
   job.check_outputs();
   if (!is_old) process.hold(folder.root);
   folder.claim(settings);

@@ -12,7 +12,6 @@
 #include "inference/ensemble.h"
 #include "run/find_model.h"
 #include "run/machine.h"
-#include "run/output_checks.h"
 #include "run/stored_run.h"
 #include "task/validation.h"
 
@@ -141,6 +140,15 @@ Json score(const CheckedRun& run, const ModelFile& model, const Journal& journal
   return summary;
 }
 
+void claim_output(const RunFolder& output, const Manifest& run, Process& process) {
+  const Ledger ledger = output.ledger(real_file_system());
+  std::vector<fs::path> files = output.validation_files(run);
+  if (!ledger.exists() && is_present(output.validation_progress())) ledger.inherit(files);  // an earlier release's
+  files.push_back(output.validation_settings());
+  for (const fs::path& path : files) ledger.require_replaceable(path);
+  process.hold(output.root);
+}
+
 }  // namespace
 
 TrainingResult validate_again(const ValidateOptions& options, Process& process) {
@@ -172,9 +180,7 @@ TrainingResult validate_again(const ValidateOptions& options, Process& process) 
     if (record.role == Role::training && stored.last.data.fold)
       record.role = Role::left_out;  // so that it is not prepared
   }
-  require_free_validation(run, output);
-  output.ledger(no_file_system()).require_replaceable(output.validation_settings());
-  process.hold(output.root);
+  claim_output(output, run.manifest, process);
   const Task& task = task_of(model.plan);
   task.prepare(run, process.heartbeat());
   return {&task, score(run, model, journal, process.heartbeat())};

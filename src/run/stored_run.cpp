@@ -155,19 +155,20 @@ std::vector<std::string> tolerated_changes(const Manifest& stored, const Checked
   return changes;
 }
 
-std::optional<fs::path> absent_dataset(const RunSettings& settings, const StoredRun& stored) {
-  if (settings.values.at("data.datasets") != stored.last.values.at("data.datasets")) return std::nullopt;
+std::vector<fs::path> absent_datasets(const RunSettings& settings, const StoredRun& stored) {
+  std::vector<fs::path> absent;
+  if (settings.values.at("data.datasets") != stored.last.values.at("data.datasets")) return absent;
   for (const DatasetConfig& dataset : settings.data.datasets) {
     std::error_code error;
     const bool is_bare_mount_point = fs::is_directory(dataset.path, error) && fs::is_empty(dataset.path, error);
-    if (is_bare_mount_point || !fs::exists(dataset.path, error)) return dataset.path;
+    if (is_bare_mount_point || !fs::exists(dataset.path, error)) absent.push_back(dataset.path);
   }
-  return std::nullopt;
+  return absent;
 }
 
 std::vector<std::string> compare_data(const RequestedConfig& resumed, const StoredRun& stored, const RunFolder& folder,
                                       Heartbeat& heartbeat) {
-  if (absent_dataset(resumed, stored)) return {};
+  if (absent_datasets(resumed, stored).size() == resumed.data.datasets.size()) return {};
   MachineConfig machine;
   machine.cache = resumed.cache.value_or(RunFolder{resumed.output}.default_cache());
   Config config = resolve_config(resumed, machine, {});

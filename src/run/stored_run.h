@@ -78,8 +78,8 @@ std::vector<std::string> tolerated_changes(const Manifest& stored, const Checked
 std::vector<std::string> compare_data(const RequestedConfig& resumed, const StoredRun& stored, const RunFolder& folder,
                                       Heartbeat& heartbeat);
 
-// The path of a dataset that is not where the run last found it, though the config is the same.
-std::optional<fs::path> absent_dataset(const RunSettings& settings, const StoredRun& stored);
+// The datasets that are not where the run last found them, though the config is the same.
+std::vector<fs::path> absent_datasets(const RunSettings& settings, const StoredRun& stored);
 
 // Throws Error if the run has a model but no checkpoint to resume from: it would train from step 0, over that model.
 void protect_model(const RunFolder& folder, const Journal& journal);

@@ -73,7 +73,10 @@ void wait_for_data_after_crash(const RunSettings& settings, const StoredRun& sto
   const auto code = number_in(last_exit, "exit_code");
   if (last_exit.is_null() || (code && (is_final(static_cast<int>(*code)) || code == to_int(ExitCode::stopped)))) return;
   heartbeat.enter("checking", settings.guards.load_deadline);
-  wait_for_dataset([&] { return absent_dataset(settings, stored); });
+  wait_for_dataset([&] {
+    const auto absent = absent_datasets(settings, stored);
+    return absent.empty() ? std::nullopt : std::optional(absent[0]);
+  });
 }
 
 bool needs_copy(InitialWeights& weights) { return weights.are_given() && weights.file().is_transient; }

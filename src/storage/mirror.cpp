@@ -175,7 +175,12 @@ void Mirror::add(RemoteIndex& index, const fs::path& path) {
     }
     const std::string object = owner_->new_object_name(name);
     upload(name, object, file.get(), stamp.size);
-    uploaded_[name] = {.object = object, .size = stamp.size, .modified_ns = stamp.modified_ns};
+    std::error_code ignored;
+    const bool is_private = (fs::status(path, ignored).permissions() & fs::perms::others_read) == fs::perms::none;
+    uploaded_[name] = {.object = object,
+                       .size = stamp.size,
+                       .modified_ns = stamp.modified_ns,
+                       .is_private = is_private && name.starts_with(RunFolder().validation().native())};
   }
   index[name] = uploaded_.at(name);
 }

@@ -65,6 +65,7 @@ bool fetch_file(const Bucket& bucket, const RemoteFile& file, FileSystem& files,
                 const std::function<void()>& tick, const Ledger* ledger) {
   make_directories(files, path.parent_path());
   const fs::path temporary = temporary_name(path);
+  create_for({.is_limited = file.is_private}, temporary);
   const bool found = bucket.download(file.object, temporary, [&] {
     tick();
     throw_if_stop_requested();

@@ -30,8 +30,9 @@ struct RemoteFile {
   std::string object;
   std::int64_t size = 0;
   std::int64_t modified_ns = 0;  // of the file that was uploaded
+  bool is_private = false;       // whether it is a validation's result that was closed to other users
 };
-TRAINER_JSON(RemoteFile, object, size, modified_ns)
+TRAINER_JSON(RemoteFile, object, size, modified_ns, is_private)
 
 // By their paths within the run's folder.
 using RemoteIndex = std::map<std::string, RemoteFile>;

@@ -139,8 +139,10 @@ bool WorkingCopy::is_result(const std::string& name) const {
 void WorkingCopy::clear() const {
   CheckpointDirectory directory(files_, folder_.checkpoints());
   for (const std::int64_t step : directory.steps()) directory.remove(step);
-  for (const fs::path& path : folder_.list_files([](const RunFile& entry) { return entry.upload != Upload::no; }))
+  for (const fs::path& path : folder_.list_files([](const RunFile& entry) { return entry.upload != Upload::no; })) {
+    if (path == folder_.manifest()) continue;  // it marks the folder as a run's until the bucket's replaces it
     is_result(path.lexically_relative(folder_.root)) ? folder_.ledger(files_).remove(path) : files_.remove_all(path);
+  }
 }
 
 void WorkingCopy::fetch() {

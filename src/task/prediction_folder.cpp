@@ -10,6 +10,13 @@ namespace {
 
 std::string to_settings_file(const Json& settings) { return to_pretty({{"version", 1}, {"settings", settings}}); }
 
+// The earliest of these folders do not record the precision.
+std::string former_settings(const fs::path& root, const Json& wanted) {
+  Json stored = read_json(root / ".model");
+  if (!stored.contains("precision")) stored["precision"] = wanted.at("precision");
+  return to_settings_file(stored);
+}
+
 bool looks_like_result(const fs::path& entry) {
   return scan_id(entry) || image_2d_id(entry) || dicom_kind(entry) != DicomKind::none || is_dicom_folder(entry) ||
          entry.filename() == predictions_name;
@@ -22,7 +29,8 @@ std::vector<fs::path> entries_if_any(const fs::path& folder) {
 }  // namespace
 
 void PredictionFolder::require_free(const Json& wanted_settings, const std::vector<std::string>& inputs) const {
-  if (read_small_file(settings()) != to_settings_file(wanted_settings)) {
+  const auto stored = needs_upgrade() ? former_settings(root, wanted_settings) : read_small_file(settings());
+  if (stored != to_settings_file(wanted_settings)) {
     for (const fs::path& entry : entries_if_any(root)) {
       if (!looks_like_result(entry)) continue;
       throw Error(ExitCode::bad_output,
@@ -73,9 +81,7 @@ void PredictionFolder::upgrade(const Json& wanted_settings) const {
   }
   if (!ledger().exists()) ledger().inherit(results);
 
-  Json stored = read_json(root / ".model");
-  if (!stored.contains("precision")) stored["precision"] = wanted_settings.at("precision");
-  write_durably(files, settings(), to_settings_file(stored));
+  write_durably(files, settings(), former_settings(root, wanted_settings));
   for (const char* name : {".model", ".inputs", ".volumes", ".prepared"}) files.remove_all(root / name);
 }
 

@@ -9,7 +9,7 @@ import pytest
 from tests.e2e.faults import never_opening, stop_at, unchanged
 from tests.rig.images_2d import classifying, write_class_folders
 from tests.rig.processes import TRAINER, Job
-from tests.rig.runs import run
+from tests.rig.runs import flip_bit, run
 from tests.rig.scans import make_case, save_scan
 
 
@@ -150,6 +150,14 @@ def test_an_edited_config_and_notes_among_the_checkpoints_stay(finished):
     assert finished.step() == 100 and finished.config.read_text() == edited
     assert list(notes.parent.iterdir()) == [notes]
     assert "resumed from step 100" in finished.run("train.steps=101")
+
+
+def test_a_model_that_was_altered_in_place_is_kept(finished):
+    model = finished.result()[0]
+    flip_bit(finished.out / "model.safetensors")
+    altered = finished.result()[0]
+    finished.run()
+    assert (finished.result()[0], (finished.out / "superseded/model.safetensors").read_bytes()) == (model, altered)
 
 
 def copies_of_patient_data(experiment):

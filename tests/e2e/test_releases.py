@@ -136,7 +136,9 @@ def test_a_cross_validation_finishes_and_extends(state, tmp_path):
     assert ("resumed from step" in experiment.run(verb="crossval")) == (state == "stopped")
     assert (experiment.out / "fold_0/model.safetensors").read_bytes() == first
     run([TRAINER, "report", experiment.out])
+    (own := experiment.out / "fold_0/validation/data/corrected.nii.gz").write_text("the user's own")
     experiment.run("train.steps=61", verb="crossval")
+    assert own.exists()
     assert (experiment.out / "fold_0/superseded/model.safetensors").read_bytes() == first
     run([TRAINER, "predict", "--run", experiment.out, "--input", scan, "--output", tmp_path / "new"])
 

@@ -136,6 +136,13 @@ def test_a_cross_validation_predicts_only_with_all_its_folds_in_one_state(experi
     run([TRAINER, "predict", "--run", *folds, "--input", scan, "--output", tmp_path / "masks"])
 
 
+def test_a_refused_extension_leaves_a_cross_validation_as_it_was(experiment, tmp_path):
+    experiment.run("train.steps=2", verb="crossval")
+    correct_mask(experiment)
+    experiment.run("train.steps=3", verb="crossval", code=65)
+    predict(experiment.out, experiment.data / "imagesTr/case_0.nii.gz", tmp_path / "masks")
+
+
 def test_patience_starts_afresh_when_it_watches_another_metric(experiment):
     experiment.settings = ["train.steps=100000", "train.patience=1000"]
     step = stop_at(experiment, 1100)

@@ -133,7 +133,7 @@ void SegmentationTraining::validate_round(const Validation& validation, std::spa
 Json SegmentationTraining::validate(const Validation& validation) const {
   const Config& config = validation.config;
   ProcessGroup& group = validation.group;
-  const fs::path progress_path = RunFolder{config.output}.validation() / ".progress.json";
+  const fs::path progress_path = RunFolder{config.output}.validation_progress();
   const auto subject =
       fmt::format("{} of {}: {} {} {} {}", validation.step, validation.is_last ? validation.step : config.train.steps,
                   validation.weights_checksum(), config.validation.tta,
