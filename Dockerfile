@@ -36,6 +36,7 @@ LABEL org.opencontainers.image.title="trainer" \
       org.opencontainers.image.base.name="${BASE}"
 ENV PATH=/opt/trainer/bin:${PATH} \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    TRAINER_IN_IMAGE=1 \
     TRAINER_INIT_GRACE=25s \
     TRAINER_INIT_RESTARTS=3 \
     TRAINER_INIT_WATCHDOG=10m \

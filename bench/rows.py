@@ -158,24 +158,26 @@ def nnunet(folder: Path) -> Rows:
     scans.mkdir()
     for number in range(3):
         (scans / f"ct{number}_0000.nii.gz").symlink_to(ct / "ct.nii.gz")
-    subprocess.run([TRAINER, "export", "--run", run, "--output", folder / "model", "--format=nnunet"], check=True)
+    subprocess.run(
+        [TRAINER, "export", "--run", run, "--output", folder / "model", "--format=nnunet", "--force"], check=True
+    )
     outputs = (folder / f"folder{number}" for number in itertools.count())
-    ours: Command = [TRAINER, "predict", "--run", folder / "model", "--input", scans, "--device=cpu"]
+    ours: Command = [TRAINER, "predict", "--run", folder / "model", "--input", scans, "--device=cpu", "--no-tta"]
     program = Path(sys.executable).with_name("nnUNetv2_predict_from_modelfolder")
     theirs: Command = [program, "-m", folder / "model", "-f", "0", "-i", scans, "-device", "cpu", "--disable_tta"]
     exact, default, peer = in_turns(
         [
             lambda: whole_command([*ours, "--precision=fp32", "--output", next(outputs)], folder / "log"),
-            lambda: whole_command([*ours, "--output", next(outputs)], folder / "log"),
+            lambda: whole_command(
+                [*ours, f"--precision={precision_of(run)}", "--output", next(outputs)], folder / "log"
+            ),
             lambda: whole_command([*theirs, "-o", next(outputs)], folder / "log"),
         ],
         LONG_ROUNDS,
         warm_up=False,
     )
     yield Row("Predicting three such CTs with an nnU-Net model, fp32", "nnU-Net", exact, peer, with_memory=True)
-    yield Row(
-        f"The same, at our default precision, {precision_of(run)}", "nnU-Net, fp32", default, peer, with_memory=True
-    )
+    yield Row(f"The same, with --precision {precision_of(run)}", "nnU-Net, fp32", default, peer, with_memory=True)
 
 
 def transformers(folder: Path) -> Rows:

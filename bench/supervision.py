@@ -33,7 +33,9 @@ def partial(folder: Path, full_run: Path) -> None:
     (folder / "held_out").mkdir()
     for name in [f"{case['id']}.nii.gz" for case in cases if case["role"] == "validation"]:
         (folder / "held_out" / name).symlink_to(HIPPOCAMPUS / "imagesTr" / name)
-    halves = experiment.evaluate(HIPPOCAMPUS / "labelsTr", experiment.predict(folder / "held_out"))["mean_dice"]
+    halves = experiment.evaluate(HIPPOCAMPUS / "labelsTr", experiment.predict(folder / "held_out"), "--subset")[
+        "mean_dice"
+    ]
     print(f"mean Dice from partial labels: {halves:.4f}")
 
 

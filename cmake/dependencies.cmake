@@ -18,7 +18,7 @@ prebuilt(yaml "${TRAINER_PREFIX}" LIBRARIES yaml-cpp)
 prebuilt(patterns "${TRAINER_PREFIX}" LIBRARIES re2 pcre2-8)
 prebuilt(zip "${TRAINER_PREFIX}" LIBRARIES zip)
 prebuilt(aws "${TRAINER_PREFIX}" LIBRARIES aws-cpp-sdk-s3 aws-cpp-sdk-core aws-crt-cpp)
-prebuilt(imaging "${TRAINER_PREFIX}" LIBRARIES ITKniftiio-5.4 opencv_core opencv_imgcodecs deflate bz2 z tiff pugixml
+prebuilt(imaging "${TRAINER_PREFIX}" LIBRARIES ITKniftiio-5.4 opencv_core opencv_imgcodecs opencv_imgproc deflate bz2 z tiff pugixml
          dcmdata oflog ofstd
          INCLUDES include/ITK-5.4 include/opencv4)
 foreach(part MSFF DSED Common)

@@ -32,7 +32,10 @@ void write_prepared_case(const fs::path& path, const PreparedCase& prepared, con
   set.metadata["version"] = std::to_string(prepared_case_format);
   set.metadata["source_grid"] = to_line({{"shape", prepared.source_grid.shape},
                                          {"affine", prepared.source_grid.affine},
-                                         {"stated_spacing", prepared.source_grid.stated_spacing}});
+                                         {"stated_spacing", prepared.source_grid.stated_spacing},
+                                         {"has_orientation", prepared.has_orientation},
+                                         {"has_spacing", prepared.has_spacing},
+                                         {"file_axes", prepared.file_axes}});
   if (prepared.crop) set.metadata["crop"] = to_line(*prepared.crop);
   if (prepared.orientation == AxisOrder::file) set.metadata["orientation"] = name_of(prepared.orientation);
   set.tensors["image"] = to_tensor("F32", prepared.image);
@@ -58,6 +61,9 @@ PreparedCase read_prepared_case(const MappedFile& file, const fs::path& source, 
     prepared.source_grid = {.shape = grid.at("shape"),
                             .affine = grid.at("affine"),
                             .stated_spacing = grid.value("stated_spacing", Real3())};
+    prepared.has_orientation = grid.value("has_orientation", true);
+    prepared.has_spacing = grid.value("has_spacing", true);
+    prepared.file_axes = grid.value("file_axes", "");
     if (set.metadata.contains("crop")) prepared.crop = parse_json(set.metadata.at("crop"), source).get<Box>();
     if (set.metadata.contains("orientation")) prepared.orientation = Json(set.metadata.at("orientation"));
     prepared.source_header = set.tensors.at("source_header").bytes;

@@ -20,7 +20,7 @@ constexpr int prepared_case_format = 1;
 // Its views point into `owner`, or into memory that the writer keeps.
 struct PreparedCase {
   // From the source's axes to the image's.
-  Orientation reorientation() const { return to_axes(source_grid, orientation); }
+  Orientation reorientation() const { return to_axes(source_grid, orientation, file_axes); }
   Grid reoriented_grid() const { return reorient(source_grid, reorientation()); }
 
   VolumeView<float> image;
@@ -28,6 +28,9 @@ struct PreparedCase {
   Bytes source_header;           // that file's own, for writing a mask on the same grid
   std::optional<Box> crop = {};  // the part of the reoriented source that the image covers
   AxisOrder orientation = AxisOrder::ras;
+  std::string file_axes = {};   // as in Preprocessing; empty for a source that states no orientation
+  bool has_orientation = true;  // both as in Scan
+  bool has_spacing = true;
 
   // Empty for a scan without labels:
   VolumeView<std::uint8_t> label;                         // on the image's grid

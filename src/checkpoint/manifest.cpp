@@ -10,7 +10,8 @@ constexpr int manifest_format = 1;
 }  // namespace
 
 TRAINER_JSON(DatasetRecord, name, coding, annotated, case_weight)
-TRAINER_JSON(CaseRecord, dataset, id, name, checksum, listing, role, case_class, shown, image_checksum, unknown)
+TRAINER_JSON(CaseRecord, dataset, id, name, checksum, listing, role, case_class, shown, image_checksum, unknown,
+             patient)
 
 std::optional<Manifest> read_manifest(const fs::path& path) {
   if (!retry_read([&] { return is_present(path); })) return std::nullopt;
@@ -47,7 +48,8 @@ Manifest manifest_from_json(const Json& json, const fs::path& path) {
                   .plan = read_plan(json.at("plan"), path),
                   .declarations = json.at("declarations"),
                   .datasets = json.at("datasets"),
-                  .cases = from_stored<std::vector<CaseRecord>>(json.at("cases"), path)};
+                  .cases = from_stored<std::vector<CaseRecord>>(json.at("cases"), path),
+                  .ancestors = json.value("lineage", Lineage())};
 }
 
 Json manifest_to_json(const Manifest& manifest) {
@@ -63,7 +65,8 @@ Json manifest_to_json(const Manifest& manifest) {
           {"plan", manifest.plan},
           {"declarations", manifest.declarations},
           {"datasets", manifest.datasets},
-          {"cases", manifest.cases}};
+          {"cases", manifest.cases},
+          {"lineage", manifest.ancestors}};
 }
 
 void write_manifest(FileSystem& files, const fs::path& path, const Manifest& manifest) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/file_system.h"
+#include "checkpoint/lineage.h"
 #include "config/labeling.h"
 #include "config/plan.h"
 
@@ -23,7 +24,8 @@ struct DatasetRecord {
 
 struct CaseRecord {
   // Empty if it has none.
-  std::string group() const {
+  std::string group() const { return patient.empty() ? listed_group() : patient; }
+  std::string listed_group() const {
     const std::string rest = listing.substr(listing.find('|') + 1);
     return rest.substr(0, rest.find('|'));
   }
@@ -39,6 +41,7 @@ struct CaseRecord {
   std::string image_checksum = {};  // without the label; release 0.2.0 did not store it
   std::vector<int> unknown = {};    // the targets that its dataset annotates, but its own DICOM structures lack
 
+  std::string patient = {};  // with group_by at auto
   bool operator==(const CaseRecord&) const = default;
 };
 
@@ -60,6 +63,7 @@ struct Manifest {
   std::string declarations;  // the checksum of what the datasets say of their labels and channels
   std::vector<DatasetRecord> datasets;
   std::vector<CaseRecord> cases;
+  Lineage ancestors = {};  // of the weights that it started from; it has no salt in a run from before 0.4.0
 };
 
 Json manifest_to_json(const Manifest& manifest);

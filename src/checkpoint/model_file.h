@@ -5,6 +5,7 @@
 
 #include "base/read_file.h"
 #include "base/safetensors.h"
+#include "checkpoint/lineage.h"
 #include "config/plan.h"
 #include "config/values.h"
 
@@ -20,6 +21,7 @@ struct ModelFile {
   std::shared_ptr<const void> owner = {};  // of the weights' memory, once read
   Choices inherited_keys = {};             // only of nnU-Net's models: the config values that give a new run this plan
   bool is_transient = false;               // whether it is the newest checkpoint of a run that has not finished
+  std::optional<Lineage> lineage = {};     // only of initial weights whose run is known
 };
 
 EncodedTensors encode_model(const ModelFile& model);

@@ -60,6 +60,7 @@ struct RunFolder {
   fs::path default_cache() const { return root / "cache"; }
   fs::path lease() const { return root / ".lease"; }
   fs::path last_commit() const { return root / ".remote"; }
+  fs::path trust() const { return root / ".trusted"; }
   fs::path ledger_records() const { return root / ".ledger"; }
 
   Ledger ledger(FileSystem& files) const { return {files, root, ledger_records()}; }

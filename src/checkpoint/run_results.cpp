@@ -103,6 +103,17 @@ std::optional<Json> finished_summary(const RunFolder& folder, const Manifest& ma
   return summary && summary->at("step") == end ? summary : std::nullopt;
 }
 
+int count_stored_folds(const CrossValidationFolder& folder) {
+  const Json description = read_json(folder.description());
+  const auto number = [&](const char* key) {
+    if (description.contains(key) && description[key].is_number_unsigned() && description[key] <= 1000)
+      return description[key].get<int>();
+    throw BadFile(folder.description(), "is damaged. Delete it, and run trainer crossval again.");
+  };
+  require_known_format(folder.description(), number("version"), cross_validation_format);
+  return number("folds");
+}
+
 std::optional<Json> present_summary(const CrossValidationFolder& folder) {
   if (!is_present(folder.summary())) return std::nullopt;
   Json summary = read_json(folder.summary());

@@ -26,6 +26,9 @@ std::optional<Json> present_summary(const RunFolder& folder);
 // The summary of a run that has finished `steps` steps or was ended before them, if its model is intact too.
 std::optional<Json> finished_summary(const RunFolder& folder, const Manifest& manifest, std::int64_t steps);
 
+constexpr int cross_validation_format = 1;
+int count_stored_folds(const CrossValidationFolder& folder);
+
 // The summary of a cross-validation, if every fold still has the results that it was made from.
 std::optional<Json> present_summary(const CrossValidationFolder& folder);
 

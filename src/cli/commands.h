@@ -46,7 +46,7 @@ void crossval_command(Process& process, const ConfigOptions& options, const std:
 void finish_command(Process& process, const fs::path& folder, const std::vector<std::string>& assignments);
 void validate_command(Process& process, const ValidateOptions& options, bool json);
 void compare_command(const std::vector<fs::path>& pair, bool json);
-void check_command(Process& process, const ConfigOptions& options);
+void check_command(Process& process, const ConfigOptions& options, const fs::path& preview);
 void demo_command(Process& process, const fs::path& folder, const std::vector<std::string>& assignments);
 void evaluate_command(Process& process, const EvaluateOptions& options, bool json);
 void inspect_command(Process& process, const InspectOptions& options);

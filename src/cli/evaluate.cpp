@@ -7,12 +7,12 @@ namespace trainer {
 
 void evaluate_command(Process& process, const EvaluateOptions& options, bool json) {
   const Json summary = run_evaluation(options, process.heartbeat());
-  print(json ? to_pretty(summary) : format_mask_summary(summary));
+  json ? print(to_pretty(summary)) : print_summary(format_mask_summary(summary), summary);
 }
 
 void validate_command(Process& process, const ValidateOptions& options, bool json) {
   const auto [task, summary] = validate_again(options, process);
-  print(json ? to_pretty(summary) : task->format_summary(summary));
+  json ? print(to_pretty(summary)) : print_summary(task->format_summary(summary), summary);
 }
 
 void compare_command(const std::vector<fs::path>& pair, bool json) {

@@ -48,10 +48,16 @@ void add_config_options(CLI::App& command, ConfigOptions& options) {
   add_assignments(command, options.assignments);
 }
 
+void add_trust_flag(CLI::App& command, bool& trusts) {
+  command.add_flag("--trust-network", trusts, "Run the TorchScript network of a folder from elsewhere, which is code");
+}
+
 void add_validate_options(CLI::App& command, ValidateOptions& options) {
   command.add_option("--run", options.run, "The run's output folder")->required()->type_name("DIR");
   add_assignments(command, options.assignments, "validation.tta=true");
   command.add_flag("--best", options.best, "Use the run's best validated model instead of its last");
+  command.add_flag("--subset", options.subset, "Score the other cases if some cannot be read");
+  add_trust_flag(command, options.trusts_network);
   command.add_option("--output", options.output, "Keep the summary and the predictions in this folder")
       ->type_name("DIR");
 }
@@ -98,8 +104,11 @@ void add_predict_options(CLI::App& command, PredictOptions& options) {
                   "The compute precision; auto is bf16 where the hardware supports it")
       ->check(CLI::IsMember({"auto", "fp32", "bf16", "fp16"}));
   command.add_flag("--best", options.best, "Use the run's best validated model instead of its last");
-  command.add_flag("--mirror,--tta", options.tta,
-                   "Test-time augmentation: average over flips along the axes that training mirrored");
+  command.add_flag("--mirror,--tta,!--no-tta", options.tta,
+                   "Test-time augmentation: average over flips along the axes that training mirrored; the default only "
+                   "for nnU-Net's models");
+  command.add_flag("--force", options.force, "Predict even a scan that is unlike the model's training scans");
+  add_trust_flag(command, options.trusts_network);
   command.add_flag("--probabilities", options.probabilities, "Also write each class's probability map");
   command.add_flag("--preview", options.preview, "Also write an image of one slice, with the mask over it");
   command.add_option("--overlap", options.overlap, "The fraction by which sliding windows overlap")
@@ -122,6 +131,7 @@ void add_evaluate_options(CLI::App& command, EvaluateOptions& options) {
   command.add_option("--dataset", options.dataset, "Which of the run's datasets the masks are from")
       ->needs(run)
       ->type_name("NAME");
+  command.add_flag("--subset", options.subset, "Evaluate the predicted cases, although the ground truth has more");
   command.add_option("--tolerance", options.tolerance, "The tolerance of the surface Dice, in millimetres")
       ->check(number_within(0, 1000))
       ->capture_default_str();
@@ -135,6 +145,7 @@ void add_export_options(CLI::App& command, ExportOptions& options) {
       ->required()
       ->type_name("DIR");
   command.add_flag("--best", options.best, "Use the run's best validated model instead of its last");
+  command.add_flag("--force", options.force, "Export even a model that would give other masks in nnU-Net");
   command.add_option("--format", options.format, "Weights and a config.json, or a model folder that nnU-Net runs")
       ->check(CLI::IsMember({"safetensors", "nnunet"}))
       ->capture_default_str();
@@ -216,6 +227,7 @@ void parse_and_run(CLI::App& app, std::vector<std::string> arguments) {
 struct ExperimentOptions {
   ConfigOptions config;
   fs::path run_folder;
+  fs::path preview;
   ValidateOptions validation;
   VerifyOptions verification;
   std::vector<fs::path> pair;
@@ -231,7 +243,9 @@ void add_experiment_commands(CLI::App& app, Process& process, const std::vector<
 
   auto* check = app.add_subcommand("check", "Check a config and its data, and show the training plan");
   add_config_options(*check, options.config);
-  check->callback([&] { check_command(process, options.config); });
+  check->add_option("--preview", options.preview, "Write overlays of unusual masks, and of augmented patches")
+      ->type_name("DIR");
+  check->callback([&] { check_command(process, options.config, options.preview); });
 
   auto* crossval =
       app.add_subcommand("crossval", "Start or resume all folds of a cross-validation, and summarise them");
@@ -251,6 +265,7 @@ void add_experiment_commands(CLI::App& app, Process& process, const std::vector<
   auto* verify = app.add_subcommand("verify", "Replay a run's last steps, and check that they give its weights");
   verify->add_option("DIR", options.verification.run, "The run's output folder")->required()->type_name("");
   verify->add_flag("--from-start", options.verification.from_start, "Replay all of its steps");
+  add_trust_flag(*verify, options.verification.trusts_network);
   add_assignments(*verify, options.verification.assignments, "data.datasets[0].path=/data/liver");
   verify->callback([&] { print(verify_run(options.verification, process)); });
 

@@ -6,8 +6,11 @@
 #include "run/describe.h"
 #include "run/finish.h"
 #include "run/fold_summary.h"
+#include "run/previews.h"
 #include "run/stored_run.h"
 #include "run/training.h"
+#include "system/posix.h"
+#include "system/topology.h"
 
 namespace trainer {
 
@@ -49,6 +52,11 @@ std::string shell_word(const std::string& word) {
               fine_tunes ? ", from this run's weights" : "", command);
 }
 
+std::string how_to_copy_out(const fs::path& output) {
+  return fmt::format("The results are on no volume. Before you remove this container, run: docker cp {} .\n",
+                     shell_word(host_name() + ":" + output.native()));
+}
+
 }  // namespace
 
 void train_command(Process& process, const ConfigOptions& options) {
@@ -60,9 +68,9 @@ void train_command(Process& process, const ConfigOptions& options) {
     suggest_new_run(refusal, options, requested, /*is_crossval=*/false);
   }
   if (!result) return;
-  if (!requested.data.fold) log::warn("data.fold is all, so these metrics are from the training cases");
   log::info("finished; the model is {}", RunFolder{requested.output}.model());
-  print(result->task->format_summary(result->summary));
+  print_summary(result->task->format_summary(result->summary), result->summary);
+  if (!requested.remote && is_lost_with_container(requested.output)) print(how_to_copy_out(requested.output));
 }
 
 void crossval_command(Process& process, const ConfigOptions& options, const std::vector<std::string>& arguments) {
@@ -76,18 +84,28 @@ void crossval_command(Process& process, const ConfigOptions& options, const std:
   if (!summary) return;
   log::info("all folds have finished; their summary is {}", CrossValidationFolder{requested.output}.summary());
   print(format_fold_summary(*summary));
+  if (is_lost_with_container(requested.output)) print(how_to_copy_out(requested.output));
 }
 
 void finish_command(Process& process, const fs::path& folder, const std::vector<std::string>& assignments) {
   const auto [task, summary] = finish_run({folder}, assignments, process);
   log::info("finished at step {}; the model is {}", to_line(summary.at("step")), RunFolder{folder}.model());
-  print(task->format_summary(summary));
+  print_summary(task->format_summary(summary), summary);
 }
 
-void check_command(Process& process, const ConfigOptions& options) {
+void check_command(Process& process, const ConfigOptions& options, const fs::path& preview) {
   const auto [resumes, run] = check_training(load_run_config(options.file, options.assignments), process.heartbeat());
+  const Task& task = task_of(run.manifest.plan);
+  const std::vector<UnusualCase> unusual = task.find_unusual_cases(run);
   print(fmt::format("Ready to {}: {}\n", resumes ? "resume" : "start", describe_run(run)));
-  print(task_of(run.manifest.plan).describe_cases(run));
+  print(task.describe_cases(run));
+  if (!unusual.empty())
+    print(fmt::format("{} masks are unlike the others. Look at them first, with --preview DIR:\n", unusual.size()));
+  for (const auto& [index, signs] : unusual) print(fmt::format("  {}: {}\n", run.manifest.cases[index].name, signs));
+  if (!preview.empty()) {
+    write_previews(run, unusual, preview, process.heartbeat());
+    print(fmt::format("The previews are in {}.\n", preview));
+  }
   process.heartbeat().enter("estimating", run.config.guards.step_deadline);
   print(describe_needs(run));
 }

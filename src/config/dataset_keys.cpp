@@ -59,7 +59,7 @@ void DatasetConfig::bind(KeyBinder& key) {
   key("labels", labels, or_auto(label_map()));
   key("absent", absent, names());
   key("weight", weight, or_auto(real(1e-6, 1e6)));
-  key("group_by", group_by, or_none(text<std::string>("the name of a field")));
+  key("group_by", group_by, or_none(text<std::string>("auto or the name of a field")));
   key("group_pattern", group_pattern, or_none(text<std::string>("a regular expression")));
 }
 

@@ -61,7 +61,7 @@ RequestedConfig load_config(const Schema& schema, const fs::path& file, const st
 }
 
 std::string mount_advice(const fs::path& missing) {
-  if (!in_container()) return "";
+  if (!in_our_image()) return "";
   const fs::path absolute = fs::absolute(missing).lexically_normal();
   const fs::path here = fs::current_path();
   if (absolute.native().starts_with(here.native() + "/")) {

@@ -1,5 +1,6 @@
 #include "config/plan.h"
 
+#include "base/spelling.h"
 #include "system/text.h"
 
 namespace trainer {
@@ -22,7 +23,13 @@ constexpr std::string_view plan_outline = R"({
 
 Normalization default_normalization(const std::string& channel_name) {
   const std::string name = lower_case(channel_name);
-  if (name == "ct") return Normalization::ct;
+  const std::string words = loose_key(name);
+  const auto is_ct = [](std::string_view word) {
+    return std::ranges::count(split("ct cta ctpa ccta cect ncct ldct", ' '), word) > 0;
+  };
+  const bool has_other_modality = words.find("pet") != std::string::npos || words.find("spect") != std::string::npos;
+  if (words == "computed tomography" || (std::ranges::any_of(split(words, ' '), is_ct) && !has_other_modality))
+    return Normalization::ct;
   if (name == "rescale_to_0_1") return Normalization::rescale_to_0_1;
   if (name == "rgb_to_0_1") return Normalization::rgb_to_0_1;
   return name == "nonorm" ? Normalization::none : Normalization::zscore;
@@ -44,6 +51,7 @@ void to_json(Json& json, const Preprocessing& preprocessing) {
   if (preprocessing.slice_axis) json["slice_axis"] = *preprocessing.slice_axis;
   if (preprocessing.orientation != AxisOrder::ras) json["orientation"] = preprocessing.orientation;
   if (preprocessing.numerics != Numerics::legacy) json["numerics"] = preprocessing.numerics;
+  if (!preprocessing.file_axes.empty()) json["file_axes"] = preprocessing.file_axes;
 }
 
 void from_json(const Json& json, Preprocessing& preprocessing) {
@@ -55,7 +63,8 @@ void from_json(const Json& json, Preprocessing& preprocessing) {
                    .centre_crop = json.value("centre_crop", usual.centre_crop),
                    .crop = json.value("crop", usual.crop),
                    .orientation = json.value("orientation", usual.orientation),
-                   .numerics = json.value("numerics", usual.numerics)};
+                   .numerics = json.value("numerics", usual.numerics),
+                   .file_axes = json.value("file_axes", usual.file_axes)};
   if (json.contains("slice_axis"))
     preprocessing.slice_axis = index_of_name(to_line(json["slice_axis"]), {"0", "1", "2"});
 }
@@ -70,6 +79,7 @@ void to_json(Json& json, const Plan& plan) {
   json["head"] = plan.head;
   json["patch"] = plan.patch;
   json["mirror_axes"] = plan.mirror_axes;
+  if (!plan.input_profile.channels.empty()) json["input_profile"] = plan.input_profile;
   if (!plan.postprocessing.empty()) json["postprocessing"] = plan.postprocessing;
 }
 
@@ -85,7 +95,9 @@ Plan read_plan(const Json& stored, const fs::path& source) {
   plan.patch = json.at("patch");
   plan.mirror_axes = json.at("mirror_axes").get<std::vector<int>>();
   plan.postprocessing = json.value("postprocessing", std::vector<Json>());
+  plan.input_profile = json.value("input_profile", InputProfile());
   json.erase("postprocessing");
+  json.erase("input_profile");
   plan.parts = json;
   plan.source = source;
   return plan;

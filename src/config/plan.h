@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "base/triple.h"
+#include "config/input_profile.h"
 
 // What is decided from the data, once. It is stored in the manifest and in every model, and is all that inference
 // needs.
@@ -15,7 +16,7 @@ namespace trainer {
 enum class Normalization { ct, zscore, none, rescale_to_0_1, rgb_to_0_1, fixed };
 TRAINER_ENUM(Normalization, "ct", "zscore", "none", "rescale_to_0_1", "rgb_to_0_1", "fixed")
 
-// As in nnU-Net, it is chosen by the channel's name.
+// As in nnU-Net, it is chosen by the channel's name. Any name that plainly means CT counts as CT.
 Normalization default_normalization(const std::string& channel_name);
 
 struct ChannelPlan {
@@ -58,9 +59,12 @@ struct Preprocessing {
   std::optional<int> slice_axis = {};  // if a 2D network takes the slices of volumes, which are not resampled along it
   AxisOrder orientation = AxisOrder::ras;
   Numerics numerics = Numerics::legacy;
+  // With AxisOrder::file, the training files' axes, such as "LPS", to which every scan is turned. If it is empty, they
+  // are not known, and each file's are taken as they are.
+  std::string file_axes = {};
 };
 
-// The last four members are written only if they are in use, so that a cache of an earlier release keeps its names.
+// The last five members are written only if they are in use, so that a cache of an earlier release keeps its names.
 void to_json(Json& json, const Preprocessing& preprocessing);
 void from_json(const Json& json, Preprocessing& preprocessing);
 
@@ -92,6 +96,7 @@ struct Plan {
   Int3 patch{};
   std::vector<int> mirror_axes;  // along which training mirrored, so that test-time augmentation may
 
+  InputProfile input_profile = {};
   // The task's steps that validation found to help. Only a model's plan has any.
   std::vector<Json> postprocessing = {};
 

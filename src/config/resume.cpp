@@ -27,7 +27,9 @@ RequestedConfig resume_config(const Schema& schema, const RequestedConfig& reque
     for (const ConfigKey& key : key_group<DatasetConfig>().keys) {
       const Json& wanted = requested.values.at("data.datasets")[i].at(key.name);
       const Json& kept = stored.values.at("data.datasets")[i].at(key.name);
-      if (key.on_change == OnChange::refuse && wanted != kept) {
+      // A run keeps the groups that it was started with, whichever default it had then.
+      const bool is_left_open = key.name == "group_by" && wanted == "auto" && kept == "none";
+      if (key.on_change == OnChange::refuse && wanted != kept && !is_left_open) {
         refuse(fmt::format("data.datasets[{}].{}", i, key.name), kept, wanted);
       }
     }

@@ -30,6 +30,8 @@ using LabelMap = std::map<std::string, std::string>;
 // An entry of data.datasets. Where an optional is empty, the dataset's own files decide.
 struct DatasetConfig {
   void bind(KeyBinder& key);
+  std::optional<std::string> group_field() const { return group_by == "auto" ? std::nullopt : group_by; }
+  bool finds_patients() const { return group_by == "auto" && !group_pattern; }
 
   fs::path path;
   std::optional<fs::path> base;
@@ -39,8 +41,9 @@ struct DatasetConfig {
   std::optional<LabelMap> labels;
   std::vector<std::string> absent;
   std::optional<double> weight;
-  std::optional<std::string> group_by;
+  std::optional<std::string> group_by = "auto";  // or a field; empty is `none`
   std::optional<std::string> group_pattern;
+  bool inherits_pattern = false;  // no key: whether group_pattern was written for another dataset
 };
 
 struct DataConfig {
@@ -48,6 +51,7 @@ struct DataConfig {
   std::optional<int> fold = 0;  // empty is `all`
   Split split = Split::ids;
   std::map<std::string, int> fixed_folds = {};  // no key: by case, as a cross-validation drew them at its start
+  bool is_one_of_folds = false;                 // no key: whether a cross-validation trains it
   OnBadCase on_bad_case = OnBadCase::stop;
   std::optional<std::string> class_field;  // classification.field
 };

@@ -9,6 +9,7 @@
 #include "base/retry.h"
 #include "base/spelling.h"
 #include "dataset/group_pattern.h"
+#include "dataset/patients.h"
 #include "dataset/scan_folder.h"
 #include "formats/scan.h"
 #include "system/text.h"
@@ -119,10 +120,11 @@ void apply_fields(Listing& listing, const DatasetConfig& source, const std::opti
   for (const auto& [id, own] : fields) {
     for (const auto& [name, value] : own) names.insert(name);
   }
-  if (source.group_by && !names.contains(lower_case(*source.group_by))) {
+  const std::optional<std::string> group_field = source.group_field();
+  if (group_field && !names.contains(lower_case(*group_field))) {
     throw Error(ExitCode::bad_config, "data.datasets[{}].group_by is {}, but no case of {} has that field. {}", index,
-                *source.group_by, listing.dataset.name,
-                names.empty() ? "Name a CSV file under table, or use group_pattern."
+                *group_field, listing.dataset.name,
+                names.empty() ? "Name a CSV file under table, use group_pattern, or set it to none."
                               : fmt::format("The fields are {}.", join({names.begin(), names.end()}, ", ")));
   }
   if (class_field && source.table && !names.contains(lower_case(*class_field))) {
@@ -134,14 +136,15 @@ void apply_fields(Listing& listing, const DatasetConfig& source, const std::opti
   for (CaseFiles& files : listing.cases) {
     Fields& own = fields[lower_case(files.id)];
     if (class_field) files.case_class = own[lower_case(*class_field)];
-    if (!source.group_by && !source.group_pattern) continue;
-    const std::string text = source.group_by ? own[lower_case(*source.group_by)] : files.id;
+    if (source.finds_patients()) files.patient = patient_in_fields(own);
+    if (!group_field && !source.group_pattern) continue;
+    const std::string text = group_field ? own[lower_case(*group_field)] : files.id;
     files.group = source.group_pattern ? lower_case(pattern(text).value_or("")) : text;
-    if (!files.group.empty() || !files.fault.empty()) continue;
+    if (!files.group.empty() || !files.fault.empty() || (source.inherits_pattern && !text.empty())) continue;
     files.fault =
         text.empty()
             ? fmt::format("{}: has no {} for this case, so the case has no group. Add one.",
-                          source.table.value_or(source.path), source.group_by.value_or(""))
+                          source.table.value_or(source.path), group_field.value_or(""))
             : fmt::format("data.datasets[{}].group_pattern finds no group in \"{}\". Fix the pattern.", index, text);
   }
 }

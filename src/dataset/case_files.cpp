@@ -60,6 +60,9 @@ DecodedCase decode_case(const std::vector<std::string>& images, const std::strin
       decoded.header = scan.header;
       decoded.grid = reorient(scan.grid, orientation);
       decoded.is_regridded = scan.stated_grid.has_value();
+      decoded.has_orientation = scan.has_orientation;
+      decoded.has_spacing = scan.has_spacing;
+      decoded.patient = scan.patient;
       decoded.image = std::move(image);
       if (!label.empty())
         decoded.mask = to_ras_axes(structures ? structures->rasterize(scan, names) : read_mask_of(scan, label, names));
@@ -79,12 +82,12 @@ DecodedCase decode_case(const std::vector<std::string>& images, const std::strin
   return decoded;
 }
 
-void set_axis_order(DecodedCase& decoded, AxisOrder order) {
+void set_axis_order(DecodedCase& decoded, AxisOrder order, const std::string& file_axes) {
   if (order == AxisOrder::ras) return;
-  const Orientation back = inverse(to_ras(decoded.source_grid));
+  const Orientation back = between_codes("RAS", file_axes.empty() ? axis_codes(decoded.source_grid) : file_axes);
   decoded.image = reorient(std::move(decoded.image), back);
   decoded.mask.labels = reorient(std::move(decoded.mask.labels), back);
-  decoded.grid = decoded.mask.grid = decoded.source_grid;
+  decoded.grid = decoded.mask.grid = reorient(decoded.source_grid, to_axes(decoded.source_grid, order, file_axes));
 }
 
 LabelScan read_ras_labels(const fs::path& path, const LabelNames& names) {

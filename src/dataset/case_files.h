@@ -13,7 +13,10 @@ namespace trainer {
 struct DecodedCase {
   Grid source_grid;  // of the first image, as it is stored
   std::string header;
-  bool is_regridded = false;  // whether that is not the grid that its header states
+  bool is_regridded = false;    // whether that is not the grid that its header states
+  bool has_orientation = true;  // these three as in Scan, of the first image
+  bool has_spacing = true;
+  std::string patient;
   Grid grid;
   Image image;
   LabelScan mask;  // empty without a label
@@ -24,8 +27,8 @@ struct DecodedCase {
 DecodedCase decode_case(const std::vector<std::string>& images, const std::string& label, const LabelNames& names,
                         const std::string& series, Numerics numerics = Numerics::nnunet);
 
-// From RAS to the axes of the case's first file, if `order` asks for those.
-void set_axis_order(DecodedCase& decoded, AxisOrder order);
+// From RAS to the axes of the case's first file, or to `file_axes`, if `order` asks for those.
+void set_axis_order(DecodedCase& decoded, AxisOrder order, const std::string& file_axes = "");
 
 LabelScan read_ras_labels(const fs::path& path, const LabelNames& names);
 

@@ -39,18 +39,12 @@ std::int64_t guess_memory(const CaseFiles& files) {
   return bytes;
 }
 
-// Whether planning may need a CT window for this dataset, and so its intensities.
-bool may_need_window(const Dataset& dataset, std::optional<Normalization> normalization) {
-  if (normalization) return normalization == Normalization::ct;
-  return dataset.channels.empty() || std::ranges::count(dataset.channels, Normalization::ct, default_normalization) > 0;
-}
-
 FingerprintJob fingerprint_job(const CaseFiles& files, const Dataset& dataset,
                                std::optional<Normalization> normalization) {
   FingerprintJob job{.images = files.images,
                      .label = files.label,
                      .segment_values = dataset.segment_values,
-                     .with_quantiles = may_need_window(dataset, normalization),
+                     .with_quantiles = normalization.value_or(Normalization::ct) == Normalization::ct,
                      .is_scan_to_classify = dataset.holds_scans,
                      .series = files.series};
   for (const auto& [value, name] : dataset.labels) {
@@ -252,6 +246,21 @@ std::vector<CheckedCase> check_cases(const Collection& collection, const RunSett
         dataset);
   }
   return cases;
+}
+
+std::string usual_file_axes(const std::vector<CheckedCase>& cases) {
+  constexpr double least_fraction =
+      0.8;  // below it, as with oblique scans, the stored order means more than the anatomy
+  std::map<std::string, double> counts;
+  double total = 0;
+  for (const CheckedCase& checked : cases) {
+    if (checked.fault) continue;
+    ++total;
+    if (checked.fingerprint.has_orientation) ++counts[checked.fingerprint.axes];
+  }
+  const auto usual =
+      std::ranges::find_if(counts, [&](const auto& entry) { return entry.second >= least_fraction * total; });
+  return usual != counts.end() ? usual->first : "";
 }
 
 void check_against_plan(std::vector<CheckedCase>& cases, const Preprocessing& plan) {

@@ -28,6 +28,9 @@ std::vector<CheckedCase> check_cases(const Collection& collection, const RunSett
                                      Numerics numerics, const fs::path& cache, Heartbeat& heartbeat,
                                      bool resumes = false);
 
+// The axes that nearly all of the files have, if they state any. It is for fingerprints along each file's own.
+std::string usual_file_axes(const std::vector<CheckedCase>& cases);
+
 // Notes a fault on each case that cannot be resampled as planned.
 void check_against_plan(std::vector<CheckedCase>& cases, const Preprocessing& plan);
 

@@ -11,6 +11,7 @@
 #include "cache/prepared_case.h"
 #include "cache/shared_write.h"
 #include "dataset/case_files.h"
+#include "image/components.h"
 #include "image/crop.h"
 #include "image/geometry.h"
 #include "image/intensity.h"
@@ -55,6 +56,21 @@ void count_labels(LabelScan& mask, Fingerprint& fingerprint) {
     shown[value] = static_cast<std::uint16_t>(members.back());
   }
   for (std::uint16_t& value : mask.labels.voxels) value = shown[value];
+}
+
+void measure_components_and_intensities(const DecodedCase& decoded, Fingerprint& fingerprint) {
+  const Labels& labels = decoded.mask.labels;
+  if (fingerprint.values.size() > most_classes) return;  // it is no mask, and is refused
+  for (const auto& [value, voxels] : smallest_components(labels))
+    fingerprint.geometry.at(value).least_volume = static_cast<double>(voxels) * voxel_volume(decoded.grid.affine);
+  std::vector<std::pair<double, double>> sums(largest_label + 1);
+  for (std::size_t i = 0; i < labels.voxels.size(); ++i) {
+    if (labels.voxels[i] == 0) continue;
+    sums[labels.voxels[i]].first += decoded.image.voxels[i];
+    sums[labels.voxels[i]].second += 1;
+  }
+  for (auto& [value, geometry] : fingerprint.geometry)
+    geometry.intensity = sums[value].first / std::max(sums[value].second, 1.0);
 }
 
 // Of every `stride`th voxel whose label `counts`.
@@ -109,7 +125,10 @@ Fingerprint fingerprint_bitmap(const fs::path& path) {
   const Bitmap bitmap = decode_bitmap(bytes_of(file), path);
   const std::string of_pixels =
       std::visit([](const auto& values) { return checksum_unless_blank(values); }, bitmap.values);
-  return {.checksum = checksum(file), .image_checksum = of_pixels, .is_picture = true};
+  return {.checksum = checksum(file),
+          .image_checksum = of_pixels,
+          .shape = {bitmap.width, bitmap.height, 1},
+          .is_picture = true};
 }
 
 // A CT's window then comes from all voxels but the padding outside its field of view.
@@ -165,6 +184,28 @@ Int3 Fingerprint::prepared_shape(const Preprocessing& plan) const {
   return shape_at_spacing(box_for(plan.crop).shape(), spacing, plan.spacing_for(spacing), plan.numerics);
 }
 
+void Fingerprint::turn_to(const std::string& file_axes) {
+  if (file_axes.empty() || !has_orientation || file_axes == axes) return;
+  const Orientation change = between_codes(std::exchange(axes, file_axes), file_axes);
+  const Fingerprint old = *this;
+  for (int axis = 0; axis < 3; ++axis) {
+    const int source = change.source[axis];
+    const bool is_flipped = change.flipped[axis];
+    shape[axis] = old.shape[source];
+    spacing[axis] = old.spacing[source];
+    for (Box Fingerprint::* member : {&Fingerprint::nonzero, &Fingerprint::body, &Fingerprint::labelled}) {
+      const Box& box = old.*member;
+      if (box.empty()) continue;
+      (this->*member).begin[axis] = is_flipped ? shape[axis] - box.end[source] : box.begin[source];
+      (this->*member).end[axis] = is_flipped ? shape[axis] - box.begin[source] : box.end[source];
+    }
+    for (auto& [value, own] : geometry) {
+      const double place = old.geometry.at(value).centroid[source];
+      own.centroid[axis] = is_flipped ? (static_cast<double>(shape[axis] - 1) * spacing[axis]) - place : place;
+    }
+  }
+}
+
 Fingerprint fingerprint_case(const FingerprintJob& job) {
   if (job.label.empty() && !job.is_scan_to_classify) return fingerprint_bitmap(job.images.at(0));
   DecodedCase decoded = decode_case(job.images, job.label, job.segment_values, job.series, job.numerics);
@@ -179,10 +220,15 @@ Fingerprint fingerprint_case(const FingerprintJob& job) {
                           .body = crop_box(decoded.image, Crop::body),
                           .parts = decoded.parts,
                           .warnings = decoded.warnings,
-                          .is_picture = decoded.header == image_2d_header};
+                          .is_picture = decoded.header == image_2d_header,
+                          .channels = measure_channels(decoded.image),
+                          .has_orientation = decoded.has_orientation,
+                          .axes = axis_codes(decoded.grid),
+                          .patient = decoded.patient};
   if (job.is_scan_to_classify) return with_intensities_of_whole_scan(std::move(fingerprint), decoded);
   count_labels(decoded.mask, fingerprint);
   fingerprint.geometry = measure_labels(decoded.mask.labels, fingerprint.spacing);
+  measure_components_and_intensities(decoded, fingerprint);
   fingerprint.segments = decoded.mask.segments;
   fingerprint.goes_by_name = decoded.mask.goes_by_name;
   fingerprint.skipped = decoded.mask.skipped;
@@ -229,7 +275,8 @@ PrepareResult prepare_case(const PrepareJob& job) {
   if (!job.checksum.empty() && checksum_of(decoded) != job.checksum) {
     throw BadFile(path, "it or its label has changed since the run started. Restore the original.");
   }
-  set_axis_order(decoded, plan.orientation);
+  const std::string file_axes = decoded.has_orientation ? plan.file_axes : "";
+  set_axis_order(decoded, plan.orientation, file_axes);
   if (const bool is_2d = decoded.header == image_2d_header; is_2d != (plan.dimensions == 2)) {
     throw BadFile(path, "is a {}, but the model is for {}s. Use a model that was trained on this kind of image.",
                   is_2d ? "2D image" : "volume", is_2d ? "volume" : "2D image");
@@ -245,6 +292,11 @@ PrepareResult prepare_case(const PrepareJob& job) {
   const Mask truth = job.label.empty() ? Mask() : to_classes(std::exchange(decoded.mask.labels, {}), codes, job.label);
   const Real3 spacing = spacing_of(decoded.grid, plan.numerics);
   require_plausible_spacing(path, decoded.grid.shape, spacing, plan);
+  if (!job.profile.channels.empty()) {
+    if (const auto misfit =
+            find_misfit(job.profile, measure_channels(decoded.image), decoded.grid, decoded.has_orientation))
+      throw BadFile(path, "{} To predict it as it is, pass --force.", *misfit);
+  }
   const Box box = crop_box(decoded.image, plan.crop);
   if (box.shape() != decoded.image.shape) decoded.image = cropped<float>(decoded.image, box);
   normalize_channels(decoded.image, plan, path);
@@ -269,6 +321,9 @@ PrepareResult prepare_case(const PrepareJob& job) {
                          .source_header = bytes_of(decoded.header),
                          .crop = plan.crop == Crop::none ? std::nullopt : std::optional(box),
                          .orientation = plan.orientation,
+                         .file_axes = file_axes,
+                         .has_orientation = decoded.has_orientation,
+                         .has_spacing = decoded.has_spacing,
                          .label = label,
                          .truth = truth,
                          .foreground = foreground,

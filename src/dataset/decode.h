@@ -9,6 +9,7 @@
 #include "config/labeling.h"
 #include "config/plan.h"
 #include "dataset/label_geometry.h"
+#include "dataset/scan_traits.h"
 #include "formats/labels.h"
 
 // The work that opens users' scans. It runs in decoder processes, so its arguments and results travel as JSON.
@@ -21,6 +22,9 @@ struct Fingerprint {
 
   // Its shape once it is cropped and resampled.
   Int3 prepared_shape(const Preprocessing& plan) const;
+
+  // For a fingerprint along its file's own axes, as in Preprocessing::file_axes.
+  void turn_to(const std::string& file_axes);
 
   std::string checksum;
   std::string image_checksum;  // of its voxels alone, in whichever format and orientation; empty if it is blank
@@ -41,9 +45,14 @@ struct Fingerprint {
   std::vector<std::string> warnings;
   bool is_picture = false;  // a 2D image; the cache stores it under this name
   FirstChannel first_channel = FirstChannel::not_one_hot;
+  std::vector<ChannelTraits> channels = {};
+  bool has_orientation = false;
+  std::string axes = {};     // the codes of the axes that it is along
+  std::string patient = {};  // as in Scan
 };
 TRAINER_JSON(Fingerprint, checksum, image_checksum, shape, spacing, nonzero, body, labelled, lowest, quantiles, values,
-             geometry, segments, overlaps, goes_by_name, skipped, parts, warnings, is_picture, first_channel)
+             geometry, segments, overlaps, goes_by_name, skipped, parts, warnings, is_picture, first_channel, channels,
+             has_orientation, axes, patient)
 
 struct FingerprintJob {
   std::vector<std::string> images;
@@ -73,8 +82,9 @@ struct PrepareJob {
   LabelCoding coding;
   std::string destination;
   std::string series = {};
+  InputProfile profile = {};  // that a scan to predict must fit
 };
-TRAINER_JSON(PrepareJob, images, label, checksum, preprocessing, coding, destination, series)
+TRAINER_JSON(PrepareJob, images, label, checksum, preprocessing, coding, destination, series, profile)
 
 struct PrepareResult {
   std::vector<std::string> warnings;

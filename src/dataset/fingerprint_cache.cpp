@@ -13,7 +13,7 @@ constexpr int fingerprint_format = 1;
 
 // It rises when a reader is corrected. A new run then reads its files again, and one that has started keeps what it
 // saw.
-constexpr int readers_revision = 1;
+constexpr int readers_revision = 2;
 
 std::vector<std::string> files_of(const FingerprintJob& job) {
   std::vector<std::string> files = job.images;

@@ -57,7 +57,7 @@ Listing read_layout(const DatasetConfig& source, const DataConfig& data) {
   if (file) return read_nnunet(json, *file, data.fold);
   // A folder of images may hold RTSTRUCTs beside its series, and is no patient for that.
   if (auto listing = find_plain_folders(path) ? std::nullopt : read_dicom_patients(path)) return std::move(*listing);
-  if (auto listing = read_kits(path, data.class_field || source.group_by)) return std::move(*listing);
+  if (auto listing = read_kits(path, data.class_field || source.group_field())) return std::move(*listing);
   if (auto listing = read_plain_folders(path)) return std::move(*listing);
   if (auto listing = read_cvat_masks(path)) return std::move(*listing);
   if (auto listing = read_roboflow_table(path, data.fold)) return std::move(*listing);

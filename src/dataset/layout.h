@@ -12,6 +12,10 @@
 namespace trainer {
 
 struct CaseFiles {
+  // The role that it has whatever the fold, and the cases that it must stay with.
+  std::optional<Role> fixed_role() const { return kept_role ? kept_role : role; }
+  const std::string& split_group() const { return shares_patient ? patient : group; }
+
   int dataset = 0;
   std::string id;                   // "hippocampus_001"
   std::string name;                 // "Task04_Hippocampus/hippocampus_001"
@@ -23,6 +27,11 @@ struct CaseFiles {
   std::string case_class;
   std::string series = {};  // as in SeriesChoice
   std::string fault;        // in how it is listed: the file, the cause and the fix
+
+  // A new run finds these, and a resume does not compare them.
+  std::string patient = {};            // with group_by at auto
+  bool shares_patient = false;         // with another case
+  std::optional<Role> kept_role = {};  // from the run that gave the initial weights
 };
 
 // One of nnU-Net's regions, in label values.
@@ -54,6 +63,7 @@ struct Dataset {
   HeadType image_labels = HeadType::none;  // if it is for classifying: with one class each, or any number
   std::vector<std::string> classes;        // of those
   bool holds_scans = false;                // whether what it classifies are volumes
+  std::vector<std::string> unused_images;  // a datalist's keys that name images which are no channels
   std::vector<int> optional_labels;        // classes only if a mask has them
 };
 

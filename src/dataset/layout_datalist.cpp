@@ -58,19 +58,23 @@ std::optional<int> channel_number(const std::string& key) {
   return key.starts_with("image") ? parse_number<int>(key.substr(key.starts_with("image_") ? 6 : 5)) : std::nullopt;
 }
 
-void warn_of_unused(const Json& json, const fs::path& file) {
+// The keys that name an image of their own, which is no channel. Further masks and ids are not lost channels.
+std::vector<std::string> find_unused_images(const std::vector<Entry>& entries, const fs::path& base) {
   std::set<std::string> keys;
-  for (const Json& entry : json["training"]) {
-    for (const auto& [key, value] : entry.items()) {
+  for (const auto& [files, fields] : entries) {
+    for (const auto& [key, value] : fields.items()) {
       const Json& first = value.is_array() && !value.empty() ? value[0] : value;
-      const bool is_file =
-          first.is_string() && (scan_id(first.get<std::string>()) || image_2d_id(first.get<std::string>()));
-      if (is_file && key != "image" && key != "label" && !channel_number(key)) keys.insert(key);
+      const auto is_mask_word = [&](const char* word) { return lower_case(key).find(word) != std::string::npos; };
+      if (!first.is_string() || key == "image" || channel_number(key) || keys.contains(key) ||
+          std::ranges::any_of(std::array{"label", "mask", "seg"}, is_mask_word))
+        continue;
+      const fs::path named = first.get<std::string>();
+      if (!scan_id(named) && !image_2d_id(named)) continue;
+      const fs::path path = resolve_listed(base, named);
+      if (is_present(path) && std::ranges::count(files.images, path.native()) == 0) keys.insert(key);
     }
   }
-  if (keys.empty()) return;
-  log::warn("{}: the files under {} are not used. To make them channels, list them under \"image\".", file,
-            to_line(keys));
+  return {keys.begin(), keys.end()};
 }
 
 Entry read_entry(const Json& json, const fs::path& file, const fs::path& base, bool has_classes) {
@@ -189,8 +193,6 @@ void name_classes(Listing& listing, const fs::path& file) {
     }
     dataset.classes.push_back(name);
   }
-  if (spellings.contains("-1") && spellings.contains("0"))
-    log::warn("{}: has the label -1, which is trained as a class. If it means unlabelled, take those cases out.", file);
   dataset.image_labels = HeadType::single_label;
   dataset.holds_scans = !image_2d_id(listing.cases[0].images[0]);
 }
@@ -201,6 +203,7 @@ Listing read_list(const Json& json, const fs::path& file, const fs::path& base, 
   Listing listing;
   Dataset& dataset = listing.dataset;
   dataset.description = file;
+  dataset.unused_images = find_unused_images(entries, base);
   if (json.contains("modality")) dataset.channels = read_channel_names(json["modality"], "modality", file);
   if (json.contains("labels")) dataset.labels = read_label_names(json["labels"], file);
 
@@ -278,7 +281,6 @@ Listing read_class_list(const Json& json, const fs::path& file, const fs::path& 
 }
 
 Listing read_datalist(const Json& json, const fs::path& file, const fs::path& base, std::optional<int> fold) {
-  if (json.contains("training")) warn_of_unused(json, file);
   const Json::json_pointer first_label("/training/0/label");
   return read_list(json, file, base, fold,
                    json.contains(first_label) && (json[first_label].is_number() || json[first_label].is_boolean()));

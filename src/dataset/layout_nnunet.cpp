@@ -131,9 +131,16 @@ void apply_split(std::vector<CaseFiles>& cases, const fs::path& file, int fold) 
       files.role = role;
     }
   }
-  if (const auto unlisted = std::ranges::count(cases, std::optional(Role::left_out), &CaseFiles::role); unlisted > 0) {
-    log::warn("{}: fold {} does not list {} of the {} cases, so they are not used.", file, fold, unlisted,
-              cases.size());
+  std::set<std::string> listed;
+  for (const Json& split : splits) {
+    for (const Json& part : split) {
+      for (const Json& id : part) listed.insert(id.is_string() ? lower_case(id.get<std::string>()) : "");
+    }
+  }
+  for (CaseFiles& files : cases) {
+    if (listed.contains(lower_case(files.id)) || !files.fault.empty()) continue;
+    files.fault =
+        fmt::format("{}: lists it in no fold, so it would not be used. Add it there, or delete that file.", file);
   }
 }
 

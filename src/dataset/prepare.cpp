@@ -112,11 +112,13 @@ void prepare_cases(const Config& config, const Manifest& manifest, std::vector<C
 }
 
 ScanToPredict prepare_to_predict(Decoders& decoders, const std::string& name, const std::vector<std::string>& images,
-                                 const std::string& series, const Preprocessing& plan, const fs::path& scratch) {
+                                 const std::string& series, const Preprocessing& plan, const InputProfile& profile,
+                                 const fs::path& scratch) {
   PrepareJob job;
   job.series = series;
   job.images = images;
   job.preprocessing = plan;
+  job.profile = profile;
   job.destination = scratch;
   const auto [warnings, parts] = decoders.prepare(name, job);
   for (const auto& warning : warnings) log::warn("{}", warning);

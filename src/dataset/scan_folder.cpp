@@ -33,10 +33,40 @@ std::vector<FoundScan> find_scans_or_cases(const fs::path& folder, std::string_v
     const fs::path inner = find_in_any_case(folder / name);
     if (scans.empty() && fs::is_directory(inner)) return find_scans_or_cases(inner, kits_part);
   }
-  if (!scans.empty() && others.size() > scans.size()) {
-    log::warn("skipping {} entries of {} that are not scans", others.size() - scans.size(), folder);
-  }
   return scans;
+}
+
+bool holds_results(const fs::path& folder, const fs::path& output) {
+  std::error_code ignored;
+  return fs::equivalent(folder, output, ignored) || is_present(folder / ".predict") || is_present(folder / ".model");
+}
+
+// Adds the scans, or the 2D images, in the subfolders of `folder` that are not scans themselves.
+void add_from_subfolders(const fs::path& folder, const fs::path& output, bool as_2d, std::vector<FoundScan>& found,
+                         std::set<fs::path>& seen) {
+  std::set<fs::path> taken;
+  for (const FoundScan& scan : found) taken.insert({scan.path, scan.path.parent_path()});
+  for (const fs::path& entry : list_folder(folder)) {
+    std::error_code ignored;
+    if (!fs::is_directory(entry, ignored) || taken.contains(entry) || holds_results(entry, output)) continue;
+    if (!seen.insert(fs::canonical(entry)).second) continue;  // links can lead in a circle
+    std::vector<FoundScan> inner = as_2d ? find_2d_images(entry) : find_scans_or_cases(entry, "imaging");
+    add_from_subfolders(entry, output, as_2d, inner, seen);
+    const std::string name = lower_case(entry.filename().native());
+    if (!inner.empty() && (name.starts_with("label") || name.starts_with("mask") || name.starts_with("segmentation")))
+      throw BadFile(entry, "looks like a folder of masks, not of scans. Name the folder of the scans after --input.");
+    std::ranges::move(inner, std::back_inserter(found));
+  }
+}
+
+void name_after_folders_where_alike(std::vector<FoundScan>& found, const fs::path& top) {
+  std::map<std::string, std::set<fs::path>> folders;
+  for (const FoundScan& scan : found) folders[scan.id].insert(scan.path.parent_path());
+  for (FoundScan& scan : found) {
+    if (folders.at(scan.id).size() == 1) continue;
+    scan.id = (scan.path.parent_path() / scan.id).lexically_relative(top).lexically_normal();
+    std::ranges::replace(scan.id, '/', '_');
+  }
 }
 
 }  // namespace
@@ -126,11 +156,21 @@ std::optional<std::string> match_id(const std::string& name, const std::vector<s
 }
 
 std::map<std::string, std::vector<std::string>> list_scans(const fs::path& path, std::string_view flag,
-                                                           std::int64_t channels) {
+                                                           std::int64_t channels, const fs::path& output) {
   if (!is_present(path)) throw BadFile(path, "does not exist. Check the path after {}.{}", flag, mount_advice(path));
   std::vector<FoundScan> found{{.id = scan_id(path).value_or(path.stem()), .path = path}};
   if (fs::is_directory(path)) found = find_scans_or_cases(path, channels > 0 ? "imaging" : "segmentation");
-  if (found.empty()) found = find_2d_images(path);
+  const auto search_below = [&](bool as_2d) {
+    if (output.empty() || !fs::is_directory(path) || (found.size() == 1 && found[0].path == path)) return;
+    std::set seen{fs::canonical(path)};
+    add_from_subfolders(path, output, as_2d, found, seen);
+    name_after_folders_where_alike(found, path);
+  };
+  search_below(/*as_2d=*/false);
+  if (found.empty()) {
+    found = find_2d_images(path);
+    search_below(/*as_2d=*/true);
+  }
   if (found.empty()) {
     throw BadFile(
         path, "{} needs NIfTI, NRRD, MetaImage or 2D image files, or folders of DICOM slices, and there is none here.",

@@ -59,9 +59,10 @@ std::map<std::size_t, int> folds_by_id(const std::vector<CheckedCase>& cases, bo
   std::map<int, std::map<std::uint64_t, Group>> datasets;
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const CaseFiles& files = cases[i].files;
-    if (files.role) continue;
-    datasets[files.dataset][Key(0).with("fold").with(files.group.empty() ? files.id : files.group).bits()]
-        .members.push_back(i);
+    if (files.fixed_role()) continue;
+    datasets[files.dataset]
+            [Key(0).with("fold").with(files.split_group().empty() ? files.id : files.split_group()).bits()]
+                .members.push_back(i);
   }
   std::map<std::size_t, int> folds;
   std::map<std::string, int> group_folds;
@@ -82,7 +83,7 @@ std::map<std::size_t, int> folds_by_id(const std::vector<CheckedCase>& cases, bo
         held.push_back(sizes[each]);
         return held;
       });
-      if (const std::string& group = cases[members[0]].files.group; !group.empty()) {
+      if (const std::string& group = cases[members[0]].files.split_group(); !group.empty()) {
         fold = group_folds.try_emplace(group, fold).first->second;
       }
       sizes[fold] += members.size();
@@ -107,7 +108,7 @@ void shuffle_as_numpy(std::vector<std::size_t>& items, std::uint32_t seed) {
 std::map<std::size_t, int> folds_of_nnunet(const std::vector<CheckedCase>& cases) {
   std::map<int, std::vector<std::size_t>> datasets;
   for (std::size_t i = 0; i < cases.size(); ++i) {
-    if (!cases[i].files.role) datasets[cases[i].files.dataset].push_back(i);
+    if (!cases[i].files.fixed_role()) datasets[cases[i].files.dataset].push_back(i);
   }
   std::map<std::size_t, int> folds;
   for (auto& [dataset, members] : datasets) {
@@ -120,6 +121,12 @@ std::map<std::size_t, int> folds_of_nnunet(const std::vector<CheckedCase>& cases
     }
   }
   return folds;
+}
+
+// Two datasets may well number different patients alike, unless the user or DICOM says who they are.
+std::string leak_key(const CaseFiles& files) {
+  const bool is_local = files.shares_patient && !files.patient.starts_with("PatientID");
+  return is_local ? fmt::format("{} in dataset {}", files.patient, files.dataset) : files.split_group();
 }
 
 }  // namespace
@@ -144,7 +151,7 @@ std::vector<Role> assign_roles(const std::vector<CheckedCase>& cases, const Data
   }
   std::vector<Role> roles;
   roles.reserve(cases.size());
-  for (const CheckedCase& checked : cases) roles.push_back(checked.files.role.value_or(Role::training));
+  for (const CheckedCase& checked : cases) roles.push_back(checked.files.fixed_role().value_or(Role::training));
   for (const auto& [index, assigned] : folds) {
     if (assigned == fold) roles[index] = Role::validation;
   }
@@ -158,7 +165,7 @@ void check_leaks(std::vector<CheckedCase>& cases, const std::vector<Role>& roles
     if (roles[i] != Role::validation || cases[i].fault) continue;
     if (!cases[i].fingerprint.image_checksum.empty())
       scans.emplace(cases[i].fingerprint.image_checksum, &cases[i].files);
-    if (!cases[i].files.group.empty()) groups.emplace(cases[i].files.group, &cases[i].files);
+    if (!cases[i].files.split_group().empty()) groups.emplace(leak_key(cases[i].files), &cases[i].files);
   }
   for (std::size_t i = 0; i < cases.size(); ++i) {
     CheckedCase& checked = cases[i];
@@ -169,15 +176,21 @@ void check_leaks(std::vector<CheckedCase>& cases, const std::vector<Role>& roles
           "is the same scan as {}, so it is in both training and validation. Remove one, or put both in the same "
           "group.",
           twin->second->images[0]);
-    } else if (const auto mate = groups.find(checked.files.group); mate != groups.end()) {
+    } else if (const auto mate = groups.find(leak_key(checked.files)); mate == groups.end()) {
+      continue;
+    } else if (checked.files.shares_patient) {
+      cause = fmt::format(
+          "is of the same patient as {}, so that patient is in both training and validation. Fix the split. If they "
+          "are "
+          "different patients, set data.datasets[{}].group_by to none.",
+          mate->second->name, checked.files.dataset);
+    } else {
       cause = fmt::format("is in the group {} with {}, so that group is in both training and validation. {}",
                           mate->first, mate->second->name,
                           mate->second->dataset == checked.files.dataset
                               ? "Fix the dataset's split."
                               : "Groups span datasets: if these are not one group, give them different names, or "
                                 "remove group_by from a dataset that has its own split.");
-    } else {
-      continue;
     }
     checked.fault = BadCase(checked.files.name, "checking", checked.files.images[0] + ": " + cause).what();
     checked.leaks = true;
@@ -195,13 +208,17 @@ std::vector<CaseRecord> split_cases(const std::vector<CheckedCase>& cases, const
                        .checksum = checked.fingerprint.checksum,
                        .listing = listing_of(checked.files),
                        .role = checked.fault ? Role::left_out : roles[records.size()],
-                       .image_checksum = checked.fingerprint.image_checksum});
+                       .image_checksum = checked.fingerprint.image_checksum,
+                       .patient = checked.files.patient});
   }
   for (const Role role : {Role::training, Role::validation}) {
     if (data.fold && std::ranges::count(records, role, &CaseRecord::role) == 0) {
       throw Error(ExitCode::bad_data,
-                  "fold {} of these {} cases leaves none to {} on. Add cases, or set data.fold to all.", *data.fold,
-                  cases.size(), role == Role::training ? "train" : "validate");
+                  "fold {} of these {} cases leaves none to {} on. Add cases, or set data.fold to all.{}", *data.fold,
+                  cases.size(), role == Role::training ? "train" : "validate",
+                  std::ranges::any_of(cases, [](const CheckedCase& each) { return each.files.shares_patient; })
+                      ? " Each patient's cases stay together, unless group_by is none."
+                      : "");
     }
   }
   return records;

@@ -85,6 +85,11 @@ std::optional<std::string> explain_faulty_cudnn(const GpuFacts& facts) {
          "Install 9.15 or later for this PyTorch, or use one of our images.";
 }
 
+void require_sound_cudnn(const GpuFacts& facts, int dimensions) {
+  if (const auto fault = explain_faulty_cudnn(facts); fault && dimensions == 3)
+    throw Error(ExitCode::no_gpu, "{}", *fault);
+}
+
 int driver_for(int cuda) {
   const std::map<int, int> from_version{{0, 530}, {12040, 550}, {12060, 560}, {12080, 570}, {12090, 575}, {13000, 580}};
   return std::prev(from_version.upper_bound(cuda))->second;
@@ -96,11 +101,10 @@ std::string choose_device(const std::string& wanted, const std::string& previous
   const int count = static_cast<int>(facts.usable.size());
   if (previous == "auto" && count == 0) {
     if (facts.cuda == 0) return "cpu";
-    log::warn(
-        "NO GPU: this is a CUDA build, but it falls back to the CPU, which is far slower. {} Set `device: cuda` "
-        "to stop instead, or `device: cpu` if this is what you want.",
-        explain_missing_gpu(facts));
-    return "cpu";
+    throw Error(ExitCode::no_gpu,
+                "this is a CUDA build, but it finds no GPU. {} To use the CPU, which is far slower and gets a smaller "
+                "recipe, set `device: cpu`, or pass --device cpu to predict.",
+                explain_missing_gpu(facts));
   }
   int index = gpu_index(wanted).value_or(0) + (ranks.has_own_gpu ? 0 : ranks.local_rank);
   if (!gpu_index(wanted) && ranks.local_size == 1) {
@@ -113,7 +117,6 @@ std::string choose_device(const std::string& wanted, const std::string& previous
   if (const nvml::Gpu* gpu = state_of(facts, index)) {
     if (const auto misfit = explain_misfit(facts, *gpu)) log::warn("{}", *misfit);
   }
-  if (const auto fault = explain_faulty_cudnn(facts)) log::warn("{}", *fault);
   return fmt::format("cuda:{}", index);
 }
 

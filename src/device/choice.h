@@ -32,6 +32,8 @@ std::optional<std::string> explain_misfit(const GpuFacts& facts, const nvml::Gpu
 
 // What is wrong with the cuDNN that was loaded, if anything is known to be, and the fix.
 std::optional<std::string> explain_faulty_cudnn(const GpuFacts& facts);
+// Throws Error with that cause, for a network of three dimensions.
+void require_sound_cudnn(const GpuFacts& facts, int dimensions);
 
 // The oldest NVIDIA driver for which a CUDA version was released. Its base image refuses most older ones.
 int driver_for(int cuda);

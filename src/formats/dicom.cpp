@@ -1,11 +1,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/checksum.h"
 #include "base/read_file.h"
+#include "base/spelling.h"
 #include "formats/dicom_file.h"
 #include "formats/dicom_series.h"
 #include "formats/readers.h"
 #include "image/geometry.h"
+#include "system/text.h"
 
 // Slices to a volume.
 namespace trainer {
@@ -54,6 +57,15 @@ DicomSlice place_frame(const DicomFrame& frame, const Affine& by_gdcm, const fs:
   return slice;
 }
 
+// Anonymisers give every patient the same word.
+std::string patient_of(const DicomFile& file) {
+  const std::string id = file.text(Dicom::patient_id);
+  const auto placeholders = split("0 anon anonymous anonymized anonymised deidentified unknown none na removed", ' ');
+  std::string key = loose_key(id);
+  std::erase(key, ' ');
+  return key.empty() || std::ranges::count(placeholders, key) > 0 ? "" : checksum(id);
+}
+
 void add_frames(Bytes bytes, const fs::path& path, std::vector<DicomSlice>& slices, Scan& scan) {
   const DicomFile file(bytes, path);
   const auto refuse_structures = [&] {
@@ -74,6 +86,7 @@ void add_frames(Bytes bytes, const fs::path& path, std::vector<DicomSlice>& slic
   const Int3& shape = pixels.storage.shape;
   size_in_bytes({.shape = {shape[0], shape[1], std::ssize(slices) + pixels.frames}}, path);
   if (slices.empty()) {
+    scan.patient = patient_of(file);
     scan.series_uid = file.text(Dicom::series_uid);
     scan.frame_of_reference = file.text(Dicom::frame_of_reference_uid);
     if (pixels.inversion)
@@ -157,6 +170,8 @@ Scan stack(std::vector<DicomSlice> slices, Scan scan, const fs::path& source) {
   if (slices.size() > 1 && !std::ranges::all_of(slices, &DicomSlice::has_orientation))
     scan.warnings.push_back(
         fmt::format("{}: lacks ImageOrientationPatient, so axial slices are assumed. Export it with that.", source));
+  scan.has_orientation = std::ranges::all_of(slices, &DicomSlice::has_orientation);
+  scan.has_spacing = slices.size() > 1 && std::ranges::all_of(slices, &DicomSlice::has_spacing);
   const Int3 shape{slices[0].image.shape[0], slices[0].image.shape[1], std::ssize(slices)};
   scan.grid = {.shape = shape, .affine = flip_lps(place_stack(slices, source))};
   scan.stored_shape.assign(shape.begin(), shape.end());

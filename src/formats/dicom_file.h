@@ -21,6 +21,7 @@ enum class Dicom : std::uint32_t {
   modality = 0x0008'0060,
   series_description = 0x0008'103e,
   referenced_series = 0x0008'1115,
+  patient_id = 0x0010'0020,
   slice_thickness = 0x0018'0050,
   imager_pixel_spacing = 0x0018'1164,
   nominal_scanned_pixel_spacing = 0x0018'2010,

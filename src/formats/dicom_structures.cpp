@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <ranges>
 #include <set>
 
 #include "base/read_file.h"
 #include "base/spelling.h"
+#include "base/statistics.h"
 #include "formats/readers.h"
 #include "image/contours.h"
 #include "image/geometry.h"
@@ -32,6 +34,24 @@ bool skips_slices(const Planes& planes) {
   for (auto plane = planes.begin(); plane != planes.end() && std::next(plane) != planes.end(); ++plane)
     gaps += std::next(plane)->first - plane->first >= 15 ? 1 : 0;
   return gaps >= 2 && 3 * gaps >= std::ssize(planes);
+}
+
+// Gives each slice between two drawn ones the nearer one's contours. A gap that is much wider than most parts two
+// pieces.
+void fill_skipped_slices(Planes& planes) {
+  std::vector<std::int64_t> drawn;
+  std::ranges::copy(std::views::keys(planes), std::back_inserter(drawn));
+  std::vector<std::int64_t> gaps;
+  for (std::size_t i = 1; i < drawn.size(); ++i) {
+    if (drawn[i] - drawn[i - 1] >= 15) gaps.push_back(drawn[i] - drawn[i - 1]);
+  }
+  const double widest = 2 * percentile(gaps, 0.5);
+  const auto slice_of = [](std::int64_t tenths) { return std::llround(static_cast<double>(tenths) / 10); };
+  for (std::size_t i = 1; i < drawn.size(); ++i) {
+    const auto [below, above] = std::pair(drawn[i - 1], drawn[i]);
+    for (auto z = slice_of(below) + 1; z < slice_of(above) && static_cast<double>(above - below) <= widest; ++z)
+      planes[10 * z] = planes.at(20 * z <= below + above ? below : above);
+  }
 }
 
 // The frame of reference whose structures are read: the scan's if any has that, and otherwise the first structure's.
@@ -221,12 +241,15 @@ void DicomStructures::paint_contours(const DicomItem& roi, int value, LabelScan&
           path_,
           "a contour of \"{}\" does not lie in a slice of its image. Put it with the series that it was drawn on.",
           name);
-    const double height = std::clamp(std::midpoint(low, high), -2.0, 1e6);
+    const double height = std::clamp(std::midpoint(low, high), -2.0, static_cast<double>(shape[2] + 1));
     const bool is_on_slice = std::abs(height - std::round(height)) <= voxel_tolerance;
     if (!is_on_slice) losses.insert("has contours between slices, which go to the nearest");
     planes[std::llround(10 * (is_on_slice ? std::round(height) : height))].insert(std::move(contour));
   }
-  if (skips_slices(planes)) losses.insert("is drawn on only some slices, and those between count as background");
+  if (skips_slices(planes)) {
+    fill_skipped_slices(planes);
+    losses.insert("is drawn on only some slices, so each slice between takes the nearest contour");
+  }
   for (const auto& [tenths, contours] : planes) {
     const std::int64_t z = std::llround(static_cast<double>(tenths) / 10);
     if (z < 0 || z >= shape[2]) {

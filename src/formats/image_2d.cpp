@@ -171,14 +171,6 @@ std::string encode_tiff(const ProbabilityMap& map) {
   return std::string(text_of(bytes_of(file)));
 }
 
-std::string encode_rgb(int width, const std::vector<std::uint8_t>& pixels) {
-  std::vector<std::uint8_t> blue_first = pixels;
-  for (std::size_t i = 0; i < blue_first.size(); i += 3) std::swap(blue_first[i], blue_first[i + 2]);
-  std::vector<std::uint8_t> file;
-  cv::imencode(".png", cv::Mat(blue_first).reshape(3, static_cast<int>(pixels.size() / 3) / width), file);
-  return std::string(text_of(bytes_of(file)));
-}
-
 Scan read_2d_image(Bytes file, const fs::path& path, Reading reading) {
   Decoded decoded = decode(file, path, reading);
   const PngTraits& traits = decoded.traits;
@@ -207,7 +199,7 @@ void lay_out_pages(Scan& scan) {
   const Int3& shape = scan.image.shape;
   scan.grid = {.shape = shape, .affine = shape[2] > 1 ? flip_lps(Grid().affine) : Grid().affine};
   if (shape[2] == 1) scan.header = image_2d_header;
-  scan.has_position = false;
+  scan.has_position = scan.has_orientation = scan.has_spacing = false;
   scan.channels_vary_fastest = true;
   scan.stored_shape = {shape[1], shape[0]};
   if (shape[2] > 1) scan.stored_shape.insert(scan.stored_shape.begin(), shape[2]);

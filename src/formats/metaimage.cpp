@@ -82,6 +82,8 @@ Scan read_metaimage(Bytes file, const fs::path& path) {
   if (rank == 4) storage.channels = scan.stored_shape[3];
   scan.channels_vary_fastest = storage.channels_vary_fastest = rank < 4;
   scan.stored_spacing = first_non_empty(header, {"elementspacing", "elementsize"}, rank);
+  scan.has_spacing = !scan.stored_spacing.empty();
+  scan.has_orientation = header.has("transformmatrix") || header.has("rotation") || header.has("orientation");
   scan.stored_spacing.resize(rank, 1);
   scan.grid = {.shape = storage.shape, .affine = affine_of(header, scan.stored_spacing)};
 

@@ -165,6 +165,13 @@ Affine sform_of(const Header& h) {
   return affine;
 }
 
+// Whether some axis points the opposite way in the two.
+bool are_mirrored(const Affine& a, const Affine& b) {
+  return std::ranges::any_of(std::array{0, 1, 2}, [&](int axis) {
+    return (a[0][axis] * b[0][axis]) + (a[1][axis] * b[1][axis]) + (a[2][axis] * b[2][axis]) < 0;
+  });
+}
+
 template <class Header>
 void read_affine(const Header& h, const fs::path& source, Scan& result) {
   Affine& affine = result.grid.affine;
@@ -178,11 +185,16 @@ void read_affine(const Header& h, const fs::path& source, Scan& result) {
     if (h.qform_code > 0 && !same_grid(result.grid, by_qform) && !is_upright_twin) {
       result.warnings.push_back(
           fmt::format("{}: its qform and sform differ. The sform is used, as in nibabel.", source));
+      result.has_orientation = !are_mirrored(affine, by_qform.affine);
     }
   } else if (h.qform_code <= 0) {
     result.warnings.push_back(
         fmt::format("{}: states no orientation. Its axes are assumed to be LPS, as in ITK.", source));
+    result.has_orientation = false;
+    const bool is_all_ones = h.pixdim[1] == 1 && h.pixdim[2] == 1 && h.pixdim[3] == 1;
+    result.has_spacing = !is_all_ones || XYZT_TO_SPACE(h.xyzt_units) != NIFTI_UNITS_UNKNOWN;
   }
+  if (h.sform_code <= 0 && h.pixdim[1] * h.pixdim[2] * h.pixdim[3] == 0) result.has_spacing = false;
   const int unit = XYZT_TO_SPACE(h.xyzt_units);
   const double metres = unit == NIFTI_UNITS_METER ? 1e3 : 1;
   for (auto& row : affine) {

@@ -93,8 +93,11 @@ Affine affine_of(const TextHeader& header, std::size_t axes, std::optional<std::
     if (axes == 2 && size == 3) set_normal(affine);
   } else {
     scan.warnings.push_back(fmt::format("{}: states no orientation. Its axes are assumed to be LPS.", path));
+    scan.has_orientation = false;
+    scan.has_spacing = header.has("spacings");
     for (std::size_t axis = 0; axis < axes && header.has("spacings"); ++axis) {
       const double spacing = header.numbers("spacings", axes + (channel ? 1 : 0))[axis + (channel == 0 ? 1 : 0)];
+      scan.has_spacing = scan.has_spacing && !std::isnan(spacing);
       affine[axis][axis] = std::isnan(spacing) ? 1 : spacing;
     }
   }

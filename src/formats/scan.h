@@ -23,13 +23,15 @@ struct Scan {
   std::vector<std::string> parts;  // the other files that were read: a header's data file, a folder's slices
   bool has_position = true;        // false for a 2D image or a TIFF stack, whose mask goes with it by shape alone
 
+  bool has_orientation = true;  // false where its axes' directions are assumed, or the file contradicts itself
+  bool has_spacing = true;      // false where 1 mm is assumed along some axis
   // Where the header is not believed: the grid that it states, which a mask may have copied.
   std::optional<Grid> stated_grid;
 
   // Of a DICOM series.
   std::string series_uid;
   std::string frame_of_reference;
-
+  std::string patient;  // a checksum of its PatientID; empty if that is absent or a placeholder
   // How the file itself counts its axes, for showing it.
   std::vector<std::int64_t> stored_shape;
   std::vector<double> stored_spacing;  // empty for a 2D image
@@ -90,9 +92,6 @@ constexpr std::uint16_t certainty = UINT16_MAX;
 
 // A .nii.gz or, for a 2D image, a .tif. Any reader gets numbers from 0 to 1.
 MaskFile encode_probabilities(Bytes header, const ProbabilityMap& map);
-
-// The contents of a PNG, from rows of red, green and blue.
-std::string encode_rgb(int width, const std::vector<std::uint8_t>& pixels);
 
 // The contents of a .nii.gz.
 std::string encode_labels(Bytes header, const Labels& labels);

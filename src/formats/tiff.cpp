@@ -183,6 +183,7 @@ Scan read_tiff(Bytes file, const fs::path& path, Reading reading) {
     scan.warnings.push_back(
         fmt::format("{}: its unit \"{}\" is not known, and is taken for millimetres.", path, layout.unknown_unit));
   if (const auto spacing = beside ? beside : layout.spacing) {
+    scan.has_spacing = beside || layout.unknown_unit.empty();
     for (int axis = 0; axis < 3; ++axis) scan.grid.affine[axis][axis] *= (*spacing)[axis];
     scan.stored_spacing.assign(spacing->rbegin(), spacing->rend());
   }

@@ -7,9 +7,10 @@ namespace trainer {
 namespace {
 
 // Erases the connected component that holds `seed`, and returns its size.
-std::int64_t erase_component(Mask& mask, std::int64_t seed) {
+template <class T>
+std::int64_t erase_component(Volume<T>& mask, std::int64_t seed) {
   const Int3& shape = mask.shape;
-  const std::uint8_t own = std::exchange(mask.voxels[seed], 0);
+  const T own = std::exchange(mask.voxels[seed], 0);
   std::queue<std::int64_t> front({seed});
   std::int64_t size = 0;
   for (; !front.empty(); front.pop(), ++size) {
@@ -29,24 +30,26 @@ std::int64_t erase_component(Mask& mask, std::int64_t seed) {
   return size;
 }
 
-// Keeps the largest component of each group. `group_of` gives a class's group, or 0 to leave that class alone.
+// `group_of` gives a class's group, which is a key of `least_voxels`, or 0 to leave that class alone.
 template <class GroupOf>
-void keep_largest_of_groups(Mask& mask, const GroupOf& group_of) {
-  struct Component {
-    std::int64_t size = 0;
-    std::int64_t seed = 0;
-  };
-  std::array<Component, 256> largest{};
+void remove_small_of_groups(Mask& mask, const GroupOf& group_of, const std::map<int, double>& least_voxels) {
+  std::map<int, std::pair<std::int64_t, std::int64_t>> largest;  // its size, and its seed
+  std::vector<std::int64_t> kept_seeds;
   Mask groups(mask.shape, 1);
   std::ranges::transform(mask.voxels, groups.voxels.begin(), group_of);
   for (std::int64_t i = 0; i < std::ssize(groups.voxels); ++i) {
-    if (groups.voxels[i] == 0) continue;
-    Component& best = largest[groups.voxels[i]];
-    if (const std::int64_t size = erase_component(groups, i); size > best.size) best = {.size = size, .seed = i};
+    const int group = groups.voxels[i];
+    if (group == 0) continue;
+    const std::int64_t size = erase_component(groups, i);
+    if (size > largest[group].first) largest[group] = {size, i};
+    if (static_cast<double>(size) >= least_voxels.at(group)) kept_seeds.push_back(i);
   }
+  for (const auto& [group, component] : largest) kept_seeds.push_back(component.second);
+
+  // What is left once the kept components are erased is to be removed.
   std::ranges::transform(mask.voxels, groups.voxels.begin(), group_of);
-  for (const auto& [size, seed] : largest) {
-    if (size > 0) erase_component(groups, seed);
+  for (const std::int64_t seed : kept_seeds) {
+    if (groups.voxels[seed] != 0) erase_component(groups, seed);
   }
   for (std::size_t i = 0; i < groups.voxels.size(); ++i) {
     if (groups.voxels[i] != 0) mask.voxels[i] = 0;
@@ -55,12 +58,25 @@ void keep_largest_of_groups(Mask& mask, const GroupOf& group_of) {
 
 }  // namespace
 
-void keep_largest_component(Mask& mask, const ClassSet& classes) {
-  keep_largest_of_groups(mask, [&](std::uint8_t index) -> std::uint8_t { return classes(index) ? 1 : 0; });
+std::map<int, std::int64_t> smallest_components(Labels labels) {
+  std::map<int, std::int64_t> smallest;
+  for (std::int64_t i = 0; i < std::ssize(labels.voxels); ++i) {
+    if (labels.voxels[i] == 0) continue;
+    std::int64_t& least = smallest.try_emplace(labels.voxels[i], INT64_MAX).first->second;
+    least = std::min(least, erase_component(labels, i));
+  }
+  return smallest;
 }
 
-void keep_largest_component_of_each(Mask& mask, const ClassSet& classes) {
-  keep_largest_of_groups(mask, [&](std::uint8_t index) -> std::uint8_t { return classes(index) ? index : 0; });
+void remove_small_components(Mask& mask, const ClassSet& classes, double least_voxels) {
+  remove_small_of_groups(mask, [&](std::uint8_t index) -> std::uint8_t { return classes(index) ? 1 : 0; },
+                         {{1, least_voxels}});
+}
+
+void remove_small_components(Mask& mask, const std::map<int, double>& least_voxels_by_class) {
+  std::array<std::uint8_t, 256> groups{};
+  for (const auto& [index, least] : least_voxels_by_class) groups.at(index) = static_cast<std::uint8_t>(index);
+  remove_small_of_groups(mask, [&](std::uint8_t index) { return groups[index]; }, least_voxels_by_class);
 }
 
 }  // namespace trainer

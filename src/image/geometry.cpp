@@ -149,4 +149,27 @@ Grid reorient(const Grid& grid, const Orientation& orientation) {
   return result;
 }
 
+std::string axis_codes(const Grid& grid) {
+  const Orientation change = to_ras(grid);
+  std::string codes = "RAS";
+  for (int axis = 0; axis < 3; ++axis)
+    codes[change.source[axis]] = std::string_view(change.flipped[axis] ? "LPI" : "RAS")[axis];
+  return codes;
+}
+
+Orientation between_codes(const std::string& from, const std::string& to) {
+  const auto line_of = [](char code) { return std::string_view("RASLPI").find(code) % 3; };
+  Orientation change;
+  for (int axis = 0; axis < 3; ++axis) {
+    change.source[axis] = static_cast<int>(std::ranges::find(from, line_of(to.at(axis)), line_of) - from.begin());
+    change.flipped[axis] = from.at(change.source[axis]) != to[axis];
+  }
+  return change;
+}
+
+Orientation to_axes(const Grid& grid, AxisOrder order, const std::string& file_axes) {
+  if (order == AxisOrder::ras) return to_ras(grid);
+  return file_axes.empty() ? Orientation() : between_codes(axis_codes(grid), file_axes);
+}
+
 }  // namespace trainer

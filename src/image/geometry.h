@@ -46,10 +46,14 @@ struct Orientation {
 // The change that brings a grid's axes closest to RAS.
 Orientation to_ras(const Grid& grid);
 
-// The change from a file's grid to the axes that a network sees.
-inline Orientation to_axes(const Grid& grid, AxisOrder order) {
-  return order == AxisOrder::ras ? to_ras(grid) : Orientation();
-}
+// Where a grid's axes point, such as "LPS".
+std::string axis_codes(const Grid& grid);
+
+// The change from axes that have the codes `from` to those that have `to`.
+Orientation between_codes(const std::string& from, const std::string& to);
+
+// The change from a file's grid to the axes that a network sees. `file_axes` is as in Preprocessing.
+Orientation to_axes(const Grid& grid, AxisOrder order, const std::string& file_axes);
 
 Orientation inverse(const Orientation& orientation);
 

@@ -69,6 +69,11 @@ Json compare_surfaces(const Mask& a, const Mask& b, int dimensions, const Surfac
   return {{"surface_dice", near / all}, {"hd95", hd95}};
 }
 
+double diagonal_of(const Int3& shape, const Real3& spacing) {
+  const auto length = [&](int axis) { return shape[axis] > 1 ? static_cast<double>(shape[axis]) * spacing[axis] : 0; };
+  return std::hypot(length(0), length(1), length(2));
+}
+
 }  // namespace
 
 Json compute_mask_metrics(const VolumeView<std::uint8_t>& truth, const Mask& prediction, const Labeling& labeling,
@@ -90,9 +95,10 @@ Json compute_mask_metrics(const VolumeView<std::uint8_t>& truth, const Mask& pre
     Json& result = results[std::to_string(labeling.values[target.painted])];
     const std::int64_t total = in_truth.count + in_prediction.count;
     result["dice"] = 2 * static_cast<double>(total - in_either.count) / static_cast<double>(total);
+    if (in_prediction.count == 0) result["missed"] = true;
     if (!surface) continue;
     result.update(in_truth.count == 0 || in_prediction.count == 0
-                      ? Json{{"surface_dice", 0.0}, {"hd95", nullptr}}
+                      ? Json{{"surface_dice", 0.0}, {"hd95", diagonal_of(truth.shape, surface->spacing)}}
                       : compare_surfaces(cut_out(truth, truth, classes, in_either.box),
                                          cut_out(prediction, truth, classes, in_either.box),
                                          truth.shape[2] == 1 ? 2 : 3, *surface));

@@ -16,7 +16,8 @@ struct SurfaceOptions {
 
 // How well two masks on one grid agree: {"VALUE": {"dice", "surface_dice", "hd95"}}, the last two only with `surface`.
 // Ignored voxels of the ground truth are background in both. A target is left out if it is not `annotated`, or in
-// neither mask. If it is in only one, both Dice are 0 and hd95 is null.
+// neither mask. If it is in only one, both Dice are 0 and hd95 is the scan's diagonal. One that was not predicted is
+// "missed".
 Json compute_mask_metrics(const VolumeView<std::uint8_t>& truth, const Mask& prediction, const Labeling& labeling,
                           const std::vector<bool>& annotated, const std::optional<SurfaceOptions>& surface);
 

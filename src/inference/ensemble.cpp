@@ -58,10 +58,14 @@ Predictor as_ensemble(std::vector<Predictor> members, const std::vector<int>& mi
 
 Plan common_plan(Plan first, Plan other) {
   other.preprocessing.numerics = first.preprocessing.numerics;  // folds may come from different releases
+  if (first.preprocessing.file_axes.empty()) first.preprocessing.file_axes = other.preprocessing.file_axes;
+  if (other.preprocessing.file_axes.empty()) other.preprocessing.file_axes = first.preprocessing.file_axes;
   const Json ours = first;
   const Json theirs = other;
   for (const auto& [part, value] : ours.items()) {
-    const bool may_differ = part == "network" || part == "stages" || part == "mirror_axes" || part == "postprocessing";
+    const bool may_differ = std::ranges::count(std::array{"network", "stages", "mirror_axes", "postprocessing",
+                                                          "input_profile", "least_volumes"},
+                                               part) > 0;
     if (may_differ || value == theirs.value(part, Json())) continue;
     throw Error(
         ExitCode::bad_data,

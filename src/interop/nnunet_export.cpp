@@ -66,7 +66,7 @@ Json architecture_json(const Json& network, int dimensions) {
 
 const char* reader_for(const Preprocessing& data) {
   if (data.dimensions == 2) return "NaturalImage2DIO";
-  return data.orientation == AxisOrder::ras ? "NibabelIOWithReorient" : "SimpleITKIO";
+  return data.orientation == AxisOrder::ras || data.file_axes == "RAS" ? "NibabelIOWithReorient" : "SimpleITKIO";
 }
 
 Json plans_json(const SegmentationPlan& plan, const Json& network, const std::string& name) {
@@ -151,7 +151,8 @@ std::string checkpoint_file(const TensorSet& weights, const SegmentationPlan& pl
 std::string postprocessing_file(const SegmentationPlan& plan) {
   std::string functions;
   std::string arguments;
-  for (const int target : postprocessed_targets(plan, plan.labeling)) {
+  for (const auto& [target, least_volume] : cleanups_of(plan, plan.labeling)) {
+    if (std::isfinite(least_volume)) continue;
     functions +=
         "cnnunetv2.postprocessing.remove_connected_components\nremove_all_but_largest_component_from_segmentation\n";
     arguments += fmt::format("(Vlabels_or_regions\n(I{}\ntd",
@@ -160,43 +161,55 @@ std::string postprocessing_file(const SegmentationPlan& plan) {
   return fmt::format("(({}l({}lt.", functions, arguments);
 }
 
-void report_differences(const SegmentationPlan& plan) {
+// Why nnU-Net would give other masks, before postprocessing.
+std::vector<std::string> find_differences(const SegmentationPlan& plan) {
   const Preprocessing& data = plan.preprocessing;
+  std::vector<std::string> causes;
   if (data.crop == Crop::body) {
-    log::warn(
-        "nnU-Net cannot crop to the body, so its windows lie elsewhere and its masks will differ a little. For the "
-        "same "
-        "masks, train with data.crop at nonzero_box.");
-  } else if (data.crop == Crop::none) {
-    const bool by_scan = std::ranges::any_of(data.channels, [](const ChannelPlan& channel) {
-      return channel.normalization == Normalization::zscore || channel.normalization == Normalization::rescale_to_0_1;
-    });
-    log::write(by_scan ? log::Level::warning : log::Level::info,
-               fmt::format("nnU-Net cuts off any border of zeros, and this model does not. If your scans have one, "
-                           "their masks will differ{}. "
-                           "For the same masks, train with data.crop at nonzero_box.",
-                           by_scan ? ", since that also changes how they are normalised" : " a little"));
+    causes.emplace_back(
+        "nnU-Net cannot crop to the body, so its windows would lie elsewhere, and hold more air than the network has "
+        "seen. For the same masks, train with data.crop at nonzero_box.");
   }
-  if (data.orientation == AxisOrder::file) {
-    log::warn(
-        "this model takes each file's axes as they are stored, so in nnU-Net too, scans need the orientation of its "
-        "training data");
+  const auto is_ct = [](const ChannelPlan& channel) { return channel.normalization == Normalization::ct; };
+  if (data.crop == Crop::none && !std::ranges::all_of(data.channels, is_ct)) {  // a CT has no border of zeros
+    causes.emplace_back(
+        "nnU-Net cuts off any border of zeros, and this model does not. For the same masks, train with data.crop at "
+        "nonzero_box.");
   }
-  if (data.numerics == Numerics::legacy) {
-    log::warn(
-        "this model is from release 0.2.0, which rounds and weights its windows unlike nnU-Net, so the masks will "
-        "differ a little");
-  }
+  if (data.numerics == Numerics::legacy)
+    causes.emplace_back("This model is from release 0.2.0, which rounds and weights its windows unlike nnU-Net.");
   if (plan.labeling.activation == Activation::sigmoid) {
-    log::warn(
+    causes.emplace_back(
         "nnU-Net cannot choose the likeliest of several sigmoids, which this model has because its labels were "
-        "partial. It "
-        "will paint each class where its probability is over 0.5, so the masks will differ at their edges.");
+        "partial. It would paint each class where its probability is over 0.5.");
   }
-  if (!plan.postprocessing.empty()) {
+  return causes;
+}
+
+bool has_nnunets_postprocessing(const SegmentationPlan& plan) {
+  return std::ranges::any_of(cleanups_of(plan, plan.labeling),
+                             [](const Cleanup& step) { return std::isinf(step.least_volume); });
+}
+
+void review_differences(const SegmentationPlan& plan, bool force) {
+  const std::vector<std::string> causes = find_differences(plan);
+  if (!causes.empty() && !force) {
+    throw Error(ExitCode::bad_data,
+                "{}: would give other masks in nnU-Net.\n  {}\nTo export it all the same, pass --force.", plan.source,
+                fmt::join(causes, "\n  "));
+  }
+  for (const std::string& cause : causes) log::warn("{}", cause);
+  if (const Preprocessing& data = plan.preprocessing; data.orientation == AxisOrder::file && data.file_axes != "RAS") {
+    log::warn(
+        "nnU-Net takes each file's axes as they are stored, so its scans need the orientation of the training data{}",
+        data.file_axes.empty() ? "" : ", which is " + data.file_axes);
+  }
+  if (has_nnunets_postprocessing(plan)) {
     log::warn(
         "nnU-Net does not postprocess as it predicts. For the same masks, run nnUNetv2_apply_postprocessing with this "
         "folder's postprocessing.pkl afterwards.");
+  } else if (!plan.postprocessing.empty()) {
+    log::info("nnU-Net cannot remove specks by their size, so its masks are those from before postprocessing");
   }
   if (!plan.mirror_axes.empty())
     log::info("nnU-Net uses test-time augmentation unless it gets --disable_tta; trainer does with --tta");
@@ -204,7 +217,7 @@ void report_differences(const SegmentationPlan& plan) {
 
 }  // namespace
 
-ExportedFiles export_to_nnunet(const std::vector<ModelFile>& folds) {
+ExportedFiles export_to_nnunet(const std::vector<ModelFile>& folds, bool force) {
   ModelFile model = folds.at(0);
   for (const ModelFile& fold : folds) model.plan = common_plan(model.plan, fold.plan);
   if (model.plan.architecture != "unet" || model.plan.task != "segmentation") {
@@ -221,12 +234,12 @@ ExportedFiles export_to_nnunet(const std::vector<ModelFile>& folds) {
                 plan.source, std::ranges::max(plan.labeling.values), most_outputs);
   }
   const Json network = architecture_of(plan).export_model(model, segmentation_io(plan));
-  report_differences(plan);
+  review_differences(plan, force);
   const std::string configuration = network_input(plan.preprocessing).dimensions == 2 ? "2d" : "3d_fullres";
   ExportedFiles files;
   files.emplace_back("plans.json", to_pretty(plans_json(plan, network, configuration)));
   files.emplace_back("dataset.json", to_pretty(dataset_json(plan)));
-  if (!plan.postprocessing.empty()) files.emplace_back("postprocessing.pkl", postprocessing_file(plan));
+  if (has_nnunets_postprocessing(plan)) files.emplace_back("postprocessing.pkl", postprocessing_file(plan));
   for (std::size_t number = 0; number < folds.size(); ++number) {
     if (number > 0) architecture_of(plan).export_model(model = folds[number], segmentation_io(plan));
     files.emplace_back(fmt::format("fold_{}/checkpoint_final.pth", number),

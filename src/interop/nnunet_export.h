@@ -12,6 +12,6 @@ using ExportedFiles = std::vector<std::pair<fs::path, std::string>>;
 
 // A model folder for nnUNetv2_predict_from_modelfolder. It warns of each part of the model that nnU-Net cannot express,
 // and throws Error if that is the network itself.
-ExportedFiles export_to_nnunet(const std::vector<ModelFile>& folds);
+ExportedFiles export_to_nnunet(const std::vector<ModelFile>& folds, bool force);
 
 }  // namespace trainer

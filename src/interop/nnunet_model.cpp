@@ -146,15 +146,22 @@ std::vector<fs::path> nnunet_checkpoints(const fs::path& given, bool best) {
   }
   const std::string name = best ? "checkpoint_best.pth" : "checkpoint_final.pth";
   std::vector<fs::path> checkpoints;
+  std::vector<fs::path> unfinished;
   for (const fs::path& fold : is_fold(path) ? std::vector{path} : list_folder(path)) {
     if (!is_fold(fold)) continue;
     if (!is_present(fold / name)) {
-      log::warn("{}: has no {}, so this fold is not used", fold, name);
+      if (fold.filename() != "fold_all" && fold != path) unfinished.push_back(fold);
     } else if (fold.filename() == "fold_all" && !checkpoints.empty()) {
       log::info("{} does not join the numbered folds; name that folder to use it", fold);
     } else {
       checkpoints.push_back(fold / name);
     }
+  }
+  if (!checkpoints.empty() && !unfinished.empty()) {
+    throw BadFile(
+        unfinished[0],
+        "has no {}, so the ensemble would lack it. Finish its training, or name the folds to use, such as {}.", name,
+        checkpoints[0].parent_path());
   }
   if (!checkpoints.empty()) return checkpoints;
   throw BadFile(path, "has no fold with a {}. Finish its training, or name another checkpoint's file.", name);

@@ -4,6 +4,7 @@
 #include <optional>
 #include <regex>
 
+#include "base/spelling.h"
 #include "base/statistics.h"
 #include "system/text.h"
 
@@ -11,9 +12,10 @@ namespace trainer {
 namespace {
 
 constexpr std::size_t fewest_shared_cases = 3;
-constexpr double largest_volume_ratio = 1.5;
-constexpr double least_dominance = 3;  // of the pair's distance along its axis over that along any other
-constexpr double most_reversed = 0.2;  // as a fraction of the cases
+// Across the body, organs come in pairs that differ a good deal. Along the other axes, only near twins count.
+constexpr Real3 largest_volume_ratio{3, 1.5, 1.5};
+constexpr Real3 least_dominance{1.25, 3, 3};  // of the pair's distance along its axis over that along any other
+constexpr double most_reversed = 0.2;         // as a fraction of the cases
 
 std::optional<Laterality> as_pair(const ClassOccurrences& first, const ClassOccurrences& second) {
   std::vector<std::string> cases;
@@ -27,39 +29,66 @@ std::optional<Laterality> as_pair(const ClassOccurrences& first, const ClassOccu
     for (int axis = 0; axis < 3; ++axis) offsets[axis].push_back(one.centroid[axis] - other->second.centroid[axis]);
   }
   if (cases.size() < fewest_shared_cases) return std::nullopt;
-  if (const double ratio = percentile(ratios, 0.5); std::max(ratio, 1 / ratio) > largest_volume_ratio) {
-    return std::nullopt;
-  }
-
   Real3 distances{};
   std::ranges::transform(offsets, distances.begin(), [](std::vector<double> along_axis) {
     for (double& offset : along_axis) offset = std::abs(offset);
     return percentile(along_axis, 0.5);
   });
   const auto axis = static_cast<int>(std::ranges::max_element(distances) - distances.begin());
-  if (distances[axis] <= least_dominance * std::max(distances[(axis + 1) % 3], distances[(axis + 2) % 3])) {
-    return std::nullopt;
-  }
+  const bool is_named = are_mirror_names(first.name, second.name);
+  const auto dominates = [&](const Real3& apart, double factor) {
+    return std::abs(apart[axis]) > factor * std::max(std::abs(apart[(axis + 1) % 3]), std::abs(apart[(axis + 2) % 3]));
+  };
+  const double ratio = percentile(ratios, 0.5);
+  const bool are_alike = is_named || std::max(ratio, 1 / ratio) <= largest_volume_ratio[axis];
+  if (!are_alike || !dominates(distances, least_dominance[is_named ? 0 : axis])) return std::nullopt;
 
+  // In a tie, the usual order is that of RAS, whose x runs to the right.
+  const auto ahead = 2 * std::ranges::count_if(offsets[axis], [](double offset) { return offset > 0; });
+  const bool is_ahead =
+      ahead == std::ssize(cases) ? side_named_in(first.name) == Side::right : ahead > std::ssize(cases);
   Laterality pair{.axis = axis, .classes = {first.name, second.name}};
-  const double usual = percentile(offsets[axis], 0.5);
   for (std::size_t i = 0; i < cases.size(); ++i) {
-    if (offsets[axis][i] * usual <= 0) pair.reversed_cases.push_back(cases[i]);
+    const bool is_clear = !is_named || dominates({offsets[0][i], offsets[1][i], offsets[2][i]}, 1);
+    if (is_clear && (offsets[axis][i] > 0) != is_ahead) pair.reversed_cases.push_back(cases[i]);
   }
   const double reversed = static_cast<double>(pair.reversed_cases.size()) / static_cast<double>(cases.size());
-  return reversed <= most_reversed ? std::optional(pair) : std::nullopt;
+  return is_named || reversed <= most_reversed ? std::optional(pair) : std::nullopt;
+}
+
+// A digit may not touch the word, since L1 is a vertebra.
+const std::regex& side_word() {
+  static const std::regex side("(^|[^a-z0-9])(left|right|lt|rt|l|r)($|[^a-z0-9])");
+  return side;
+}
+
+std::string in_words(const std::string& name) {
+  static const std::regex camel_case("([a-z])([A-Z])");
+  return lower_case(std::regex_replace(name, camel_case, "$1 $2"));
 }
 
 }  // namespace
 
 std::optional<Side> side_named_in(const std::string& name) {
-  static const std::regex camel_case("([a-z])([A-Z])");
-  // A digit may not touch the word, since L1 is a vertebra.
-  static const std::regex side("(^|[^a-z0-9])(left|right|lt|rt|l|r)($|[^a-z0-9])");
-  const std::string words = lower_case(std::regex_replace(name, camel_case, "$1 $2"));
+  const std::string words = in_words(name);
   std::smatch match;
-  if (!std::regex_search(words, match, side)) return std::nullopt;
+  if (!std::regex_search(words, match, side_word())) return std::nullopt;
   return match.str(2).starts_with('l') ? Side::left : Side::right;
+}
+
+bool has_side_of_body(const std::string& name) {
+  static const std::regex of_heart("ventric|atri(um|al|a)|myocard|endocard|epicard|heart|cardiac|coronary|blood.?pool");
+  const std::string words = in_words(name);
+  const bool is_of_brain = words.find("lateral") != std::string::npos;
+  return side_named_in(name) && (is_of_brain || !std::regex_search(words, of_heart));
+}
+
+bool are_mirror_names(const std::string& first, const std::string& second) {
+  const auto stem = [](const std::string& name) {
+    return name_key(std::regex_replace(in_words(name), side_word(), " "));
+  };
+  return has_side_of_body(first) && has_side_of_body(second) && side_named_in(first) != side_named_in(second) &&
+         stem(first) == stem(second);
 }
 
 std::vector<Laterality> find_laterality(const std::vector<ClassOccurrences>& classes) {

@@ -16,24 +16,19 @@ using Names = std::vector<std::string>;
 // Only CT has air at -1000.
 constexpr double highest_air = -900;
 
-// As in nnU-Net, only the name "CT" itself chooses CT normalisation.
-void warn_of_unrecognised_ct(const ChannelPlan& channel, std::size_t index, const std::vector<CheckedCase>& cases) {
-  std::vector<float> lowest;
-  for (const CheckedCase& checked : cases) {
-    if (checked.informs_plan() && index < checked.fingerprint.lowest.size())
-      lowest.push_back(checked.fingerprint.lowest[index]);
-  }
-  const std::string key = loose_key(channel.name);
-  const bool is_named_so = std::ranges::any_of(split(key, ' '), [](std::string_view word) {
-    return std::ranges::count(split("ct cta ctpa ccta cect ncct ldct cbct", ' '), word) > 0;
+// A channel that has air at -1000 is CT whatever it is called, unless its name is that of a normalisation.
+Normalization normalization_for(const std::string& name, std::size_t index, const std::vector<CheckedCase>& cases) {
+  const Normalization by_name = default_normalization(name);
+  if (by_name != Normalization::zscore || lower_case(name) == "zscore") return by_name;
+  const bool is_ct = std::ranges::all_of(cases, [&](const CheckedCase& checked) {
+    const std::vector<ChannelTraits>& channels = checked.fingerprint.channels;
+    return !checked.informs_plan() || (index < channels.size() && channels[index].is_hounsfield &&
+                                       channels[index].has_air && checked.fingerprint.lowest[index] > 4 * highest_air);
   });
-  const bool has_air = !lowest.empty() && percentile(lowest, 0.5) <= highest_air;
-  if (channel.normalization != Normalization::zscore || !(is_named_so || has_air)) return;
-  log::warn(
-      "the channel {} looks like CT by its {}, but gets per-image z-score normalisation, since only the name CT "
-      "chooses CT's. "
-      "Set modality to CT in data.datasets, or data.normalization to zscore if this is intended.",
-      channel.name, is_named_so ? "name" : "values");
+  if (is_ct)
+    log::info("the channel {} has Hounsfield units, so it is normalised as CT; data.normalization overrides that",
+              name);
+  return is_ct ? Normalization::ct : by_name;
 }
 
 Names guess_names(const Dataset& dataset, int index, const std::vector<CheckedCase>& cases) {
@@ -143,9 +138,9 @@ std::vector<ChannelPlan> plan_channels(const Collection& collection, const std::
       channels.push_back(std::move(*kept));
       continue;
     }
-    ChannelPlan& channel = channels.emplace_back(name, keys.normalization.value_or(default_normalization(name)));
+    ChannelPlan& channel = channels.emplace_back(
+        name, keys.normalization ? *keys.normalization : normalization_for(name, channels.size(), cases));
     if (channel.normalization == Normalization::ct) plan_window(channel, channels.size() - 1, cases, keys);
-    if (!keys.normalization) warn_of_unrecognised_ct(channel, channels.size() - 1, cases);
   }
   if ((keys.window || keys.mean || keys.deviation) &&
       std::ranges::count(channels, Normalization::ct, &ChannelPlan::normalization) == 0) {

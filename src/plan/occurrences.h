@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <map>
 #include <string>
 
@@ -11,7 +12,9 @@ namespace trainer {
 struct Occurrence {
   double volume = 0;     // in cubic millimetres
   Real3 centroid{};      // in millimetres
-  double thickness = 0;  // as LabelGeometry defines it
+  double thickness = 0;  // these three as LabelGeometry defines them
+  double least_volume = INFINITY;
+  double intensity = 0;
 };
 
 struct ClassOccurrences {

@@ -41,6 +41,16 @@ Crop plan_crop(const std::vector<CheckedCase>& cases, const std::vector<ChannelP
   return percentile(fractions, 0.5) < 0.75 ? crop : Crop::none;
 }
 
+// nnU-Net always cuts off a border of zeros, so a model that does the same gives the same masks there.
+bool can_crop_as_nnunet(const std::vector<CheckedCase>& cases, const PreprocessingKeys& keys) {
+  return std::ranges::all_of(cases, [&](const CheckedCase& checked) {
+    const Fingerprint& scan = checked.fingerprint;
+    const bool is_harmless =
+        keys.normalization ? scan.nonzero.shape() == scan.shape : scan.nonzero.holds(scan.labelled);
+    return !checked.informs_plan() || is_harmless;
+  });
+}
+
 Real3 plan_spacing(const std::vector<CheckedCase>& cases, Crop crop) {
   const auto spacing_of = [](const Fingerprint& fingerprint) { return fingerprint.spacing; };
   Real3 spacing = percentile_by_axis(cases, 0.5, spacing_of);
@@ -101,6 +111,8 @@ Preprocessing plan_preprocessing(const Collection& collection, const std::vector
   }
   plan.one_file = is_2d && std::ranges::none_of(cases, [](const auto& each) { return each.files.images.size() > 1; });
   plan.crop = keys.crop.value_or(plan_crop(cases, plan.channels, keys));
+  if (!keys.crop && plan.crop == Crop::none && collection.has_masks() && can_crop_as_nnunet(cases, keys))
+    plan.crop = Crop::nonzero_box;
   set_spacing(plan, keys.spacing.value_or(plan_spacing(cases, plan.crop)));
   if (keys.slice_axis == "none") return plan;
   if (is_2d)

@@ -86,8 +86,11 @@ Json compare_results(const fs::path& path_a, const fs::path& path_b) {
   const Results b = read_results(path_b);
   const std::vector<std::size_t> cases = pair_cases(a, b, path_a, path_b);
   const std::vector<std::size_t> classes = pair_classes(a.scores, b.scores, path_a, path_b);
-  for (const auto& [results, path] : {std::tie(a, path_a), std::tie(b, path_b)}) {
-    if (!results.is_held_out) log::warn("{}: was scored on its own training cases, so its result is too good", path);
+  if (a.is_held_out != b.is_held_out) {
+    throw Error(ExitCode::bad_data,
+                "{}: was scored on its own training cases, and the other was not. Score both on one test set with "
+                "trainer validate.",
+                a.is_held_out ? path_b : path_a);
   }
   const auto of_b = [&](std::span<const int> counts) {
     std::vector<int> own_counts(counts.size());
@@ -118,7 +121,7 @@ Json compare_results(const fs::path& path_a, const fs::path& path_b) {
                 {"difference", number_or_null(second[i] - first[i])},
                 {"interval", intervals[i]}};
   };
-  Json comparison{{"metric", a.scores.metric}, {"cases", cases.size()}};
+  Json comparison{{"metric", a.scores.metric}, {"cases", cases.size()}, {"held_out", a.is_held_out}};
   comparison.update(row(0));
   for (std::size_t c = 0; c < classes.size(); ++c) {
     const std::string name = std::max(a.scores.classes[c].name, b.scores.classes[classes[c]].name);
@@ -142,6 +145,8 @@ std::string format_comparison(const Json& comparison) {
   const Json classes = comparison.value("classes", Json::object());
   for (const auto& [name, values] : classes.items()) text += row(name, values);
   text += row(comparison.at("metric"), comparison);
+  if (comparison.at("held_out") == false)
+    text += "Both were scored on their own training cases, so both are too good.\n";
   if (!comparison.at("config").empty()) text += "\nThe configs differ in:\n";
   for (const auto& [key, values] : comparison.at("config").items())
     text += fmt::format("  {}: {} in A, {} in B\n", key, to_line(values[0]), to_line(values[1]));

@@ -105,6 +105,30 @@ std::string format_score(const Json& value) {
   return value.is_number() ? fmt::format("{:.4f}", value.get<double>()) : "none";
 }
 
+std::string name_unscored_classes(const Json& classes, const std::string& metric) {
+  constexpr std::size_t most_named = 10;
+  std::vector<std::string> names;
+  for (const auto& [key, entry] : classes.items()) {
+    if (entry.value(metric, Json()).is_null()) names.push_back(entry.value("name", key));
+  }
+  if (names.empty()) return "";
+  if (const std::size_t count = names.size(); count > most_named) {
+    names.resize(most_named);
+    names.push_back(fmt::format("{} more", count - most_named));
+  }
+  return fmt::format("  without {}, which no case has", fmt::join(names, ", "));
+}
+
+std::string describe_postprocessing(const Json& steps) {
+  std::vector<std::string> parts;
+  for (const Json& step : steps) {
+    const std::string name = step.at("class");
+    parts.push_back(step.contains("least_volume") ? "removes specks of " + name
+                                                  : "keeps the largest component of " + name);
+  }
+  return fmt::format("Postprocessing {}.", fmt::join(parts, ", "));
+}
+
 std::string format_interval(const Json& interval) {
   return interval.is_null() ? "none"
                             : fmt::format("{} to {}", format_score(interval.at(0)), format_score(interval.at(1)));

@@ -50,6 +50,10 @@ Json number_or_null(double value);
 
 // For people: "0.8123" and "0.8001 to 0.8240", or "none" for null.
 std::string format_score(const Json& value);
+// For the line of a mean: "  without liver, which no case has", if any of `classes` has no value for `metric`.
+std::string name_unscored_classes(const Json& classes, const std::string& metric);
+// A sentence, from a model's steps.
+std::string describe_postprocessing(const Json& steps);
 std::string format_interval(const Json& interval);
 
 }  // namespace trainer

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "checkpoint/manifest.h"
+#include "checkpoint/run_results.h"
 #include "report/curves.h"
 #include "report/html.h"
 #include "report/result_sections.h"
@@ -66,6 +67,23 @@ void add_results(RunTable& table, std::size_t column, const RunFolder& run) {
   }
 }
 
+// The state of a cross-validation, and once it has finished, its metrics over all folds.
+std::string cross_validation_section(const CrossValidationFolder& folder) {
+  const Json status = read_status(RunFolder{folder.root});
+  std::vector<std::vector<std::string>> rows{{"state", text_in(status, "state")}};
+  if (const auto summary = present_summary(folder)) {
+    const Scores scores = read_scores(*summary, folder.summary());
+    rows = {{"out of fold", scores.class_metric, "95% interval", "cases"}};
+    for (const Json& each : summary->at("classes")) {
+      rows.push_back({each.at("name"), format_score(each.at(scores.class_metric)), format_interval(each.at("interval")),
+                      to_line(each.at("cases"))});
+    }
+    rows.push_back({scores.metric, format_score(summary->at(scores.metric)), format_interval(summary->at("interval")),
+                    std::to_string(scores.cases.size())});
+  }
+  return section(fmt::format("The cross-validation {}", folder.root), html_table(rows));
+}
+
 }  // namespace
 
 std::string render_side_by_side(const std::vector<fs::path>& folders) {
@@ -101,9 +119,13 @@ std::string render_side_by_side(const std::vector<fs::path>& folders) {
       section("Loss", line_chart(losses, "step")) + section("Validation", line_chart(validations, "step"));
   if (std::ranges::any_of(dice, [](const Series& each) { return !each.points.empty(); }))
     charts += section("Mean pseudo-Dice", line_chart(dice, "step"));
+  std::string wholes;
+  for (const fs::path& folder : folders) {
+    if (is_present(CrossValidationFolder{folder}.description())) wholes += cross_validation_section({folder});
+  }
   return html_page(fmt::format("{} runs side by side", runs.size()), "",
-                   fmt::format(R"({}<div class="charts">{}</div>{}{})", section("Results", results.html()), charts,
-                               folders.size() == 1 ? result_sections(folders[0]) : "",
+                   fmt::format(R"({}<div class="charts">{}</div>{}{})", wholes + section("Results", results.html()),
+                               charts, folders.size() == 1 ? result_sections(folders[0]) : "",
                                section("Config keys that differ", config.html())));
 }
 

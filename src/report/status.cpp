@@ -5,6 +5,7 @@
 #include "checkpoint/journal.h"
 #include "checkpoint/manifest.h"
 #include "report/exit_file.h"
+#include "report/fold_status.h"
 #include "report/history.h"
 #include "storage/folder_lock.h"
 #include "system/records.h"
@@ -90,10 +91,6 @@ Json status_of(const RunFolder& folder, const Present& present) {
   const auto& [holder, live, is_fresh, checkpoint] = present;
   const std::vector<Json> events = read_lines(folder.events());
   std::vector<Start> starts = list_starts(events, read_last_exit(folder));
-  if (starts.empty() && is_present(CrossValidationFolder{folder.root}.description())) {
-    throw Error(ExitCode::usage, "{}: holds a cross-validation. Name one of its folds, such as {}.", folder.root,
-                CrossValidationFolder{folder.root}.fold(0).root);
-  }
   if (starts.empty() && !holder) {
     throw Error(ExitCode::usage, "{}: holds no run. Name the folder that is the config's `output`.", folder.root);
   }
@@ -156,6 +153,7 @@ Json status_of(const RunFolder& folder, const Present& present) {
 }  // namespace
 
 Json read_status(const RunFolder& folder) {
+  if (is_present(CrossValidationFolder{folder.root}.description())) return read_fold_status({folder.root});
   Present present{.holder = holder_of(folder.root)};
   if (present.holder || !number_in(read_last_exit(folder), "exit_code")) {
     Json live = read_live(folder);

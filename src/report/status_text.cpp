@@ -22,6 +22,8 @@ std::string format_status(const Json& status) {
   if (const auto loss = number_in(status, "loss")) progress += fmt::format(", loss {:.4f}", *loss);
   if (const auto left = number_in(status, "seconds_left")) progress += fmt::format(", {} left", format_seconds(*left));
   row("step", progress);
+  for (int number = 0; const Json& fold : status.value("folds", Json::array()))
+    row(fmt::format("fold {}", number++), fmt::format("{}, at step {}", text_in(fold, "state"), to_line(fold["step"])));
   if (const Json& dice = status["pseudo_dice"]; !dice.is_null()) {
     row("pseudo-Dice", fmt::format("{:.4f} at step {}", dice.at("mean").get<double>(), to_line(dice.at("step"))));
     for (const auto& [name, value] : dice.at("classes").items()) {

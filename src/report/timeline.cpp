@@ -10,6 +10,7 @@ namespace {
 
 bool is_routine(const std::string& event) {
   static const std::set<std::string> routine{"launched", "started", "checkpoint", "validated", "best_model", "finished",
+                                             "pseudo_dice", "uploaded",
                                              // These end a start, whose reason describes them.
                                              "stopped", "failed", "hang"};
   return routine.contains(event);

@@ -7,13 +7,14 @@
 #include "base/log.h"
 #include "base/requests.h"
 #include "dataset/split.h"
+#include "run/config.h"
 #include "run/fold_summary.h"
+#include "run/machine.h"
+#include "run/output_checks.h"
 #include "run/stored_run.h"
 
 namespace trainer {
 namespace {
-
-constexpr int cross_validation_format = 1;
 
 // Five, unless the datasets have folds of their own.
 int count_folds(const RequestedConfig& requested, const fs::path& cache) {
@@ -56,6 +57,14 @@ RequestedConfig config_of_fold(const RequestedConfig& requested, int number, con
            {"data.fold", number},
            {"data.cache", cache.native()}};
   if (requested.remote) own["remote"] = fmt::format("{}/fold_{}", *requested.remote, number);
+  // Folds that a later release starts must fit those that an earlier one did.
+  const auto first = read_manifest_head(CrossValidationFolder{requested.output}.fold(0).manifest());
+  if (first && first->at("versions").at("trainer") != program_versions().at("trainer")) {
+    const ConfigValues before = read_stored_config(first->at("config"), requested.output).values;
+    for (const char* key : {"data.crop", "data.normalization", "pictures.centre_crop", "train.optimizer"}) {
+      if (requested.values.is_auto(key)) own[key] = before.at(key);
+    }
+  }
   return read_requested(requested.values.with(own));
 }
 
@@ -111,17 +120,6 @@ void remove_outdated_results(const CrossValidationFolder& folder) {
 
 }  // namespace
 
-int count_stored_folds(const CrossValidationFolder& folder) {
-  const Json description = read_json(folder.description());
-  const auto number = [&](const char* key) {
-    if (description.contains(key) && description[key].is_number_unsigned() && description[key] <= 1000)
-      return description[key].get<int>();
-    throw BadFile(folder.description(), "is damaged. Delete it, and run trainer crossval again.");
-  };
-  require_known_format(folder.description(), number("version"), cross_validation_format);
-  return number("folds");
-}
-
 std::optional<Json> run_cross_validation(const RequestedConfig& requested, const std::vector<std::string>& arguments,
                                          Process& process) {
   const CrossValidationFolder folder{requested.output};
@@ -131,6 +129,7 @@ std::optional<Json> run_cross_validation(const RequestedConfig& requested, const
   }
   Heartbeat& heartbeat = process.heartbeat();
   const fs::path cache = requested.cache.value_or(RunFolder{folder.root}.default_cache());
+  require_lasting_output(requested);
   const int folds = count_folds(requested, cache);
   const std::map<std::string, int> drawn = open_folder(requested, folds, cache, heartbeat);
   // A case that went bad or was repaired between two folds is known to some of them, and outdates nothing.
@@ -152,6 +151,7 @@ std::optional<Json> run_cross_validation(const RequestedConfig& requested, const
     if (number % ranks.size != ranks.rank) continue;
     RequestedConfig own = config_of_fold(requested, number, cache);
     own.data.fixed_folds = drawn;
+    own.data.is_one_of_folds = true;
     log::info("training {}, one of {} folds", own.output, folds);
     Ranks alone = ranks;
     alone.rank = 0;

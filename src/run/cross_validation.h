@@ -11,6 +11,4 @@ namespace trainer {
 std::optional<Json> run_cross_validation(const RequestedConfig& requested, const std::vector<std::string>& arguments,
                                          Process& process);
 
-int count_stored_folds(const CrossValidationFolder& folder);
-
 }  // namespace trainer

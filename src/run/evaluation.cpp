@@ -1,6 +1,8 @@
 #include "run/evaluation.h"
 
 #include <mutex>
+#include <ranges>
+#include <set>
 
 #include "base/log.h"
 #include "cache/case_store.h"
@@ -35,6 +37,24 @@ CompareJob job_for(const EvaluateOptions& options) {
   throw Error(ExitCode::usage, "--dataset must name one of the datasets of {}: {}.", options.run, join(names, ", "));
 }
 
+// The run is the one that --run names, or the one whose validation folder holds the predictions.
+bool is_validation_fold(const EvaluateOptions& options, const std::vector<std::string>& ids) {
+  const fs::path folder = fs::weakly_canonical(options.prediction);
+  const bool is_in_run = folder.parent_path().filename() == RunFolder().validation();
+  if (options.run.empty() && !is_in_run) return false;
+  const auto manifest =
+      read_manifest(RunFolder{options.run.empty() ? folder.parent_path().parent_path() : options.run}.manifest());
+  if (!manifest) return false;
+  // Each id is as the ground truth's file has it, which may differ from the case's by a word such as "label".
+  std::map<int, std::set<std::string>> folds;
+  for (const CaseRecord& record : manifest->cases) {
+    if (record.role == Role::validation) folds[record.dataset].insert(pairing_key(record.id));
+  }
+  std::set<std::string> predicted;
+  std::ranges::transform(ids, std::inserter(predicted, predicted.end()), pairing_key);
+  return std::ranges::count(std::views::values(folds), predicted) > 0;
+}
+
 }  // namespace
 
 Json run_evaluation(const EvaluateOptions& options, Heartbeat& heartbeat) {
@@ -54,6 +74,15 @@ Json run_evaluation(const EvaluateOptions& options, Heartbeat& heartbeat) {
       faults.push_back(fmt::format("{}: has no ground-truth mask of that name in {}. Add it, or move this one away.",
                                    files[0], options.truth));
     }
+  }
+
+  std::vector<std::string> unpredicted = true_ids;
+  std::erase_if(unpredicted, [&](const std::string& id) { return predicted.contains(id); });
+  if (faults.empty() && !unpredicted.empty() && !options.subset && !is_validation_fold(options, ids)) {
+    throw Error(ExitCode::bad_data,
+                "{}: has no prediction for {} of the {} ground-truth masks, such as {}, so the metrics would leave "
+                "those cases out. Predict them, or pass --subset. With --run, its validation fold needs no flag.",
+                options.prediction, unpredicted.size(), truths.size(), unpredicted[0]);
   }
 
   const RunSettings defaults;
@@ -82,16 +111,9 @@ Json run_evaluation(const EvaluateOptions& options, Heartbeat& heartbeat) {
                 join(faults, "\n  "));
   }
 
-  // One fold's masks are usually evaluated against the whole dataset's, so this is no fault. It must be seen, though.
   Json summary{{"tolerance", options.tolerance}};
   summary.update(summarize_masks(results, common.labeling));
-  Json& unevaluated = summary["not_predicted"] = Json::array();
-  for (const auto& [id, files] : truths) {
-    if (!predicted.contains(id)) unevaluated.push_back(id);
-  }
-  if (!unevaluated.empty())
-    log::warn("{} of {} ground-truth masks have no prediction, and are not evaluated", unevaluated.size(),
-              truths.size());
+  summary["not_predicted"] = unpredicted;
   return summary;
 }
 

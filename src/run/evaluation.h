@@ -9,6 +9,7 @@ struct EvaluateOptions {
   fs::path prediction;
   fs::path run;
   std::string dataset;
+  bool subset = false;  // whether some ground-truth masks may lack a prediction
   double tolerance = SegmentationKeys().tolerance;
 };
 

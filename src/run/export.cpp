@@ -26,6 +26,7 @@ ExportedFiles export_to_safetensors(ModelFile model) {
   const Task& task = task_of(plan);
   Json config = architecture_of(plan).export_model(model, task.network_io(plan));
   config["axes"] = axis_names(plan.preprocessing);
+  if (!plan.preprocessing.file_axes.empty()) config["file_axes"] = plan.preprocessing.file_axes;
   config.update(task.export_config(plan));
 
   const RunFolder names;
@@ -60,7 +61,8 @@ void run_export(const ExportOptions& options, Process& process) {
   std::vector<ModelFile> models;
   std::ranges::transform(found, std::back_inserter(models), &FoundModel::model);
   const ModelFile& model = models[0];
-  const ExportedFiles files = options.format == "nnunet" ? export_to_nnunet(models) : export_to_safetensors(model);
+  const ExportedFiles files =
+      options.format == "nnunet" ? export_to_nnunet(models, options.force) : export_to_safetensors(model);
 
   const RunFolder as_run{options.output};
   for (const fs::path& mark : {as_run.manifest(), as_run.lease(), CrossValidationFolder{as_run.root}.description()}) {

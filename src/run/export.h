@@ -8,6 +8,7 @@ struct ExportOptions {
   fs::path run;
   fs::path output;
   bool best = false;
+  bool force = false;                  // even if nnU-Net would give other masks
   std::string format = "safetensors";  // or "nnunet"
 };
 

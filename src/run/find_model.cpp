@@ -3,9 +3,10 @@
 #include "checkpoint/directory.h"
 #include "checkpoint/run_results.h"
 #include "config/load.h"
+#include "dataset/seen_cases.h"
 #include "interop/nnunet_model.h"
 #include "interop/torch_file.h"
-#include "run/cross_validation.h"
+#include "run/machine.h"
 #include "storage/working_copy.h"
 #include "task/task.h"
 
@@ -45,6 +46,17 @@ std::vector<FoundModel> models_of_folds(const CrossValidationFolder& folder, boo
     model.plan.postprocessing = summary->value("postprocessing", std::vector<Json>());
   }
   return models;
+}
+
+// `place` is a run's folder, or a model or a checkpoint in one.
+ModelFile with_lineage(ModelFile model, const fs::path& place) {
+  const fs::path path = fs::weakly_canonical(place);
+  fs::path folder = fs::is_directory(path) ? path : path.parent_path();
+  if (folder.parent_path().filename() == RunFolder().checkpoints()) folder = folder.parent_path().parent_path();
+  const bool is_runs = fs::is_directory(path) || RunFolder{folder}.entry_for(path) != nullptr;
+  if (const auto manifest = is_runs ? read_manifest(RunFolder{folder}.manifest()) : std::nullopt)
+    model.lineage = path == RunFolder{folder}.initial_weights() ? manifest->ancestors : lineage_of(*manifest);
+  return model;
 }
 
 std::shared_ptr<const RemoteCopy> download_model(const S3Address& address, bool best, Heartbeat& heartbeat) {
@@ -94,16 +106,18 @@ std::vector<FoundModel> find_models(const fs::path& run, bool best, Heartbeat& h
 ModelFile find_weights(const fs::path& source, std::optional<int> fold, Heartbeat& heartbeat) {
   if (S3Address::is_one(source.native())) {
     const auto copy = download_model(S3Address(source.native(), "init_from"), /*best=*/false, heartbeat);
-    return copy->is_run() ? model_in_folder({copy->path()}, /*best=*/false, source) : read_weights(copy->path());
+    if (!copy->is_run()) return read_weights(copy->path());
+    return with_lineage(model_in_folder({copy->path()}, /*best=*/false, source), copy->path());
   }
   if (is_nnunet_model(source)) return read_nnunet_model(nnunet_checkpoint_for(source, fold));
   if (source.extension() != ".safetensors" && is_torch_file(source)) return read_torch_weights(source);
   const bool is_run = fs::is_directory(source) && is_present(RunFolder{source}.manifest());
-  return is_run ? model_in_folder({source}, /*best=*/false, source) : read_weights(source);
+  return with_lineage(is_run ? model_in_folder({source}, /*best=*/false, source) : read_weights(source), source);
 }
 
 Predictor load_predictor(const ModelFile& model, const ComputeConfig& compute) {
   const Plan& plan = model.plan;
+  require_sound_cudnn(compute, plan);
   const auto network = architecture_of(plan).build({.plan = plan,
                                                     .io = task_of(plan).network_io(plan),
                                                     .device = compute.device,

@@ -35,6 +35,7 @@ TrainingResult finish_run(const RunFolder& folder, const std::vector<std::string
   }
   if (const auto summary = results()) {
     real_file_system().clean_up(folder.finish_request());
+    require_same_data(config_to_resume(requested, stored), stored, process.heartbeat());
     return {&task_of(stored.manifest.plan), *summary};
   }
   if (!newest_checkpoint(folder) && !requested.remote) {

@@ -4,6 +4,7 @@
 
 #include "base/csv.h"
 #include "base/log.h"
+#include "checkpoint/run_results.h"
 #include "report/scores.h"
 #include "system/text.h"
 #include "task/task.h"
@@ -89,6 +90,8 @@ std::string case_table(const Json& summary, const Scores& scores) {
 }  // namespace
 
 Json summarize_folds(const CrossValidationFolder& folder, int folds) {
+  if (auto stored = present_summary(folder); stored && std::ranges::all_of(folder.results(), is_present))
+    return *stored;
   const Manifest first = read_manifest(folder.fold(0).manifest()).value();
   const Task& task = task_of(first.plan);
   const std::string metric = task.metric(first.plan).name;
@@ -145,21 +148,21 @@ Json summarize_folds(const CrossValidationFolder& folder, int folds) {
 }
 
 std::string format_fold_summary(const Json& summary) {
-  constexpr std::string_view row = "{:<28} {:>7} {:>19} {:>6}\n";
+  constexpr std::string_view row = "{:<28} {:>7} {:>19} {:>6}{}\n";
   const Scores scores = read_scores(summary, "");
   std::string text;
   for (int number = 0; const Json& fold : summary.at("folds"))
     text += fmt::format("{:<28} {:>7}\n", fmt::format("fold {}", number++), format_score(fold.at(scores.metric)));
-  for (const Json& step : summary.value("postprocessing", Json::array())) {
-    text += fmt::format("Postprocessing keeps the largest component of {}.\n", step.at("class").get<std::string>());
-  }
-  text += "\n" + fmt::format(row, "out of fold", scores.class_metric, "95% interval", "cases");
+  if (summary.contains("postprocessing")) text += describe_postprocessing(summary["postprocessing"]) + "\n";
+  text += "\n" + fmt::format(row, "out of fold", scores.class_metric, "95% interval", "cases", "");
   for (const Json& each : summary.at("classes")) {
     text += fmt::format(row, each.at("name").get<std::string>(), format_score(each.at(scores.class_metric)),
-                        format_interval(each.at("interval")), each.at("cases").get<int>());
+                        format_interval(each.at("interval")), each.at("cases").get<int>(),
+                        each.value("misses", 0) > 0 ? fmt::format("  missed in {}", each.value("misses", 0)) : "");
   }
   return text + fmt::format(row, scores.metric, format_score(summary.at(scores.metric)),
-                            format_interval(summary.at("interval")), scores.cases.size());
+                            format_interval(summary.at("interval")), scores.cases.size(),
+                            name_unscored_classes(summary.at("classes"), scores.class_metric));
 }
 
 }  // namespace trainer

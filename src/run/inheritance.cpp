@@ -1,8 +1,10 @@
 #include "run/inheritance.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/log.h"
+#include "dataset/patients.h"
 #include "interop/nnunet_plans.h"
 #include "plan/preprocessing.h"
 #include "run/config.h"
@@ -32,6 +34,34 @@ ConfigValues with_open_keys(ConfigValues values, const Choices& inherited, const
   return values;
 }
 
+bool shares_patients(const Collection& collection, const DataConfig& data) {
+  std::set<std::string> patients;
+  return std::ranges::any_of(collection.cases, [&](const CaseFiles& files) {
+    if (!data.datasets[files.dataset].finds_patients()) return false;
+    const std::string patient = files.patient.empty() ? patient_in_id(files.id) : files.patient;
+    return !patient.empty() && !patients.insert(patient).second;
+  });
+}
+
+// nnU-Net copies a dataset's dataset.json into each model's folder.
+bool has_learnt_from(const Collection& collection, const fs::path& checkpoint) {
+  const fs::path model = checkpoint.parent_path().parent_path();
+  const Json described = read_json(model / "dataset.json");
+  return std::ranges::any_of(collection.datasets, [&](const Dataset& dataset) {
+    if (dataset.description.extension() != ".json") return false;
+    return nlohmann::json(read_json(dataset.description)) == nlohmann::json(described);  // in any order
+  });
+}
+
+void require_own_fold(const RequestedConfig& requested, const fs::path& checkpoint) {
+  const std::string own = checkpoint.parent_path().filename();
+  if (!requested.data.fold || own == fmt::format("fold_{}", *requested.data.fold)) return;
+  requested.values.refuse(
+      "init_from", fmt::format("gives {}, which learnt from this dataset, and so has seen the validation cases of "
+                               "fold {}. Set data.fold to that model's own fold, or to all.",
+                               checkpoint, *requested.data.fold));
+}
+
 }  // namespace
 
 Inheritance inherit(const RequestedConfig& requested, const Collection& collection, InitialWeights& initial_weights) {
@@ -58,8 +88,11 @@ Inheritance inherit(const RequestedConfig& requested, const Collection& collecti
 
   // On the dataset that an nnU-Net model learnt from, other folds would validate on its training cases.
   const bool has_groups =
-      std::ranges::any_of(collection.cases, [](const CaseFiles& files) { return !files.group.empty(); });
-  if (plan && !has_groups) choices["data.split"] = Split::nnunet;
+      std::ranges::any_of(collection.cases, [](const CaseFiles& files) { return !files.group.empty(); }) ||
+      shares_patients(collection, requested.data);
+  const bool is_same_dataset = plan && !keys.plans && has_learnt_from(collection, plan->source);
+  if (is_same_dataset) require_own_fold(requested, plan->source);
+  if (plan && (!has_groups || is_same_dataset)) choices["data.split"] = Split::nnunet;
   const fs::path source = plan ? plan->source : requested.init_from.value_or("");
   return {.requested = read_requested(with_open_keys(requested.values, choices, source)), .plan = plan};
 }

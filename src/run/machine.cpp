@@ -9,6 +9,7 @@
 #include "device/device.h"
 #include "device/threads.h"
 #include "formats/libraries.h"
+#include "plan/slices.h"
 #include "system/posix.h"
 #include "system/text.h"
 #include "system/topology.h"
@@ -54,8 +55,13 @@ void take_device(Process& process, const ComputeConfig& compute) {
   process.undo_at_exit([uuid] { nvml::unlock_clock(uuid); });
 }
 
+void require_sound_cudnn(const ComputeConfig& compute, const Plan& plan) {
+  if (!compute.on_cpu()) require_sound_cudnn(find_gpus(), network_input(plan.preprocessing).dimensions);
+}
+
 std::shared_ptr<Network> build_network(Process& process, const Config& config, const Plan& plan) {
   process.heartbeat().enter("building the model", config.guards.step_deadline);
+  require_sound_cudnn(config.compute, plan);
   take_device(process, config.compute);
   return architecture_of(plan).build({.plan = plan,
                                       .io = task_of(plan).network_io(plan),

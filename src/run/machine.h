@@ -24,4 +24,7 @@ Run open_unrecorded(Process& process, const CheckedRun& run, InitialWeights& ini
 
 Json program_versions();
 
+// Throws Error for a 3D network on a cuDNN that is known to compute such networks wrongly.
+void require_sound_cudnn(const ComputeConfig& compute, const Plan& plan);
+
 }  // namespace trainer

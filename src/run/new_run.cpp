@@ -5,7 +5,10 @@
 #include "base/checksum.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "dataset/ambiguities.h"
 #include "dataset/label_map.h"
+#include "dataset/patients.h"
+#include "dataset/seen_cases.h"
 #include "dataset/split.h"
 #include "model/fine_tuning.h"
 #include "plan/preprocessing.h"
@@ -54,9 +57,13 @@ void plan_run(CheckedRun& run, const Task& task, const Planning& planning, const
     choices["train.shards"] = requested.train.deterministic ? Json(shards) : Json("ranks");
   }
   run.config = resolve_config(requested, machine, choices);
+  run.config.data.is_one_of_folds = requested.data.is_one_of_folds;
   if (network) check_fine_tuning(*network, run.config, planning.initial_weights);
 
   manifest.run_id = unique_name();
+  const auto& parent = planning.initial_weights.are_given() ? planning.initial_weights.file().lineage : std::nullopt;
+  manifest.ancestors = parent.value_or(Lineage());
+  if (manifest.ancestors.salt.empty()) manifest.ancestors.salt = unique_name();
   manifest.versions = program_versions();
   manifest.config = run.config.values.to_sections();
   manifest.first_steps = run.config.train.steps;
@@ -92,17 +99,44 @@ void warn_of_other_axes(const CheckedRun& run, const RequestedConfig& requested,
   }
 }
 
+// Returns Preprocessing::file_axes. They are those that the initial weights learnt on, if that is known.
+std::string turn_to_usual_axes(std::vector<CheckedCase>& cases, AxisOrder order, InitialWeights& initial_weights) {
+  if (order == AxisOrder::ras) return "";
+  const auto pretraining = initial_weights.are_given() ? initial_weights.plan() : std::nullopt;
+  std::string axes = pretraining ? pretraining->preprocessing.file_axes : "";
+  if (axes.empty()) axes = usual_file_axes(cases);
+  for (CheckedCase& checked : cases) checked.fingerprint.turn_to(axes);
+  return axes;
+}
+
+void follow_lineage(std::vector<CheckedCase>& cases, const RequestedConfig& requested, InitialWeights& weights) {
+  if (!weights.are_given() || !weights.file().lineage) return;
+  const Lineage& lineage = weights.file().lineage.value();
+  if (!requested.data.is_one_of_folds) return keep_roles(cases, lineage, requested.data);
+  const auto seen = std::ranges::find_if(cases, [&](const CheckedCase& each) { return was_trained_on(each, lineage); });
+  if (seen == cases.end()) return;
+  requested.values.refuse(
+      "init_from", fmt::format("was trained on {} or on its patient, and a cross-validation validates every case. "
+                               "Start from weights that have seen none of them, or use trainer train.",
+                               seen->files.name));
+}
+
 CheckedRun new_run(const RequestedConfig& given, const MachineConfig& machine, InitialWeights& initial_weights,
                    bool prepares, Heartbeat& heartbeat) {
   const Collection collection = list_cases(given.data, machine.cache);
   auto [requested, inherited] = inherit(given, collection, initial_weights);
   requested.data.fixed_folds = given.data.fixed_folds;
+  requested.data.is_one_of_folds = given.data.is_one_of_folds;
+  require_clear_listing(collection);
   const auto keys = read_keys<PreprocessingKeys>(requested.values);
   const Task& task = task_for(collection);
   const Architecture& architecture = choose_architecture(requested, task);
   CheckedRun run;
   run.cases = check_cases(collection, requested, keys.normalization, keys.orientation, Numerics::nnunet,
                           prepares ? machine.cache : "", heartbeat);
+  const std::string file_axes = turn_to_usual_axes(run.cases, keys.orientation, initial_weights);
+  find_patients(run.cases, collection, requested.data);
+  follow_lineage(run.cases, requested, initial_weights);
   check_leaks(run.cases, assign_roles(run.cases, requested.data));
   const auto faults = [&] {
     return std::ranges::count_if(run.cases, [](const CheckedCase& c) { return c.fault.has_value(); });
@@ -111,7 +145,8 @@ CheckedRun new_run(const RequestedConfig& given, const MachineConfig& machine, I
   for (std::int64_t known = -1; known != faults();) {
     known = faults();
     try {
-      plan_run(run, task, {requested, machine.compute, architecture, collection, run.cases, initial_weights, inherited},
+      plan_run(run, task,
+               {requested, machine.compute, architecture, collection, run.cases, initial_weights, file_axes, inherited},
                machine, heartbeat);
     } catch (const Error&) {
       report_faults(run.cases, requested.data.on_bad_case);  // they are the likelier cause
@@ -123,6 +158,11 @@ CheckedRun new_run(const RequestedConfig& given, const MachineConfig& machine, I
   }
   run.manifest.requested = given.values.to_sections();
   task.review(run);
+  require_sound_cudnn(machine.compute, run.manifest.plan);
+  if (const auto unusual = prepares ? task.find_unusual_cases(run) : std::vector<UnusualCase>(); !unusual.empty()) {
+    log::info("{} masks are unlike the others, such as that of {}; trainer check lists them", unusual.size(),
+              run.manifest.cases[unusual[0].index].name);
+  }
   warn_of_other_axes(run, requested, initial_weights);
   warn_of_idle_settings(run);
   return run;

@@ -1,6 +1,10 @@
 #include "run/output_checks.h"
 
+#include <unistd.h>
+
 #include "base/read_file.h"
+#include "system/posix.h"
+#include "system/topology.h"
 
 namespace trainer {
 
@@ -23,7 +27,23 @@ void require_no_strangers(const RunFolder& folder) {
   }
 }
 
+void require_lasting_output(const RequestedConfig& requested) {
+  const bool is_entrypoint = read_small_file(fmt::format("/proc/{}/comm", ::getppid())) == "trainer-init\n";
+  if (requested.remote || !is_entrypoint || !is_lost_with_container(nearest_present(requested.output))) return;
+  const bool is_pod = environment_variable("KUBERNETES_SERVICE_HOST").has_value();
+  const bool has_data_on_volume = std::ranges::any_of(requested.data.datasets, [](const DatasetConfig& dataset) {
+    const fs::path& path = dataset.path;
+    return is_present(path) && !is_on_root_file_system(fs::is_directory(path) ? path : path.parent_path());
+  });
+  if (!is_pod && !has_data_on_volume) return;
+  throw Error(ExitCode::bad_output,
+              "{}: is on no volume, so the run would be lost with this {}. {}, or set remote to a bucket.",
+              requested.output, is_pod ? "pod" : "container",
+              is_pod ? "Put output on a persistent volume" : "Put output on a volume, as with -v \"$PWD:/workspace\"");
+}
+
 void require_usable_output(const RequestedConfig& requested) {
+  require_lasting_output(requested);
   const RunFolder folder{requested.output};
   if (is_present(folder.manifest())) return;
   require_cache_outside(requested.data, requested.cache.value_or(folder.default_cache()));

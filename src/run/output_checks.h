@@ -10,6 +10,10 @@ namespace trainer {
 // Refuses a folder that holds no run, but has files under a run's names.
 void require_no_strangers(const RunFolder& folder);
 
+// As the image's entrypoint, refuses an output that would be lost with a pod, or with a container whose user has
+// mounted the data and forgotten the output.
+void require_lasting_output(const RequestedConfig& requested);
+
 // All that can be told before the folder is created or locked. That includes a cache inside a dataset, which is
 // ExitCode::bad_config.
 void require_usable_output(const RequestedConfig& requested);

@@ -7,6 +7,7 @@
 #include "inference/ensemble.h"
 #include "run/find_model.h"
 #include "run/machine.h"
+#include "run/trust.h"
 #include "task/prediction_folder.h"
 
 namespace trainer {
@@ -35,19 +36,12 @@ void claim_folder(const PredictionFolder& folder, const Json& settings, const Pr
   folder.claim(settings);
 }
 
-void log_differences_from_nnunet(const PredictOptions& options, const Plan& plan, const ComputeConfig& compute) {
+// Returns whether to use test-time augmentation.
+bool apply_nnunet_defaults(const PredictOptions& options, const Plan& plan, ComputeConfig& compute) {
+  if (options.precision == "auto") compute.precision = compute.on_cpu() ? Precision::fp32 : Precision::fp16;
   if (!options.tta && !plan.mirror_axes.empty())
-    log::info("nnU-Net would use test-time augmentation; pass --tta for that");
-  const Precision theirs = compute.on_cpu() ? Precision::fp32 : Precision::fp16;
-  if (compute.precision != theirs) {
-    log::info("this computes in {0}, and nnU-Net would in {1}; pass --precision {1} for that",
-              name_of(compute.precision), name_of(theirs));
-  }
-  if (plan.preprocessing.orientation == AxisOrder::file) {
-    log::info(
-        "as in nnU-Net, this model takes each file's axes as they are stored, so scans need the orientation of its "
-        "training data");
-  }
+    log::info("as in nnU-Net, this uses test-time augmentation; --no-tta is up to eight times as fast");
+  return options.tta.value_or(!plan.mirror_axes.empty());
 }
 
 }  // namespace
@@ -55,22 +49,29 @@ void log_differences_from_nnunet(const PredictOptions& options, const Plan& plan
 void run_prediction(const PredictOptions& options, Process& process) {
   const Ranks ranks = ranks_from_environment();
   if (!ranks.is_leader()) log::speak_as_follower(ranks.rank);
-  const MachineConfig machine = machine_for(options, ranks);
-  const ComputeConfig& compute = machine.compute;
+  MachineConfig machine = machine_for(options, ranks);
+  ComputeConfig& compute = machine.compute;
   std::vector<FoundModel> found;
   for (const fs::path& run : options.runs)
     std::ranges::move(find_models(run, options.best, process.heartbeat()), std::back_inserter(found));
   Plan plan = found.at(0).model.plan;
   for (const FoundModel& each : found) {
     architecture_of(each.model.plan);  // to refuse an unknown one before anything is written
+    if (!options.trusts_network) require_trusted({each.model.plan.source.parent_path()}, each.model.plan);
     plan = common_plan(plan, each.model.plan);
   }
   if (options.format != PredictOptions().format && plan.task != "segmentation")
     throw Error(ExitCode::usage, "--format is for masks, and this model classifies. Remove it.");
-  const auto mirror_axes = options.tta ? plan.mirror_axes : std::vector<int>();
-  if (options.tta && mirror_axes.empty())
+  const bool is_nnunets = !found[0].model.inherited_keys.is_null();
+  const bool tta = is_nnunets ? apply_nnunet_defaults(options, plan, compute) : options.tta.value_or(false);
+  const auto mirror_axes = tta ? plan.mirror_axes : std::vector<int>();
+  if (tta && mirror_axes.empty())
     log::warn("test-time augmentation (--tta) has no effect, since training did not mirror");
-  if (!found[0].model.inherited_keys.is_null()) log_differences_from_nnunet(options, plan, compute);
+  if (plan.preprocessing.orientation == AxisOrder::file && plan.preprocessing.file_axes.empty()) {
+    log::info(
+        "as in nnU-Net, this model takes each file's axes as they are stored, so scans need the orientation of its "
+        "training data");
+  }
 
   RunSettings settings;
   settings.output = fs::absolute(options.output).lexically_normal();

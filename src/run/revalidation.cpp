@@ -1,18 +1,21 @@
 #include "run/revalidation.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/checksum.h"
 #include "base/log.h"
 #include "base/scratch_folder.h"
 #include "config/resume.h"
+#include "dataset/patients.h"
+#include "dataset/seen_cases.h"
 #include "dataset/split.h"
 #include "device/device.h"
 #include "inference/ensemble.h"
 #include "run/find_model.h"
 #include "run/machine.h"
 #include "run/stored_run.h"
+#include "run/trust.h"
+#include "system/text.h"
 #include "task/validation.h"
 
 namespace trainer {
@@ -37,17 +40,48 @@ void refuse_idle_changes(const ConfigValues& before, const ConfigValues& after) 
   }
 }
 
-// Choosing the postprocessing again, on the cases that are being scored, would flatter the model.
-Choices postprocessing_of(const ModelFile& model, const ConfigValues& values) {
-  Choices choices = Choices::object();
-  if (!values.is_auto("validation.largest_component")) return choices;
-  Json& classes = choices["validation.largest_component"] = Json::array();
-  for (const Json& step : model.plan.postprocessing) classes.push_back(step.at("class"));
-  return choices;
+// Where the user leaves the grouping of another dataset open, it is the run's.
+void inherit_grouping(std::vector<DatasetConfig>& datasets, const StoredRun& run) {
+  const std::vector<DatasetConfig>& own = run.last.data.datasets;
+  const bool could_find_patients = !run.manifest.ancestors.salt.empty();
+  for (std::size_t i = 0; i < datasets.size(); ++i) {
+    DatasetConfig& dataset = datasets[i];
+    const auto grouped =
+        std::ranges::find_if(own, [](const auto& each) { return each.group_field() || each.group_pattern; });
+    const DatasetConfig& model = own.size() == datasets.size() ? own[i] : grouped != own.end() ? *grouped : own[0];
+    if (dataset.finds_patients()) {
+      std::tie(dataset.group_by, dataset.group_pattern) = std::tie(model.group_by, model.group_pattern);
+      dataset.inherits_pattern = true;
+    }
+    if (!could_find_patients && !dataset.group_by && !model.group_by)
+      dataset.group_by = "auto";  // none was its default
+  }
 }
 
-// All cases of the config's datasets, but for those that the run trained on.
-CheckedRun on_other_cases(const Manifest& trained, Config config, Heartbeat& heartbeat) {
+[[noreturn]] void refuse_unscored(const std::vector<std::string>& causes) {
+  throw Error(ExitCode::bad_data, "{} cases cannot be scored:\n  {}\nFix them, or pass --subset to score the others.",
+              causes.size(), join(causes, "\n  "));
+}
+
+// Returns the names of the cases to score that cannot be read, which it leaves out.
+std::vector<std::string> leave_out_bad_cases(CheckedRun& run, Role scored, bool may_leave_out) {
+  std::vector<std::string> names;
+  std::vector<std::string> causes;
+  for (std::size_t i = 0; i < run.cases.size(); ++i) {
+    CaseRecord& record = run.manifest.cases[i];
+    if (record.role != scored || !run.cases[i].fault) continue;
+    record.role = Role::left_out;
+    names.push_back(record.name);
+    causes.push_back(run.cases[i].fault.value());
+  }
+  if (!causes.empty() && (!may_leave_out || run.manifest.count(scored) == 0)) refuse_unscored(causes);
+  for (const std::string& cause : causes) log::warn("{} The case is not scored.", cause);
+  return names;
+}
+
+// All cases of the config's datasets, but for those that the weights were trained on, whose names go into `seen`.
+CheckedRun on_other_cases(const Manifest& trained, Config config, std::vector<std::string>& seen,
+                          Heartbeat& heartbeat) {
   config.data.fold.reset();
   const Collection collection = list_cases(config.data, config.cache);
   const Task& task = task_of(trained.plan);
@@ -59,44 +93,45 @@ CheckedRun on_other_cases(const Manifest& trained, Config config, Heartbeat& hea
   CheckedRun run{.config = config, .manifest = trained, .cases = {}};
   run.cases = check_cases(collection, config, Normalization::none, trained.plan.preprocessing.orientation,
                           trained.plan.preprocessing.numerics, config.cache, heartbeat);
-  report_faults(run.cases, config.data.on_bad_case);
+  if (std::ranges::all_of(run.cases, [](const CheckedCase& checked) { return checked.fault.has_value(); }))
+    report_faults(run.cases, OnBadCase::stop);
+  find_patients(run.cases, collection, config.data);
   run.manifest.cases = split_cases(run.cases, config.data);
   task.adopt_cases(collection, run.cases, config.data, run.manifest);
 
-  const auto marks_of = [](const CaseRecord& record) {
-    return std::array{record.checksum, record.image_checksum, record.group()};
-  };
-  std::set<std::string> seen;
-  for (const CaseRecord& record : trained.cases) {
-    if (record.role == Role::training) std::ranges::copy(marks_of(record), std::inserter(seen, seen.end()));
-  }
-  seen.erase("");
-  std::size_t skipped = 0;
-  for (CaseRecord& record : run.manifest.cases) {
-    const bool leaks =
-        std::ranges::any_of(marks_of(record), [&](const std::string& mark) { return seen.contains(mark); });
-    skipped += leaks ? 1 : 0;
-    record.role = record.role == Role::left_out || leaks ? Role::left_out : Role::validation;
+  const Lineage lineage = lineage_of(trained);
+  for (std::size_t i = 0; i < run.cases.size(); ++i) {
+    run.cases[i].fingerprint.turn_to(trained.plan.preprocessing.file_axes);
+    const bool is_seen = was_trained_on(run.cases[i], lineage);
+    run.manifest.cases[i].role = is_seen ? Role::left_out : Role::validation;
+    if (is_seen) seen.push_back(run.cases[i].files.name);
   }
   if (run.manifest.count(Role::validation) == 0) {
     throw Error(ExitCode::bad_data,
-                "{}: has only images or groups that the run trained on. Name a dataset that it has not seen.",
+                "{}: has only images or groups that the run trained on. Name a dataset that it has not seen. If other "
+                "patients merely have the same names, set its group_by to none.",
                 config.data.datasets[0].path);
   }
-  if (skipped > 0)
-    log::warn("the run trained on the image or the group of {} of these {} cases, so they are not scored", skipped,
+  if (!seen.empty())
+    log::warn("the run trained on the image or the group of {} of these {} cases, so they are not scored", seen.size(),
               run.cases.size());
   return run;
 }
 
-Json score(const CheckedRun& run, const ModelFile& model, const Journal& journal, Heartbeat& heartbeat) {
+// The cases that are not scored, by name.
+struct Unscored {
+  bool may_be_bad = false;
+  std::vector<std::string> bad;
+  std::vector<std::string> seen;
+};
+
+Json score(const CheckedRun& run, const ModelFile& model, const Unscored& unscored, Heartbeat& heartbeat) {
   const Config& config = run.config;
   const bool held_out = run.manifest.count(Role::validation) > 0;
   std::vector<std::size_t> cases;
   for (std::size_t i = 0; i < run.cases.size(); ++i) {
     if (run.manifest.cases[i].role == (held_out ? Role::validation : Role::training)) cases.push_back(i);
   }
-  if (!held_out) log::warn("data.fold is all, so these metrics are from the training cases");
   if (config.validation.tta && model.plan.mirror_axes.empty())
     log::warn("test-time augmentation has no effect, since training did not mirror");
   set_up_compute(config.compute);
@@ -112,11 +147,12 @@ Json score(const CheckedRun& run, const ModelFile& model, const Journal& journal
       .weights_checksum =
           [&] { return checksum(EncodedTensors(model.weights).pieces()) + checksum(to_line(config.values.by_key())); },
       .cases = cases,
-      .is_quarantined =
-          [&](std::size_t index) {
-            return run.cases[index].fault && journal.is_quarantined(run.manifest.cases[index].name, most_steps);
+      .is_quarantined = [](std::size_t) { return false; },
+      .quarantine =
+          [&](std::size_t, const std::string& cause) {
+            if (!unscored.may_be_bad) refuse_unscored({cause});
+            log::warn("{} The case is not scored.", cause);
           },
-      .quarantine = [](std::size_t, const std::string& cause) { log::warn("{} The case is not scored.", cause); },
       .publish =
           [&](const fs::path& path, const std::string& contents) {
             RunFolder{config.output}.write(real_file_system(), path, contents);
@@ -126,6 +162,8 @@ Json score(const CheckedRun& run, const ModelFile& model, const Journal& journal
       .heartbeat = heartbeat,
       .events = unrecorded};
   Json summary = summarize_validation(*task, validation, held_out);
+  for (const std::string& name : unscored.bad) summary["left_out"].push_back(name);
+  if (!unscored.seen.empty()) summary["not_held_out"] = unscored.seen;
   std::map<std::string, std::string> groups;
   std::map<std::string, std::string> checksums;
   for (const std::size_t index : cases) {
@@ -159,6 +197,7 @@ TrainingResult validate_again(const ValidateOptions& options, Process& process) 
   refuse_idle_changes(own.values, requested.values);
   const ModelFile model = find_models(options.run, options.best, process.heartbeat()).at(0).model;
 
+  if (!options.trusts_network) require_trusted(folder, model.plan);
   const ScratchFolder scratch;
   const RunFolder output{options.output.empty() ? scratch.path() : options.output};
   if (is_present(output.manifest()) || is_present(output.summary())) {
@@ -168,22 +207,33 @@ TrainingResult validate_again(const ValidateOptions& options, Process& process) 
   const bool has_other_cases = requested.values.at("data.datasets") != own.values.at("data.datasets");
   MachineConfig machine = resolve_machine(requested, requested.device);
   if (has_other_cases && requested.cache == own.cache) machine.cache = scratch.path() / "cache";
-  Config config = resolve_config(requested, machine, postprocessing_of(model, requested.values));
+  // Choosing the postprocessing again, on the cases that are being scored, would flatter the model.
+  const bool keeps_postprocessing = requested.values.is_auto("validation.largest_component");
+  Config config = resolve_config(
+      requested, machine,
+      keeps_postprocessing ? Choices{{"validation.largest_component", Json::array()}} : Choices::object());
+  if (has_other_cases) inherit_grouping(config.data.datasets, stored);
   config.output = output.root;
   if (config.network_file) config.network_file = folder.script();
 
   const Journal journal(no_file_system(), folder.journal());
   InitialWeights none(std::nullopt);
-  CheckedRun run = has_other_cases ? on_other_cases(stored.manifest, config, process.heartbeat())
+  const bool asks_to_leave_out =
+      requested.data.on_bad_case == OnBadCase::leave_out && own.data.on_bad_case != OnBadCase::leave_out;
+  Unscored unscored{.may_be_bad = options.subset || asks_to_leave_out};
+  CheckedRun run = has_other_cases ? on_other_cases(stored.manifest, config, unscored.seen, process.heartbeat())
                                    : check_stored_run(stored, config, none, journal, config.cache, process.heartbeat());
   for (CaseRecord& record : run.manifest.cases) {
-    if (record.role == Role::training && stored.last.data.fold)
+    if (record.role == Role::training && (stored.last.data.fold || has_other_cases))
       record.role = Role::left_out;  // so that it is not prepared
   }
+  if (keeps_postprocessing) run.manifest.plan.postprocessing = model.plan.postprocessing;
+  const Role scored = run.manifest.count(Role::validation) > 0 ? Role::validation : Role::training;
+  unscored.bad = leave_out_bad_cases(run, scored, unscored.may_be_bad);
   claim_output(output, run.manifest, process);
   const Task& task = task_of(model.plan);
   task.prepare(run, process.heartbeat());
-  return {&task, score(run, model, journal, process.heartbeat())};
+  return {&task, score(run, model, unscored, process.heartbeat())};
 }
 
 }  // namespace trainer

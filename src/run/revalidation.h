@@ -8,6 +8,8 @@ struct ValidateOptions {
   fs::path run;
   std::vector<std::string> assignments;
   bool best = false;
+  bool subset = false;  // whether cases that cannot be read may be left out
+  bool trusts_network = false;
   fs::path output;  // for the summary and the predictions; if it is empty, they are not kept
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/scratch_folder.h"
 #include "dataset/phantom.h"
+#include "device/choice.h"
 #include "device/device.h"
 #include "run/config.h"
 #include "run/machine.h"
@@ -51,7 +52,8 @@ std::vector<SelfTestResult> run_self_test(Process& process) {
   const ScratchFolder scratch;
   write_phantoms(scratch.path() / "phantoms", 10);
   write_durably(real_file_system(), scratch.path() / "config.yaml", self_test_config);
-  const RequestedConfig requested = load_run_config(scratch.path() / "config.yaml", {});
+  const RequestedConfig requested =
+      load_run_config(scratch.path() / "config.yaml", {find_gpus().usable.empty() ? "device=cpu" : "device=auto"});
   const MachineConfig machine = resolve_machine(requested, requested.device);
   InitialWeights no_weights(std::nullopt);
   CheckedRun run = prepare_new_run(requested, machine, no_weights, process.heartbeat());

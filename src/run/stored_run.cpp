@@ -112,6 +112,7 @@ CheckedRun check_stored_run(const StoredRun& stored, const Config& config, Initi
   for (CheckedCase& checked :
        check_cases(collection, config, normalization, planned.orientation, planned.numerics, cache, heartbeat,
                    /*resumes=*/true)) {
+    checked.fingerprint.turn_to(planned.file_axes);
     present.add(checked.files, checked);
   }
 
@@ -181,6 +182,11 @@ std::vector<std::string> compare_data(const RequestedConfig& resumed, const Stor
     return !checked.files.images.empty() && is_present(checked.files.images[0]);
   });
   return has_no_scans ? std::vector<std::string>() : tolerated_changes(stored.manifest, run, journal);
+}
+
+void require_same_data(const RequestedConfig& resumed, const StoredRun& stored, Heartbeat& heartbeat) {
+  const auto changes = compare_data(resumed, stored, {resumed.output}, heartbeat);
+  if (!changes.empty()) throw DataChanged(resumed.output, changes);
 }
 
 void protect_model(const RunFolder& folder, const Journal& journal) {

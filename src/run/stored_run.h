@@ -78,6 +78,9 @@ std::vector<std::string> tolerated_changes(const Manifest& stored, const Checked
 std::vector<std::string> compare_data(const RequestedConfig& resumed, const StoredRun& stored, const RunFolder& folder,
                                       Heartbeat& heartbeat);
 
+// For a finished run. Throws DataChanged for any change at all.
+void require_same_data(const RequestedConfig& resumed, const StoredRun& stored, Heartbeat& heartbeat);
+
 // The datasets that are not where the run last found them, though the config is the same.
 std::vector<fs::path> absent_datasets(const RunSettings& settings, const StoredRun& stored);
 

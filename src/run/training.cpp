@@ -14,9 +14,9 @@
 #include "run/new_run.h"
 #include "run/output_checks.h"
 #include "run/stored_run.h"
+#include "run/trust.h"
 #include "storage/folder_checks.h"
 #include "system/posix.h"
-#include "system/topology.h"
 #include "telemetry/json_lines.h"
 #include "train/checkpointer.h"
 #include "train/training.h"
@@ -43,7 +43,9 @@ void store_run(FileSystem& files, const RunFolder& folder, const CheckedRun& run
     make_directories(files, folder.ledger_records());
     write_manifest(files, folder.manifest(), run.manifest);
     if (!has_edited_config) folder.write(files, folder.config(), to_yaml(run.manifest.config));
-    if (script) folder.write(files, folder.script(), *script);
+    if (!script) return;
+    folder.write(files, folder.script(), *script);
+    mark_as_trusted(files, folder, run.manifest.plan);
   });
 }
 
@@ -166,11 +168,6 @@ class Leader {
 
     const Json last_exit = read_last_exit(folder_);
     Events& events = process_.report_to_folder(requested_);
-    if (!requested_.remote && is_lost_with_container(folder_.root)) {
-      log::warn(
-          "{}: is not on a volume, so the run is lost with this container. Mount one, as with -v \"$PWD:/workspace\".",
-          folder_.root);
-    }
     // A node without its GPU must not cost the others a rendezvous.
     const MachineConfig machine = resolve_machine(requested_, wanted_device_, ranks_);
     ProcessGroup* group = nullptr;
@@ -224,8 +221,7 @@ class Leader {
     const auto summary =
         resumes_ ? finished_summary(folder_, stored_->manifest, requested_.train.steps.value()) : std::nullopt;
     if (!summary) return std::nullopt;
-    if (const auto changes = compare_data(requested_, *stored_, folder_, heartbeat_); !changes.empty())
-      throw DataChanged(folder_.root, changes);
+    require_same_data(requested_, *stored_, heartbeat_);
     // It may have been killed between writing the model and saying so.
     if (const Json last = read_last_exit(folder_); !last.is_null() && last["exit_code"] != 0) {
       ExitFile(folder_).write(ExitCode::ok, "");
@@ -356,7 +352,9 @@ CheckedRun prepare_folds(const RequestedConfig& requested, Heartbeat& heartbeat)
                             "names a run that has not finished, so each fold could start from other weights. Export "
                             "it, and name the export.");
   }
-  return prepare_new_run(requested, resolve_machine(requested, requested.device), initial_weights, heartbeat);
+  RequestedConfig first = requested;
+  first.data.is_one_of_folds = true;
+  return prepare_new_run(first, resolve_machine(first, first.device), initial_weights, heartbeat);
 }
 
 CheckResult check_training(const RequestedConfig& requested, Heartbeat& heartbeat) {

@@ -9,6 +9,7 @@
 #include "run/find_model.h"
 #include "run/machine.h"
 #include "run/stored_run.h"
+#include "run/trust.h"
 #include "system/text.h"
 #include "telemetry/json_lines.h"
 #include "train/replay.h"
@@ -140,6 +141,7 @@ std::string verify_run(const VerifyOptions& options, Process& process) {
   Heartbeat& heartbeat = process.heartbeat();
   const RunFolder folder{options.run};
   const StoredRun stored = require_run(folder);
+  if (!options.trusts_network) require_trusted(folder, stored.manifest.plan);
   const RequestedConfig given = config_of(folder, stored, options.assignments);
   const RequestedConfig requested = config_to_resume(given, stored);
   heartbeat.enter("reading the run", requested.guards.write_deadline);

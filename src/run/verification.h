@@ -7,6 +7,7 @@ namespace trainer {
 struct VerifyOptions {
   fs::path run;
   bool from_start = false;
+  bool trusts_network = false;
   std::vector<std::string> assignments;
 };
 

@@ -27,7 +27,7 @@ void refuse_folder(const IoError& error, std::string_view key) {
   if (may_pass(error)) throw error;
   throw Error(ExitCode::bad_output, "{} Choose {} that user {} can write{}.", error.what(),
               key == "output" ? "an output folder" : fmt::format("a folder for {}", key), ::geteuid(),
-              in_container() ? ", on a volume that is mounted without :ro" : "");
+              in_our_image() ? ", on a volume that is mounted without :ro" : "");
 }
 
 void probe_folder(const fs::path& folder) {

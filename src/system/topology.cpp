@@ -92,12 +92,18 @@ bool in_container() {
          environment_variable("KUBERNETES_SERVICE_HOST");
 }
 
-bool is_lost_with_container(const std::string& folder) {
+bool in_our_image() { return in_container() && environment_variable("TRAINER_IN_IMAGE"); }
+
+bool is_on_root_file_system(const std::string& path) {
   struct stat root{};
   struct stat there{};
+  return ::stat("/", &root) == 0 && ::stat(path.c_str(), &there) == 0 && there.st_dev == root.st_dev;
+}
+
+bool is_lost_with_container(const std::string& folder) {
   struct statfs kind{};
-  if (!in_container() || ::stat("/", &root) != 0 || ::stat(folder.c_str(), &there) != 0) return false;
-  return there.st_dev == root.st_dev || (::statfs(folder.c_str(), &kind) == 0 && kind.f_type == TMPFS_MAGIC);
+  return in_our_image() &&
+         (is_on_root_file_system(folder) || (::statfs(folder.c_str(), &kind) == 0 && kind.f_type == TMPFS_MAGIC));
 }
 
 }  // namespace trainer

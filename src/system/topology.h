@@ -34,6 +34,12 @@ std::optional<int> node_of_pci_device(std::string_view bus_id, const std::string
 // Whether Docker, Podman or Kubernetes runs this process.
 bool in_container();
 
+// Only there do we speak of volumes. Another container may be somebody's long-lived workstation.
+bool in_our_image();
+
+// Of a folder, since an overlay gives its files the device of their own layer.
+bool is_on_root_file_system(const std::string& path);
+
 // Whether a file there would be lost with the container: it is on the image's own layer, or in memory.
 bool is_lost_with_container(const std::string& folder);
 

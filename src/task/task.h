@@ -32,6 +32,7 @@ struct Planning {
   const Collection& collection;
   std::vector<CheckedCase>& cases;  // planning notes a fault on one that does not fit the plan
   InitialWeights& initial_weights;
+  std::string file_axes = {};          // as in Preprocessing
   std::optional<Plan> inherited = {};  // nnU-Net's, if the run follows one; `requested` then has its keys already
 };
 
@@ -54,7 +55,9 @@ struct PredictOptions {
   std::string device = "auto";
   std::string precision = "auto";
   bool best = false;
-  bool tta = false;
+  std::optional<bool> tta;  // by default, only for nnU-Net's models
+  bool force = false;
+  bool trusts_network = false;
   bool probabilities = false;
   bool preview = false;
   double overlap = default_overlap;
@@ -79,6 +82,12 @@ struct Prediction {
   std::function<void()> tick;  // sends a heartbeat, and throws Stopped if a stop was requested
   // Claims the output folder and loads the models. Call it once the inputs are listed.
   std::function<Predictor(const PredictionJob&)> start;
+};
+
+// A case that can be used, but that is worth a look.
+struct UnusualCase {
+  std::size_t index = 0;  // in the manifest
+  std::string signs;
 };
 
 // A run in a few words for the log.
@@ -151,6 +160,13 @@ class Task {
 
   // What `check` says of single cases, in whole lines.
   virtual std::string describe_cases(const CheckedRun& /*run*/) const { return ""; }
+  virtual std::vector<UnusualCase> find_unusual_cases(const CheckedRun& /*run*/) const { return {}; }
+  // PNG files, by name, of these cases and of augmented samples from them.
+  virtual std::map<std::string, std::string> draw_previews(CheckedRun& /*run*/,
+                                                           const std::vector<std::size_t>& /*cases*/,
+                                                           Heartbeat& /*heartbeat*/) const {
+    throw Error(ExitCode::usage, "--preview draws masks, and this dataset has none. Remove it.");
+  }
   virtual std::string format_summary(const Json& summary) const = 0;
   virtual std::optional<Gallery> gallery(const RunFolder& /*folder*/, const Manifest& /*manifest*/) const { return {}; }
 };

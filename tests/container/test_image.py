@@ -49,17 +49,31 @@ def test_it_trains_as_any_user_without_capabilities_on_a_read_only_root(containe
 
 
 @pytest.mark.parametrize("output", ["/out", "/dev/shm/out"])
-def test_an_output_that_is_not_on_a_volume_gets_a_warning(container, experiment, output):
+def test_an_output_on_no_volume_is_refused_beside_data_on_one(container, experiment, output):
     command = container.command("--config", "cfg.yaml", "--set", f"output={output}", "--set", "train.steps=1")
-    assert f"{output}: is not on a volume" in run(command)
+    assert f"{output}: is on no volume" in run(command, 73)
     assert "not on a volume" in run(container.command("doctor", output), 0 if FLAVOR == "cpu" else 69)
 
 
+@pytest.mark.parametrize("in_pod", [False, True])
+def test_with_everything_built_in_only_a_pod_is_refused_and_docker_is_told_how_to_copy(container, experiment, in_pod):
+    options = ["--name", container.name, "--network", "none"] + ["-e", "KUBERNETES_SERVICE_HOST=127.0.0.1"] * in_pod
+    run(["docker", "create", *options, IMAGE, "--config", "cfg.yaml", "--set", "train.steps=1"])
+    run(["docker", "cp", f"{experiment.folder}/.", f"{container.name}:/workspace"])
+    output = run(["docker", "start", "--attach", container.name], 73 if in_pod else 0)
+    if in_pod:
+        assert "persistent volume" in output
+    else:
+        run(re.search("run: (docker cp .*)", output)[1], shell=True, cwd=experiment.folder)
+        assert (experiment.out / "model.safetensors").exists()
+
+
 @pytest.mark.skipif(FLAVOR == "cpu", reason="it is about the CUDA images")
-def test_without_a_gpu_auto_says_so_and_cuda_is_exit_69(container, experiment):
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+def test_without_a_gpu_only_device_cpu_trains(container, experiment, device):
     command = container.command("--config", "cfg.yaml", "--set", "train.steps=1")
-    assert "Start the container with --gpus" in run([*command, "--set", "device=cuda"], 69)
-    assert "NO GPU: this is a CUDA build" in run([*command, "--set", "device=auto"])
+    assert "Start the container with --gpus" in run([*command, "--set", f"device={device}"], 69)
+    run([*command, "--set", "device=cpu"])
 
 
 def test_the_memory_guard_gets_a_direct_checkpoint_and_the_same_weights(container, experiment):

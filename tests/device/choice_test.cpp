@@ -36,10 +36,13 @@ TEST(Device, TheRanksOfANodeTakeOneEach) {
               HasSubstr("69: the device is cuda:3, but 3 GPUs"));
 }
 
-TEST(Device, OnlyANewRunOnAutoFallsBackToTheCpu) {
+TEST(Device, OnlyTheCpuBuildTakesTheCpuUnasked) {
   GpuFacts facts = three_gpus();
   facts.usable.clear();
-  EXPECT_EQ(choose_device("auto", "auto", {}, facts), "cpu");
+  EXPECT_EQ(choose_device("auto", "auto", {}, {}), "cpu");
+  EXPECT_EQ(choose_device("cpu", "cpu", {}, facts), "cpu");
+  EXPECT_THAT(error_of([&] { choose_device("auto", "auto", {}, facts); }),
+              testing::AllOf(HasSubstr("69: "), HasSubstr("`device: cpu`")));
   EXPECT_THAT(error_of([&] { choose_device("auto", "cuda:0", {}, facts); }), HasSubstr("69: "));
   EXPECT_THAT(error_of([&] { choose_device("cuda", "cuda", {}, facts); }), HasSubstr("69: "));
 }
@@ -72,6 +75,8 @@ TEST(Device, ANewGpuIsSentToTheNewBuild) {
 TEST(Device, TheCudnnVersionsWithWrongConvolutionsAreKnown) {
   for (const int safe : {0, 90701, 91500}) EXPECT_FALSE(explain_faulty_cudnn({.cudnn = safe})) << safe;
   for (const int faulty : {90800, 91002, 91499}) EXPECT_TRUE(explain_faulty_cudnn({.cudnn = faulty})) << faulty;
+  EXPECT_THAT(error_of([] { require_sound_cudnn({.cudnn = 91002}, 3); }), HasSubstr("69: "));
+  EXPECT_NO_THROW(require_sound_cudnn({.cudnn = 91002}, 2));
 }
 
 TEST(Device, CudnnOrAMigSliceThatRunsOutOfMemoryIsRecognised) {

@@ -260,3 +260,13 @@ def test_the_coco_config_fits_its_data(tmp_path, name):
     sets = ["--set", f"output={tmp_path}", "--set", f"model.name={name}"]
     output = run([TRAINER, "check", "--config", ROOT / "config/coco.yaml", *sets])
     assert "13 cases to train on and 20 to validate, each with any of 80 classes" in output
+
+
+def test_the_ends_of_a_tall_image_are_seen(tmp_path):
+    experiment = classifying(tmp_path)
+    for number in range(60):
+        pixels = np.concatenate([tinted(number + 100 * part, [], 32) for part in range(4)])
+        pixels[:40, :, 0] += np.uint8(140 * (number % 2))
+        save_image(experiment.data / f"{['healthy', 'lesion'][number % 2]}/{number}.png", pixels)
+    experiment.run()
+    assert experiment.summary()["top1"] == 1

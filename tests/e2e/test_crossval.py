@@ -76,6 +76,22 @@ def test_the_summary_has_each_case_once_with_intervals_over_patients(crossval):
     assert crossval.output.count("preparing: case 25/25") == 1 and not list(crossval.out.glob("fold_*/cache"))
 
 
+def test_status_and_report_take_it_as_a_whole(crossval, tmp_path):
+    def status(folder):
+        return json.loads(subprocess.check_output([TRAINER, "status", folder, "--json"]))
+
+    assert [status(crossval.out)[key] for key in ("state", "step", "steps")] == ["finished", 300, 300]
+    run([TRAINER, "report", crossval.out, "--output", tmp_path / "report.html"])
+    assert f"{summary_of(crossval.out)['mean_dice']:.4f}" in (tmp_path / "report.html").read_text()
+
+    killed = grouped(tmp_path / "killed")
+    with Job(killed.command(verb="crossval"), tmp_path / "log") as job:
+        job.wait_until((killed.out / "fold_1/metrics.jsonl").exists, "the second fold")
+        job.signal(signal.SIGKILL)
+    now = status(killed.out)
+    assert now["state"] == "dead" and [fold["state"] for fold in now["folds"]][::4] == ["finished", "waiting"]
+
+
 def test_five_kills_give_the_same_summary(crossval, tmp_path):
     experiment = grouped(tmp_path)
     for fold in range(5):

@@ -51,7 +51,7 @@ def test_two_ranks_give_the_weights_of_gradient_accumulation_on_one(bare, batch_
         ("augment.blur_range=[0.5, 1]", "augment", "blur", 0.2),
         ("augment.low_resolution_range=[0.7, 1]", "augment", "low_resolution", 0.25),
         ("augment.zoom_range=[0.7, 1.4]", "augment", "zoom_range", [0.7, 1.4]),
-        ("train.learning_rate=0.001", "train", "optimizer", "adamw"),
+        ("train.learning_rate=0.001", "train", "optimizer", "muon"),
     ],
 )
 def test_a_key_that_is_set_still_has_its_effect_in_a_short_run(bare, setting, section, key, value):

@@ -10,7 +10,7 @@ from scipy import ndimage
 from tests.rig.decoys import with_decoys
 from tests.rig.processes import TRAINER
 from tests.rig.runs import run
-from tests.rig.scans import load_scan
+from tests.rig.scans import load_scan, make_case, save_scan
 
 
 @pytest.fixture(scope="module")
@@ -31,9 +31,11 @@ def masks_of(experiment):
 
 def test_it_is_kept_only_where_it_helps_and_the_summary_is_that_of_the_masks(trained):
     summary = trained.summary()
-    assert summary["postprocessing"] == [{"step": "largest_component", "class": "bright"}]
+    assert [(step["step"], step["class"]) for step in summary["postprocessing"]] == [
+        ("remove_small_components", "bright")
+    ]
     assert summary["mean_dice"] > summary["mean_dice_without_postprocessing"] + 0.01
-    assert "keeps the largest component of bright." in trained.output
+    assert "removes specks of bright." in trained.output
     masks = trained.out / "validation/data"
     assert all(bright == 1 and dark > 1 for bright, dark in map(components, masks.iterdir()))
     evaluated = trained.evaluate(trained.data / "labelsTr", masks, "--run", trained.out)
@@ -52,6 +54,13 @@ def test_predict_and_export_take_it_from_the_model(trained, tmp_path):
         assert (tmp_path / model / name).read_bytes() == masks_of(trained)[name]
     run([*command, "--output", tmp_path / "raw", "--largest-component", "none"])
     assert components(tmp_path / "raw" / name)[0] > 1
+
+
+def test_a_second_structure_of_the_usual_size_stays(trained, tmp_path):
+    halves = [make_case(seed)[0][:18, :18, :18] for seed in (100, 101)]
+    save_scan(tmp_path / "two.nii.gz", np.concatenate(halves))
+    run([TRAINER, "predict", "--run", trained.out, "--input", tmp_path / "two.nii.gz", "--output", tmp_path / "masks"])
+    assert components(tmp_path / "masks/two.nii.gz")[0] == 2
 
 
 def test_an_empty_list_turns_it_off(tmp_path):

@@ -59,6 +59,7 @@ def test_it_shows_the_run_fetches_nothing_and_keeps_names_as_text(experiment):
     ranked = sorted(experiment.summary()["cases"].items(), key=lambda case: -case[1]["mean_dice"])
     shown = [text for text in page.text if text.startswith(HOSTILE + "/")]
     assert shown == [name for name, _ in ranked[:3] + ranked[-3:]] and len(page.pictures()) == 6
+    assert "pseudo dice" not in page.text and "pseudo_dice" not in page.text
     assert sum(tag == "svg" for tag, _ in page.tags) == 8
     assert not [
         tag for tag, attributes in page.tags if tag in ("script", "link") or {"href", "onerror"} & set(attributes)

@@ -1,21 +1,20 @@
 """Classifying whole scans that have no masks."""
 
-import csv
 import json
 
 import numpy as np
 import pytest
 
 from tests.e2e.faults import reach
-from tests.rig.processes import TRAINER
-from tests.rig.runs import Experiment, run
-from tests.rig.scans import make_case, save_scan
+from tests.rig.images_2d import read_predictions
+from tests.rig.runs import Experiment
+from tests.rig.scans import load_scan, make_case, save_scan
 
 
-def write_scan(path, seed, spacing=1):
+def write_scan(path, seed):
     """Odd ones lack the dark ball."""
     image, label = make_case(seed)
-    save_scan(path, image + 60 * (label == 3) * np.float32(seed % 2), np.diag([spacing] * 3 + [1]))
+    save_scan(path, image + 60 * (label == 3) * np.float32(seed % 2))
 
 
 @pytest.fixture
@@ -43,13 +42,11 @@ def test_it_learns_from_a_table_resumes_exactly_and_predicts(scans):
 
     for seed in (100, 101):
         write_scan(scans.folder / f"new/{seed}.nii.gz", seed)
-    write_scan(scans.folder / "new/wide.nii.gz", 102, spacing=3)
-    output = run(
-        [TRAINER, "predict", "--run", scans.out, "--input", scans.folder / "new", "--output", scans.folder / "p"]
-    )
-    rows = list(csv.DictReader((scans.folder / "p/predictions.csv").read_text().splitlines()))
-    assert [row["class"] for row in rows[:2]] == ["lesion", "clear"]
-    assert output.count("only its middle is classified") == 1
+    clear, lesion = (load_scan(scans.folder / f"new/{seed}.nii.gz")[0][:18, :18] for seed in (101, 100))
+    save_scan(scans.folder / "new/long.nii.gz", np.concatenate([clear] * 4, 2))
+    save_scan(scans.folder / "new/long_end.nii.gz", np.concatenate([clear, clear, clear, lesion], 2))
+    rows = read_predictions(scans.predict(scans.folder / "new"))
+    assert [row["class"] for row in rows.values()] == ["lesion", "clear", "clear", "lesion"]
 
 
 def test_a_datalist_with_numbers_starts_from_a_segmentation_models_encoder(scans, reference):

@@ -2,10 +2,12 @@
 
 import json
 
+import nibabel
 import numpy as np
 import pytest
 import yaml
 
+from tests.rig.images_2d import classifying, save_image, tinted
 from tests.rig.processes import ROOT
 from tests.rig.runs import Experiment
 from tests.rig.scans import load_scan, save_scan
@@ -53,6 +55,51 @@ def test_a_case_with_swapped_labels_is_named(twins):
     path = twins.data / "labels/4.nii.gz"
     save_scan(path, np.array([0, 2, 1], np.uint8)[load_scan(path)[0]])
     assert "the other way round from most cases in data/4. " in twins.run(verb="check")
+
+
+def name_classes(experiment, first, second):
+    training = [{"image": f"images/{number}.nii.gz", "label": f"labels/{number}.nii.gz"} for number in range(10)]
+    description = {"modality": {"0": "MRI"}, "labels": {"0": "background", "1": first, "2": second}}
+    (experiment.data / "dataset.json").write_text(json.dumps(description | {"training": training}))
+
+
+def test_masks_whose_named_sides_are_swapped_are_bad_cases(twins):
+    name_classes(twins, "kidney_left", "kidney_right")
+    for number in range(4):
+        path = twins.data / f"labels/{number}.nii.gz"
+        save_scan(path, np.array([0, 2, 1], np.uint8)[load_scan(path)[0]])
+    output = twins.run(code=65)
+    assert [f"labels/{number}.nii.gz: its kidney_left" in output for number in range(10)] == [True] * 4 + [False] * 6
+
+
+@pytest.mark.parametrize("affine", [np.eye(4), None])
+@pytest.mark.parametrize("turned", [0, 4])
+def test_ventricles_train_and_predict_any_way_round(twins, affine, turned):
+    name_classes(twins, "left ventricle", "right ventricle")
+    for path in twins.data.glob("*/*.nii.gz"):
+        voxels = load_scan(path)[0]
+        nibabel.save(nibabel.Nifti1Image(np.rot90(voxels, 2 * (int(path.name[0]) < turned)), affine), path)
+    assert "other way round" not in twins.run("train.steps=2")
+    nibabel.save(nibabel.Nifti1Image(load_scan(twins.data / "images/0.nii.gz")[0], None), twins.folder / "new.nii.gz")
+    assert (twins.predict(twins.folder / "new.nii.gz") / "new.nii.gz").exists()
+
+
+def test_an_unnamed_pair_that_differs_in_size_and_height_is_not_mirrored(twins):
+    label = np.zeros((16, 16, 16), np.uint8)
+    label[2:6, 6:10, 3:7], label[9:14, 5:10, 7:12] = 1, 2
+    for number in range(10):
+        save_scan(twins.data / f"labels/{number}.nii.gz", label)
+    assert "x is not mirrored" in twins.run(verb="check")
+
+
+def test_images_whose_classes_are_sides_are_not_flipped(tmp_path):
+    experiment = classifying(tmp_path)
+    for number in range(40):
+        pixels = tinted(number, [], 32)
+        pixels[:, :16] += 140
+        save_image(experiment.data / f"{['left', 'right'][number % 2]}/{number}.png", pixels[:, :: 1 - number % 2 * 2])
+    experiment.run()
+    assert experiment.summary()["top1"] == 1
 
 
 def test_a_class_that_was_not_learnt_gets_a_cause(experiment):

@@ -61,6 +61,7 @@ def test_a_finished_run_notices_a_case_that_went_bad_or_was_repaired(experiment)
     correct_mask(experiment, value=7)
     correct_mask(experiment, "case_5", value=7)
     assert "have label 7" in experiment.run(code=65)
+    assert "have label 7" in run([TRAINER, "finish", experiment.out], 65)
 
 
 def test_a_finished_run_reads_no_unchanged_scan_and_needs_none(experiment):

@@ -134,24 +134,33 @@ TEST(Agreement, FollowsTheRulesForEmptyIgnoredAndUnannotated) {
   EXPECT_DOUBLE_EQ(measured["10"]["dice"], 0.8);
   EXPECT_DOUBLE_EQ(measured["10"]["surface_dice"], 0.8);
   EXPECT_NEAR(measured["10"]["hd95"], 1.8, 1e-6);
-  EXPECT_EQ(measured["20"], (Json{{"dice", 0}, {"surface_dice", 0}, {"hd95", nullptr}}));
+  EXPECT_EQ(measured["20"]["dice"], 0);
+  EXPECT_EQ(measured["20"]["surface_dice"], 0);
+  EXPECT_NEAR(measured["20"]["hd95"], std::hypot(12, 1, 1), 1e-6);  // the diagonal
 }
 
 TEST(Components, OnlyTheLargestPieceOfTheNamedClassesStays) {
   Mask mask = row_of({1, 0, 1, 2, 2, 3, 2, 2});
-  keep_largest_component(mask, ClassSet({1, 2}));
+  remove_small_components(mask, ClassSet({1, 2}), INFINITY);
   EXPECT_THAT(mask.voxels, ElementsAre(0, 0, 1, 2, 2, 3, 0, 0));
   Mask diagonal({2, 2, 2}, 1);
   diagonal.voxels[0] = diagonal.voxels[7] = 1;
-  keep_largest_component(diagonal, ClassSet({1}));
+  remove_small_components(diagonal, ClassSet({1}), INFINITY);
   EXPECT_EQ(std::ranges::count(diagonal.voxels, 1), 2);
+}
+
+TEST(Components, OnlyThoseBelowTheSizeOfTheirClassGoAndNeverTheLargest) {
+  Mask mask = row_of({1, 1, 1, 0, 1, 1, 0, 1, 2, 0, 2, 2});
+  remove_small_components(mask, {{1, 2}, {2, 5}});
+  EXPECT_THAT(mask.voxels, ElementsAre(1, 1, 1, 0, 1, 1, 0, 0, 0, 0, 2, 2));
 }
 
 TEST(Components, ClassesThatTouchCanEachKeepTheirOwnLargest) {
   Mask mask = row_of({1, 2, 2, 1, 1, 2, 3, 0, 3, 3});
-  keep_largest_component_of_each(mask, ClassSet({1, 2}));
+  remove_small_components(mask, {{1, INFINITY}, {2, INFINITY}});
   EXPECT_THAT(mask.voxels, ElementsAre(0, 2, 2, 1, 1, 0, 3, 0, 3, 3));
 }
 
 }  // namespace
+
 }  // namespace trainer

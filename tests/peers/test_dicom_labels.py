@@ -153,6 +153,16 @@ def test_skipped_slices_and_structures_of_another_scan_are_named(tmp_path):
     assert '"Sparse" is drawn on only some slices' in facts["log"]
 
 
+def test_slices_between_drawn_ones_take_the_nearest_contour(tmp_path):
+    shape = (12, 12, 30)
+    slices = save_dicom(tmp_path / "ct", np.zeros(shape), AXIAL)
+    contours = [square(2, 6, 0), square(2, 9, 3), square(2, 9, 6), square(1, 4, 24), square(1, 4, 27)]
+    save_rtstruct(tmp_path / "rs.dcm", slices, AXIAL, {"Two pieces": contours})
+    expected = np.zeros(shape)
+    expected[2:6, 2:6, :2], expected[2:9, 2:9, 2:7], expected[1:4, 1:4, 24:28] = 1, 1, 1
+    assert_holds(inspect(tmp_path / "rs.dcm", "--label", "--image", tmp_path / "ct"), expected, AXIAL)
+
+
 def test_spellings_with_spaces_are_one_class_and_a_healthy_patient_has_none(tmp_path):
     experiment = Experiment(tmp_path)
     for number, name in enumerate(["GTV1", "GTV 1", "gtv_1", "GTV-1", "BODY"]):

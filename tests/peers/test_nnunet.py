@@ -84,7 +84,7 @@ def assert_same_masks(ours, theirs, values=(1, 2)):
 
 
 def assert_same_predictions(model, scans, folder, tta=False):
-    log = predict(model, scans, folder / "ours", "--probabilities", *(["--tta"] if tta else []))
+    log = predict(model, scans, folder / "ours", "--probabilities", *([] if tta else ["--no-tta"]))
     assert_same_masks(folder / "ours", nnunet.predict(model, scans, folder / "theirs", tta))
     return log
 
@@ -181,7 +181,7 @@ def test_fine_tuning_starts_at_the_models_own_masks_on_its_own_fold(raw, ct_plan
     assert_same_masks(theirs, experiment.out / "validation/Dataset001_CT")
     assert experiment.summary()["mean_dice"] > 0.7
 
-    assert "is not of fold_3" in experiment.run("data.fold=3", "output=other", verb="check")
+    assert "has seen the validation cases" in experiment.run("data.fold=3", "output=other", verb="check", code=64)
     assert "resum" in experiment.run("train.steps=2")
     run([TRAINER, "export", "--run", experiment.out, "--output", tmp_path / "back", "--format=nnunet"])
     assert_same_masks(theirs, nnunet.predict(tmp_path / "back", raw / "Dataset001_CT/imagesTr", tmp_path / "again"))
@@ -255,8 +255,16 @@ def test_an_export_gives_our_masks_in_any_orientation(raw, kind, tmp_path):
     scans = write_test_scans(tmp_path / "in", len(channels), outside)
     predict(experiment.out, scans, tmp_path / "ours", "--tta")
     assert_same_masks(tmp_path / "ours", nnunet.predict(tmp_path / "model", scans, tmp_path / "theirs", tta=True))
-    predict(tmp_path / "model", scans, tmp_path / "back", "--tta")
+    predict(tmp_path / "model", scans, tmp_path / "back")
     assert_same_masks(tmp_path / "ours", tmp_path / "back")
+
+
+def test_an_export_that_would_give_other_masks_is_refused_unless_forced(raw, tmp_path):
+    experiment = on_dataset(tmp_path, nnunet.write_volumes(tmp_path / "data", ["CT"], THICK, "lps", -1000), *SMALL)
+    experiment.run("train.steps=1", "data.crop=body")
+    command = [TRAINER, "export", "--run", experiment.out, "--output", tmp_path / "model", "--format", "nnunet"]
+    assert "cannot crop to the body" in run(command, 65) and not (tmp_path / "model").exists()
+    run([*command, "--force"])
 
 
 def test_an_export_of_a_model_for_colour_images(raw, tmp_path):
@@ -274,7 +282,7 @@ def test_nnunets_own_commands_run_an_export_with_gaps_in_its_labels_and_postproc
     from nnunetv2.postprocessing.remove_connected_components import apply_postprocessing_to_folder
 
     experiment = with_decoys(tmp_path)
-    experiment.run("train.precision=fp32")
+    experiment.run("train.precision=fp32", "validation.largest_component=[bright]")
     model, case = experiment.out, experiment.cases("validation")[0]
     log = run([TRAINER, "export", "--run", model, "--output", tmp_path / "model", "--format", "nnunet"])
     assert "nnUNetv2_apply_postprocessing" in log

@@ -1,5 +1,7 @@
 """The user's own network."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -7,8 +9,9 @@ from monai.networks import nets
 from safetensors.torch import load_file
 
 from tests.rig.images_2d import classifying, write_class_folders, write_masked_images
+from tests.rig.processes import TRAINER
 from tests.rig.ranks import run_ranks
-from tests.rig.runs import Experiment
+from tests.rig.runs import Experiment, run
 from tests.rig.scans import load_scan, save_scan, write_dataset
 
 SCRIPTED = "model={name: torchscript, path: mine.pt}"
@@ -88,6 +91,16 @@ def test_it_predicts_as_in_python_without_the_file_it_came_from(tmp_path):
     network.load_state_dict(load_file(experiment.out / "model.safetensors"))
     theirs = network.eval()(torch.tensor((voxels.T - voxels.mean()) / voxels.std())[None, None])[0].argmax(0).numpy()
     assert len(np.unique(theirs)) == 3 and np.array_equal(ours.T, np.array([0, 1, 3])[theirs])
+
+
+def test_a_folder_from_elsewhere_runs_its_code_only_when_trusted(tmp_path):
+    experiment = scripted(tmp_path, monai_unet())
+    experiment.run("train.steps=1")
+    foreign = shutil.copytree(experiment.out, tmp_path / "foreign")
+    predict = ["predict", "--input", experiment.data / "imagesTr/case_0.nii.gz", "--output", tmp_path / "masks"]
+    for command in ([TRAINER, *predict, "--run", foreign], [TRAINER, "validate", "--run", foreign]):
+        assert "pass --trust-network" in run(command, 64)
+        run([*command, "--trust-network"])
 
 
 class Spoilt(torch.nn.Module):

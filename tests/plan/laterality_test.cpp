@@ -37,9 +37,27 @@ TEST(Laterality, APairIsFoundAlongItsOwnAxisWhateverItsNames) {
 }
 
 TEST(Laterality, ClassesThatAreNoMirrorImagesAreNoPair) {
-  EXPECT_TRUE(find_laterality({class_at("a", {40, 0, 0}), class_at("larger", {-40, 0, 0}, 200)}).empty());
+  EXPECT_TRUE(find_laterality({class_at("a", {40, 0, 0}), class_at("larger", {-40, 0, 0}, 400)}).empty());
   EXPECT_TRUE(find_laterality({class_at("a", {40, 0, 0}), class_at("diagonal", {-40, 0, 40})}).empty());
   EXPECT_TRUE(find_laterality({class_at("a", {0, 0, 0}), class_at("around it", {0, 0, 0})}).empty());
+}
+
+TEST(Laterality, OrgansAcrossTheBodyAreAPairEvenIfTheyDifferInSizeAndHeight) {
+  EXPECT_EQ(find_laterality({class_at("1", {40, 0, 0}), class_at("2", {-40, 0, 35}, 180)}).at(0).axis, 0);
+  EXPECT_TRUE(find_laterality({class_at("1", {0, 0, 40}), class_at("2", {0, 0, -40}, 180)}).empty());
+}
+
+TEST(Laterality, MirrorNamesAreAPairHoweverManyCasesAreReversed) {
+  std::vector classes{class_at("Kidney_R", {40, 0, 0}), class_at("left kidney", {-40, 0, 0})};
+  for (const char* name : {"1", "2", "3", "4"}) std::swap(classes[0].by_case[name], classes[1].by_case[name]);
+  EXPECT_THAT(find_laterality(classes).at(0).reversed_cases, ElementsAre("1", "2", "3", "4"));
+}
+
+TEST(Laterality, TheSidesOfTheHeartAreNotThoseOfTheBody) {
+  EXPECT_FALSE(are_mirror_names("left ventricle", "right ventricle"));
+  EXPECT_FALSE(has_side_of_body("LeftAtrium"));
+  EXPECT_TRUE(are_mirror_names("Left-Lateral-Ventricle", "Right-Lateral-Ventricle"));
+  EXPECT_FALSE(are_mirror_names("left lung", "right kidney"));
 }
 
 TEST(Laterality, AFewReversedCasesAreNamedAndManyMeanThatThereAreNoSides) {

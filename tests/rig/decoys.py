@@ -8,7 +8,7 @@ from tests.rig.scans import load_scan, save_scan, write_dataset
 
 
 def with_decoys(folder: Path) -> Experiment:
-    """The validation cases get a second bright piece, which is background, and a second dark one, which is labelled."""
+    """The validation cases get a bright speck, which is background, and a dark one, which is labelled."""
     experiment = Experiment(folder)
     write_dataset(experiment.data, count=30)
     experiment.run("train.steps=1")

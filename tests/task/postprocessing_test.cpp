@@ -34,11 +34,11 @@ TEST(Postprocessing, RegionsGetItAllOrNone) {
 TEST(Postprocessing, AStepFromALaterReleaseIsRefused) {
   const Labeling labeling = organ_and_lesions(Activation::softmax);
   Plan plan;
-  plan.postprocessing = postprocessing_steps(labeling, {1});
+  plan.postprocessing = postprocessing_steps(labeling, {{.target = 1}, {.target = 0, .least_volume = 8}});
   plan.source = "model";
-  EXPECT_THAT(postprocessed_targets(plan, labeling), ElementsAre(1));
+  EXPECT_THAT(cleanups_of(plan, labeling), ElementsAre(testing::FieldsAre(1, INFINITY), testing::FieldsAre(0, 8)));
   plan.postprocessing[0]["step"] = "fill_holes";
-  EXPECT_THAT(error_of([&] { postprocessed_targets(plan, labeling); }), HasSubstr("fill_holes"));
+  EXPECT_THAT(error_of([&] { cleanups_of(plan, labeling); }), HasSubstr("fill_holes"));
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 
 #include "base/csv.h"
 #include "base/statistics.h"
+#include "report/scores.h"
 
 namespace trainer {
 namespace {
@@ -96,8 +97,8 @@ std::string format_classification(const Json& summary) {
   std::string text;
   for (const auto& [key, title] : {std::pair("top1", "top-1"), std::pair("top5", "top-5"), std::pair("map", "mAP")}) {
     const Json& number = summary.at(key);
-    text +=
-        fmt::format("{:<9} {:>6}\n", title, number.is_null() ? "none" : fmt::format("{:.4f}", number.get<double>()));
+    const std::string note = std::string_view(key) == "map" ? name_unscored_classes(summary.at("classes"), "ap") : "";
+    text += fmt::format("{:<9} {:>6}{}\n", title, format_score(number), note);
   }
   return text + fmt::format("{:<9} {:>6}\n", "pictures", summary.at("pictures").get<int>());
 }

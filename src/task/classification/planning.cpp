@@ -4,7 +4,9 @@
 #include <set>
 
 #include "base/log.h"
+#include "base/statistics.h"
 #include "dataset/split.h"
+#include "plan/laterality.h"
 #include "plan/recipe.h"
 #include "task/classification/sampling.h"
 #include "task/loss_keys.h"
@@ -23,6 +25,27 @@ void follow_initial_weights(InitialWeights& weights, const Plan& plan, NetworkDe
   if (first->head.names.size() == plan.head.names.size() && first->head.names != plan.head.names) {
     log::warn("{}: its head is kept, since it has the right size, but it learnt different classes.", weights.path());
   }
+}
+
+// The images' median width over their height, or 1 if that is as near to a square as a photograph is.
+double usual_aspect(const std::vector<CheckedCase>& cases) {
+  constexpr double most_for_a_photograph = 1.6;
+  std::vector<double> ratios;
+  for (const CheckedCase& checked : cases) {
+    const Int3& shape = checked.fingerprint.shape;
+    if (checked.informs_plan()) ratios.push_back(static_cast<double>(shape[0]) / static_cast<double>(shape[1]));
+  }
+  const double median = percentile(ratios, 0.5);
+  return std::max(median, 1 / median) > most_for_a_photograph ? median : 1;
+}
+
+// What matters may lie at an image's edge, so only weights that were trained for a centre crop get one. Those without a
+// plan are timm's.
+double pretrained_crop(InitialWeights& weights) {
+  constexpr double timms = 0.9;
+  if (!weights.are_given()) return 0;
+  const auto plan = weights.plan();
+  return plan ? plan->preprocessing.centre_crop : timms;
 }
 
 Recipe classification_recipe(const Planning& planning, std::int64_t training_cases, bool decay_norms) {
@@ -46,7 +69,7 @@ Recipe classification_recipe(const Planning& planning, std::int64_t training_cas
 
 }  // namespace
 
-Head merge_classes(const Collection& collection, Manifest& manifest) {
+Head merge_classes(const Collection& collection, const DataConfig& data, Manifest& manifest) {
   Head head{.target = collection.datasets[0].image_labels};
   std::vector<std::string>& names = head.names;
   std::vector<CaseRecord>& records = manifest.cases;
@@ -75,6 +98,13 @@ Head merge_classes(const Collection& collection, Manifest& manifest) {
   }
   if (const std::size_t unseen = names.size() - seen.size(); unseen > 0) {
     const auto first = std::ranges::find_if(names, [&](const auto& name) { return !seen.contains(places.at(name)); });
+    // COCO's files list all categories, however few the images. Each has a sigmoid of its own, which then stays off.
+    if (head.target == HeadType::single_label && !data.is_one_of_folds) {
+      throw Error(ExitCode::bad_data,
+                  "no training case has the class {}, so the model would never give it. Add cases that have it, take "
+                  "its cases out, or choose another data.fold.",
+                  *first);
+    }
     log::warn("{} of {} classes, such as {}, are in no training image, so they cannot be learnt", unseen, names.size(),
               *first);
   }
@@ -98,16 +128,29 @@ Choices plan_classification(const Planning& planning, Manifest& manifest) {
   const RequestedConfig& requested = planning.requested;
   const auto keys = read_keys<ImageKeys>(requested.values);
   Plan& plan = manifest.plan;
-  plan.head = merge_classes(planning.collection, manifest);
+  plan.head = merge_classes(planning.collection, requested.data, manifest);
   class_weights(read_keys<LossKeys>(requested.values), plan.head.names);
   const bool single_label = plan.head.target == HeadType::single_label;
   const std::int64_t size = keys.size.value_or(224);
   plan.patch = {size, size, 1};
-  // With several classes in an image, one may well lie at its edge.
+  const double aspect = usual_aspect(planning.cases);
   plan.preprocessing = {.channels = {{"red"}, {"green"}, {"blue"}},
                         .dimensions = 2,
-                        .centre_crop = keys.centre_crop.value_or(single_label ? 0.9 : 0)};
-  if (read_keys<ImageAugmentation>(requested.values).mirror > 0) plan.mirror_axes = {0};
+                        .centre_crop = keys.centre_crop.value_or(
+                            single_label && aspect == 1 ? pretrained_crop(planning.initial_weights) : 0)};
+  auto augment = read_keys<ImageAugmentation>(requested.values);
+  const auto sided =
+      std::ranges::find_if(plan.head.names, [](const auto& name) { return side_named_in(name).has_value(); });
+  if (sided != plan.head.names.end() && !requested.values.is_set("augment.mirror")) {
+    log::info("images are not mirrored, since the class {} has a side; augment.mirror overrides that", *sided);
+    augment.mirror = 0;
+  }
+  if (augment.mirror > 0) plan.mirror_axes = {0};
+  // The crops of training must have the shape of what validation and prediction see.
+  const bool sees_all = plan.preprocessing.centre_crop == 0;
+  if (sees_all && !requested.values.is_set("augment.aspect_range")) {
+    for (double& ratio : augment.aspect_range) ratio = std::clamp(ratio * aspect, 0.1, 10.0);
+  }
 
   NetworkDesign design =
       planning.architecture.design(requested.values, classification_io(plan), planning.compute.on_cpu());
@@ -130,7 +173,9 @@ Choices plan_classification(const Planning& planning, Manifest& manifest) {
                   {"pictures.mean", mean},
                   {"pictures.deviation", deviation},
                   {"pictures.centre_crop", plan.preprocessing.centre_crop},
-                  {"augment.crop_range", keys.crop_range.value_or(Range{single_label ? 0.08 : 0.5, 1})}};
+                  {"augment.crop_range", keys.crop_range.value_or(Range{single_label && !sees_all ? 0.08 : 0.5, 1})},
+                  {"augment.mirror", augment.mirror},
+                  {"augment.aspect_range", augment.aspect_range}};
   choices.update(design.choices);
   choices.update(
       choices_of(classification_recipe(planning, manifest.count(Role::training), design.decay_norms), requested.train));

@@ -17,8 +17,9 @@ struct ImageKeys {
 
 NetworkIo classification_io(const Plan& plan);
 
-// Classes with one name are one class. Gives the manifest its datasets, and each case its classes.
-Head merge_classes(const Collection& collection, Manifest& manifest);
+// Classes with one name are one class. Gives the manifest its datasets, and each case its classes. Throws Error for a
+// class of single-label data that no training case has.
+Head merge_classes(const Collection& collection, const DataConfig& data, Manifest& manifest);
 
 // As Task::plan.
 Choices plan_classification(const Planning& planning, Manifest& manifest);

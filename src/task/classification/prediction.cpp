@@ -9,6 +9,7 @@
 #include "dataset/load_bitmap.h"
 #include "dataset/scan_folder.h"
 #include "task/classification/metrics.h"
+#include "task/classification/windows.h"
 #include "task/prediction_folder.h"
 #include "telemetry/activity.h"
 #include "telemetry/progress.h"
@@ -58,7 +59,13 @@ void predict_classes(const Prediction& prediction, const std::map<std::string, s
     heartbeat.enter("predicting", guards.step_deadline);
     const Activity activity("predicting " + name);
     try {
-      own.push_back(Json::array({name, classify(view(name), predictor)}));
+      const auto [logits, is_ambiguous] = classify_windows(view(name), plan, predictor);
+      if (is_ambiguous && !options.force) {
+        throw BadCase(name, "predicting",
+                      "it covers more than the training scans did, and its parts get different classes. Crop it to the "
+                      "same region, or pass --force for the mean of its parts.");
+      }
+      own.push_back(Json::array({name, logits}));
     } catch (const BadCase& fault) {
       log::warn("{}", fault.what());
     }

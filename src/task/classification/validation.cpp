@@ -4,6 +4,7 @@
 #include "sampling/loader.h"
 #include "task/classification/metrics.h"
 #include "task/classification/training.h"
+#include "task/classification/windows.h"
 #include "telemetry/activity.h"
 #include "telemetry/progress.h"
 
@@ -13,7 +14,8 @@ namespace {
 constexpr std::int64_t images_per_round = 32;  // for each rank
 
 // Classifies the image at `place`. The loader works ahead on this rank's next ones, which are every so many.
-Json classify_at(const Validation& validation, Loader& loader, const std::vector<Draw>& draws, std::size_t place) {
+Json classify_at(const Validation& validation, const Plan& plan, Loader& loader, const std::vector<Draw>& draws,
+                 std::size_t place) {
   const Config& config = validation.config;
   std::vector<Draw> next;
   for (auto i = place; i < draws.size() && std::ssize(next) <= 2 * config.workers; i += validation.group.size()) {
@@ -21,7 +23,8 @@ Json classify_at(const Validation& validation, Loader& loader, const std::vector
   }
   loader.expect(next);
   validation.heartbeat.enter("validating", std::max(config.guards.step_deadline, config.guards.load_deadline));
-  return outcome_of([&] { return classify(loader.wait_for(next[0]).image, validation.predictor); });
+  return outcome_of(
+      [&] { return classify_windows(loader.wait_for(next[0]).image, plan, validation.predictor).logits; });
 }
 
 }  // namespace
@@ -51,7 +54,7 @@ Json ClassificationTraining::validate(const Validation& validation) const {
     for (auto i = first + group.ranks().rank; i < end; i += ranks) {
       const Activity activity(
           fmt::format("validating {} at step {}", records_[draws[i].case_index].name, validation.step));
-      own.push_back(classify_at(validation, loader, draws, i));
+      own.push_back(classify_at(validation, plan_, loader, draws, i));
     }
     std::vector<Json> outcomes;
     for (const auto& text : group.gather(fmt::format("the logits from image {}", first), to_line(own))) {

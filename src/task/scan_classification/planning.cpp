@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "dataset/split.h"
+#include "plan/input_profile.h"
+#include "plan/laterality.h"
 #include "plan/preprocessing.h"
 #include "task/classification/planning.h"
 #include "task/loss_keys.h"
@@ -68,11 +70,13 @@ Choices plan_scan_classification(const Planning& planning, Manifest& manifest) {
   auto size = read_keys<PatchKeys>(requested.values).size;
   if (size) size = with_z("train.patch_size", *size, 3);
   Plan& plan = manifest.plan;
-  plan.head = merge_classes(planning.collection, manifest);
+  plan.head = merge_classes(planning.collection, requested.data, manifest);
   if (plan.head.names.size() < 2)
     throw BadFile(planning.collection.datasets[0].description, "has fewer than two classes. Check its labels.");
   class_weights(read_keys<LossKeys>(requested.values), plan.head.names);
   Preprocessing& data = plan.preprocessing = plan_preprocessing(planning.collection, planning.cases, keys);
+  data.file_axes = planning.file_axes;
+  plan.input_profile = plan_input_profile(planning.cases, data, std::ranges::any_of(plan.head.names, has_side_of_body));
   const Real3 extent = largest_extent(planning.cases, data.crop);
   if (!keys.spacing) data.spacing = spacing_to_fit(extent, data.spacing, size, planning.compute.on_cpu());
 

@@ -8,6 +8,7 @@
 #include "dataset/decoders.h"
 #include "dataset/prepare.h"
 #include "dataset/scan_folder.h"
+#include "plan/input_profile.h"
 #include "plan/preprocessing.h"
 #include "sampling/intensity_augmentation.h"
 #include "sampling/placement.h"
@@ -20,16 +21,39 @@
 namespace trainer {
 namespace {
 
-Image centred_view(const PreparedCase& prepared, const Int3& size) {
-  Placement placement;
-  for (int axis = 0; axis < 3; ++axis)
-    placement.origin[axis] = std::trunc(static_cast<double>(prepared.image.shape[axis] - size[axis]) / 2);
-  return warp(prepared.image, placement, size);
+// Rounding may cost a voxel at each end.
+constexpr std::int64_t tolerated_excess = 2;
+
+// One that is centred, or as many as cover the length, each overlapping the next by half or more.
+std::vector<double> window_starts(std::int64_t length, std::int64_t size) {
+  const auto excess = static_cast<double>(length - size);
+  if (length - size <= tolerated_excess) return {std::trunc(excess / 2)};
+  const double steps = std::ceil(2 * excess / static_cast<double>(size));
+  std::vector<double> starts;
+  for (int step = 0; step <= steps; ++step) starts.push_back(std::round(excess * step / steps));
+  return starts;
 }
 
-// Rounding may cost a voxel at each end.
+// As classify_windows takes them.
+Image windows_of(const PreparedCase& prepared, const Int3& size) {
+  const Int3& shape = prepared.image.shape;
+  Image windows(size, 0);
+  for (const double z : window_starts(shape[2], size[2])) {
+    for (const double y : window_starts(shape[1], size[1])) {
+      for (const double x : window_starts(shape[0], size[0])) {
+        Placement placement;
+        placement.origin = {x, y, z};
+        const Image window = warp(prepared.image, placement, size);
+        windows.channels += window.channels;
+        windows.voxels.insert(windows.voxels.end(), window.voxels.begin(), window.voxels.end());
+      }
+    }
+  }
+  return windows;
+}
+
 bool is_cut_off(const Int3& shape, const Int3& size) {
-  return shape[0] > size[0] + 2 || shape[1] > size[1] + 2 || shape[2] > size[2] + 2;
+  return !std::ranges::equal(shape, size, [](auto length, auto most) { return length - most <= tolerated_excess; });
 }
 
 ClassifierInputs scan_inputs(const std::shared_ptr<CaseStore>& cases, const Int3& size, const Augmentation& augment) {
@@ -43,7 +67,7 @@ ClassifierInputs scan_inputs(const std::shared_ptr<CaseStore>& cases, const Int3
     made.targets["classes"] = std::move(targets);
     return made;
   };
-  return {.sample = sample, .view = [=](std::size_t index) { return centred_view(cases->open(index), size); }};
+  return {.sample = sample, .view = [=](std::size_t index) { return windows_of(cases->open(index), size); }};
 }
 
 class ScanClassificationTask final : public ClassifierTask {
@@ -77,7 +101,8 @@ class ScanClassificationTask final : public ClassifierTask {
     });
     if (count > 0)
       log::warn(
-          "{} scans are larger than train.patch_size at data.spacing, so the network sees only part of each. Remove "
+          "{} scans are larger than train.patch_size at data.spacing, so training sees only part of each at a time. "
+          "Remove "
           "one of those keys.",
           count);
   }
@@ -98,21 +123,17 @@ class ScanClassificationTask final : public ClassifierTask {
 
   void predict(const Prediction& prediction) const override {
     const Plan& plan = prediction.plan;
-    const auto scans = list_scans(prediction.options.input, "--input", std::ssize(plan.preprocessing.channels));
+    const auto scans = list_scans(prediction.options.input, "--input", std::ssize(plan.preprocessing.channels),
+                                  prediction.options.output);
+    const InputProfile profile = prediction.options.force ? InputProfile() : input_profile_of(plan, plan.head.names);
     Decoders decoders(prediction.heartbeat, GuardConfig().decode_deadline);
     const fs::path scratch =
         PredictionFolder{prediction.options.output}.scratch() / std::to_string(prediction.group.ranks().rank);
     predict_classes(prediction, scans, [&](const std::string& name) {
-      const PreparedCase prepared =
-          prepare_to_predict(decoders, name, scans.at(name), prediction.options.series, plan.preprocessing, scratch)
-              .prepared;
-      if (is_cut_off(prepared.image.shape, plan.patch)) {
-        log::warn(
-            "{}: covers more than the training scans did, so only its middle is classified. Crop it to the same "
-            "region.",
-            scans.at(name)[0]);
-      }
-      return centred_view(prepared, plan.patch);
+      const PreparedCase prepared = prepare_to_predict(decoders, name, scans.at(name), prediction.options.series,
+                                                       plan.preprocessing, profile, scratch)
+                                        .prepared;
+      return windows_of(prepared, plan.patch);
     });
   }
 

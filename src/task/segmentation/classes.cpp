@@ -5,8 +5,10 @@
 #include <set>
 
 #include "base/log.h"
+#include "cache/case_store.h"
 #include "image/class_set.h"
 #include "plan/laterality.h"
+#include "system/text.h"
 #include "task/segmentation/planning.h"
 #include "task/segmentation/recipe.h"
 
@@ -25,6 +27,8 @@ Occurrence occurrence_in(const Fingerprint& fingerprint, const LabelCoding& codi
     for (int axis = 0; axis < 3; ++axis) {
       all.centroid[axis] = std::lerp(all.centroid[axis], geometry.centroid[axis], volume / all.volume);
     }
+    all.least_volume = std::min(all.least_volume, geometry.least_volume);
+    all.intensity = std::lerp(all.intensity, geometry.intensity, volume / all.volume);
     all.thickness = std::lerp(all.thickness, geometry.thickness, volume / all.volume);
   }
   return all;
@@ -46,13 +50,19 @@ std::vector<ClassOccurrences> find_occurrences(const std::vector<CheckedCase>& c
   return found;
 }
 
+bool is_of_heart(const std::vector<std::string>& names) {
+  return std::ranges::any_of(names, [](const std::string& name) {
+    return (side_named_in(name) && !has_side_of_body(name)) || lower_case(name) == "lv" || lower_case(name) == "rv";
+  });
+}
+
 void review_mirroring(const CheckedRun& run) {
   const SegmentationPlan plan = segmentation_plan(run.manifest.plan);
   const bool was_chosen = run.manifest.requested.at("augment").at("mirror_axes") == "auto";
   const std::vector<Laterality> laterality = find_laterality(all_occurrences(run.cases, run.manifest, plan.labeling));
   std::set<int> explained;
   for (const auto& [axis, classes, reversed_cases] : laterality) {
-    if (!reversed_cases.empty()) {
+    if (!reversed_cases.empty() && !is_of_heart(classes)) {
       log::warn(
           "{} lie the other way round from most cases in {}. Check whether the labels are swapped there, or the "
           "header's orientation is wrong.",
@@ -90,14 +100,40 @@ std::vector<ClassOccurrences> all_occurrences(const std::vector<CheckedCase>& ca
   return find_occurrences(cases, manifest, labeling, /*only_training=*/false);
 }
 
+bool check_sides(std::vector<CheckedCase>& cases, const std::vector<ClassOccurrences>& classes, AxisOrder order) {
+  bool has_sides = std::ranges::any_of(classes, has_side_of_body, &ClassOccurrences::name);
+  for (const auto& [axis, pair, reversed_cases] : find_laterality(classes)) {
+    if (pair.size() != 2) continue;
+    has_sides = has_sides || ((axis == 0 || order == AxisOrder::file) && !is_of_heart(pair));
+    if (!are_mirror_names(pair[0], pair[1])) continue;
+    const std::set reversed(reversed_cases.begin(), reversed_cases.end());
+    for (CheckedCase& checked : cases) {
+      if (checked.fault || !reversed.contains(checked.files.name)) continue;
+      const std::string cause = fmt::format(
+          "{}: its {} and {} lie the other way round from most cases, so their sides are swapped. Fix the mask, or the "
+          "orientation in the headers. If these are no sides of the body, rename them under data.datasets[{}].labels.",
+          checked.files.label, pair[0], pair[1], checked.files.dataset);
+      checked.fault = BadCase(checked.files.name, "checking", cause).what();
+    }
+  }
+  return has_sides;
+}
+
 void review_classes(const CheckedRun& run) {
   const std::vector<ClassOccurrences> classes = training_occurrences(run);
   if (std::ranges::all_of(classes, [](const ClassOccurrences& each) { return each.by_case.empty(); })) {
     throw Error(ExitCode::bad_data, "the masks of all training cases are empty, such as {}. Check how they were saved.",
                 run.cases.front().files.label);
   }
-  for (const auto& [name, by_case] : classes) {
-    if (by_case.empty()) log::warn("no training case has the class {}, so it cannot be learnt", name);
+  const auto anywhere = all_occurrences(run.cases, run.manifest, segmentation_plan(run.manifest.plan).labeling);
+  for (std::size_t i = 0; i < classes.size(); ++i) {
+    const bool is_in_some = !anywhere[i].by_case.empty();
+    // The fold that validates a rare class's only case scores it honestly, and the other folds learn it.
+    if (!classes[i].by_case.empty() || (is_in_some && run.config.data.is_one_of_folds)) continue;
+    throw Error(ExitCode::bad_data,
+                "no training case has the class {}, so the model would never find it. Add cases that have it{}, or map "
+                "it to background under data.datasets[].labels.",
+                classes[i].name, is_in_some ? ", choose another data.fold" : "");
   }
   review_mirroring(run);
 }

@@ -13,8 +13,10 @@ std::vector<ClassOccurrences> training_occurrences(const CheckedRun& run);
 std::vector<ClassOccurrences> all_occurrences(const std::vector<CheckedCase>& cases, const Manifest& manifest,
                                               const Labeling& labeling);
 
-// Says why an axis is not mirrored, and warns of classes that cannot be learnt as they are. Throws Error if all masks
-// are empty.
+// Notes a fault on each case whose named sides are swapped. Returns whether the classes have sides of the body.
+bool check_sides(std::vector<CheckedCase>& cases, const std::vector<ClassOccurrences>& classes, AxisOrder order);
+
+// Says why an axis is not mirrored. Throws Error for a class that no training case has.
 void review_classes(const CheckedRun& run);
 
 }  // namespace trainer

@@ -55,8 +55,8 @@ Gallery overlay_gallery(const RunFolder& folder, const Manifest& manifest) {
       const fs::path path = find_prepared(folder, manifest, *record);
       const PreparedCase prepared = read_prepared_case(MappedFile(path), path, Verify::always);
       gallery.sources.push_back(path);
-      figure.png = draw_overlay(
-          prepared, read_prediction(folder, *record, prepared, segmentation_plan(manifest.plan).labeling), 320);
+      const Labeling labeling = segmentation_plan(manifest.plan).labeling;
+      figure.png = draw_overlay(prepared, read_prediction(folder, *record, prepared, labeling), labeling, 320);
     } catch (const Error& error) {
       figure.failure = error.what();
     }

@@ -40,7 +40,9 @@ std::optional<MaskFolder::Record> MaskFolder::read_record(const std::string& id)
   try {
     if (!is_present(path)) return std::nullopt;
     const Json stored = read_sealed(path);
-    return Record{.source = stored.value("source", SourceIdentity()), .volumes = stored.at("volumes")};
+    return Record{.source = stored.value("source", SourceIdentity()),
+                  .volumes = stored.at("volumes"),
+                  .was_forced = stored.value("forced", false)};
   } catch (const BadFile&) {
     return std::nullopt;  // so the scan is predicted again
   }
@@ -49,7 +51,7 @@ std::optional<MaskFolder::Record> MaskFolder::read_record(const std::string& id)
 void MaskFolder::write_record(const std::string& id, const Record& record) const {
   make_directories(real_file_system(), folder_.case_records());
   write_durably(real_file_system(), folder_.case_records() / id,
-                to_sealed({{"source", record.source}, {"volumes", record.volumes}}));
+                to_sealed({{"source", record.source}, {"volumes", record.volumes}, {"forced", record.was_forced}}));
 }
 
 fs::path MaskFolder::mask_path(const std::string& id, const fs::path& source) const {
@@ -110,7 +112,7 @@ bool MaskFolder::needs_prediction(const std::string& id, const std::vector<std::
   for (const fs::path& path : due) ledger_.require_replaceable(path);
   if (record && !is_same && !record->source.contents.empty() && is_present(mask))
     log::warn("{}: is not the file that its mask was predicted from, so the mask is replaced.", files[0]);
-  return !due.empty();
+  return !due.empty() || (is_same && record->was_forced && !options_.force);
 }
 
 void MaskFolder::update_records() const {
@@ -148,15 +150,21 @@ void MaskFolder::write(const PredictedScan& scan, Segmentation result) const {
 
   write_maps(scan, std::move(result.maps), /*only_missing=*/has_mask);
   if (options_.preview && is_due(folder_.preview(id)))
-    ledger_.write(folder_.preview(id), draw_overlay(prepared, result.mask, 640), audience);
+    ledger_.write(folder_.preview(id), draw_overlay(prepared, result.mask, plan_.labeling, 640), audience);
   if (!result.probabilities.empty() && is_due(head_path(id)))
     ledger_.write(head_path(id), to_pretty({{"probabilities", by_output(plan_.head, result.probabilities)}}), audience);
-  if (has_mask) return;
+  if (has_mask) {
+    if (before->was_forced && !options_.force) write_record(id, {.source = identity, .volumes = before->volumes});
+    return;
+  }
 
-  const std::string volumes = is_2d() ? "" : volume_cells(result.mask, prepared.source_grid, plan_.labeling);
+  if (!is_2d() && !prepared.has_spacing)
+    log::warn("{}: does not state its spacing along every axis, so volumes.csv gives it no volumes.", files[0]);
+  const std::string volumes = prepared.has_spacing ? volume_cells(result.mask, prepared.source_grid, plan_.labeling)
+                                                   : std::string(plan_.labeling.targets.size(), ',');
   const Labels labels = to_source_labels(std::move(result.mask), prepared, plan_.labeling);
   ledger_.write(mask, encode(files[0], prepared, labels), audience);
-  write_record(id, {.source = identity, .volumes = volumes});
+  write_record(id, {.source = identity, .volumes = volumes, .was_forced = options_.force});
 }
 
 void MaskFolder::remove_outdated(const std::string& id, const std::vector<std::string>& files) const {

@@ -47,7 +47,8 @@ class MaskFolder {
  private:
   struct Record {
     SourceIdentity source;
-    std::string volumes;  // its cells in volumes.csv
+    std::string volumes;      // its cells in volumes.csv
+    bool was_forced = false;  // so that the scan has yet to pass the input check
   };
 
   std::optional<Record> read_record(const std::string& id) const;

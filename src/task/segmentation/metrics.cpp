@@ -4,6 +4,7 @@
 
 #include "base/statistics.h"
 #include "base/triple.h"
+#include "report/scores.h"
 #include "system/text.h"
 
 namespace trainer {
@@ -24,6 +25,7 @@ Json mean_dice_of(const Json& classes) {
 
 Json average(const CaseMetrics& results, const Labeling& labeling) {
   std::map<int, std::string> names;
+  std::map<int, int> misses;
   std::map<int, std::map<std::string, std::vector<double>>> statistics;
   for (const Target& target : labeling.targets) {
     names[labeling.values[target.painted]] = target.name;
@@ -32,6 +34,10 @@ Json average(const CaseMetrics& results, const Labeling& labeling) {
   for (const auto& [name, result] : results) {
     for (const auto& [value, entry] : result.at("classes").items()) {
       for (const auto& [metric, number] : entry.items()) {
+        if (metric == "missed") {
+          ++misses[std::stoi(value)];
+          continue;
+        }
         auto& values = statistics[std::stoi(value)][metric];
         if (!number.is_null()) values.push_back(number);
       }
@@ -43,6 +49,7 @@ Json average(const CaseMetrics& results, const Labeling& labeling) {
     if (names.contains(value)) entry["name"] = names[value];
     for (const auto& [metric, values] : metrics) entry[metric] = mean_of(values);
     entry["cases"] = metrics.at("dice").size();
+    entry["misses"] = misses[value];
     if (metrics.contains("hd95")) entry["hd95_cases"] = metrics.at("hd95").size();
   }
   return {{"mean_dice", mean_dice_of(classes)}, {"classes", classes}};
@@ -72,15 +79,16 @@ std::string format_metric(const Json& value, int decimals = 4) {
 }
 
 std::string format_classes(const std::string& title, const Json& averages, std::size_t cases, bool skip_empty) {
-  constexpr std::string_view row = "{:<28} {:>6} {:>6} {:>13} {:>8}\n";
-  std::string table = fmt::format(row, title, "Dice", "cases", "surface Dice", "HD95");
+  constexpr std::string_view row = "{:<28} {:>6} {:>6} {:>13} {:>8} {:>7}\n";
+  std::string table = fmt::format(row, title, "Dice", "cases", "surface Dice", "HD95", "missed");
   for (const auto& [value, entry] : averages.at("classes").items()) {
     if (skip_empty && entry.at("cases") == 0) continue;
     table += fmt::format(row, fmt::format("{} {}", value, entry.value("name", "")), format_metric(entry.at("dice")),
                          entry.at("cases").get<int>(), format_metric(entry.value("surface_dice", Json())),
-                         format_metric(entry.value("hd95", Json()), 2));
+                         format_metric(entry.value("hd95", Json()), 2), entry.value("misses", 0));
   }
-  return table + fmt::format("{:<28} {:>6} {:>6}\n", "mean Dice", format_metric(averages.at("mean_dice")), cases);
+  return table + fmt::format("{:<28} {:>6} {:>6}{}\n", "mean Dice", format_metric(averages.at("mean_dice")), cases,
+                             skip_empty ? "" : name_unscored_classes(averages.at("classes"), "dice"));
 }
 
 }  // namespace
@@ -145,10 +153,9 @@ std::string format_mask_summary(const Json& summary) {
     text += "\n";
   }
   if (summary.contains("postprocessing")) {
-    std::vector<std::string> names;
-    for (const Json& step : summary.at("postprocessing")) names.push_back(step.at("class"));
-    text += fmt::format("Postprocessing keeps the largest component of {}. Without it, the mean Dice is {}.\n\n",
-                        join(names, ", "), format_metric(summary.at("mean_dice_without_postprocessing")));
+    text +=
+        fmt::format("{} Without it, the mean Dice is {}.\n\n", describe_postprocessing(summary.at("postprocessing")),
+                    format_metric(summary.at("mean_dice_without_postprocessing")));
   }
   return text + format_classes("class", summary, summary.at("cases").size(), false);
 }

@@ -1,5 +1,7 @@
 #include "task/segmentation/overlay.h"
 
+#include <set>
+
 #include "base/statistics.h"
 #include "formats/scan.h"
 #include "image/crop.h"
@@ -8,8 +10,18 @@
 namespace trainer {
 namespace {
 
-constexpr std::array<Colour, 6> colours{
-    {{230, 159, 0}, {86, 180, 233}, {0, 200, 140}, {240, 228, 66}, {213, 94, 0}, {204, 121, 167}}};
+constexpr auto colours = std::to_array<Colour>({{230, 159, 0},
+                                                {86, 180, 233},
+                                                {0, 200, 140},
+                                                {240, 228, 66},
+                                                {213, 94, 0},
+                                                {204, 121, 167},
+                                                {60, 90, 255},
+                                                {150, 230, 30},
+                                                {160, 60, 230},
+                                                {255, 40, 90},
+                                                {0, 240, 250},
+                                                {140, 100, 40}});
 
 bool is_foreground(std::uint8_t label) { return label != 0 && label != ignored_class; }
 
@@ -33,35 +45,64 @@ T value_at(const VolumeView<T>& volume, const Real3& place) {
   return volume.voxels[offset];
 }
 
+// The scan and its masks within the crop, along the axes of RAS.
+struct Shown {
+  Image image;
+  Mask truth;
+  Mask prediction;
+  Real3 spacing;
+};
+
+Shown in_ras(const PreparedCase& prepared, const Mask& predicted) {
+  const Box box = prepared.crop.value_or(Box::whole(predicted.shape));
+  const Grid grid = prepared.reoriented_grid();
+  const Orientation turn = to_ras(grid);
+  const VolumeView<float> first_channel(prepared.image.shape, 1, prepared.image.channel(0));
+  return {.image = reorient(cropped(first_channel, Box::whole(first_channel.shape)), turn),
+          .truth = reorient(prepared.truth.channels > 0 ? cropped(prepared.truth, box) : Mask(box.shape(), 1), turn),
+          .prediction = reorient(cropped<std::uint8_t>(predicted, box), turn),
+          .spacing = spacing_of(reorient(grid, turn))};
+}
+
+std::string legend_name(int index, const Labeling& labeling) {
+  for (const auto* targets : {&labeling.targets, &labeling.overlaps}) {
+    const auto target = std::ranges::find(*targets, index, &Target::painted);
+    if (target != targets->end()) return fmt::format("{} {}", labeling.values[index], target->name);
+  }
+  return std::to_string(labeling.values.at(index));
+}
+
 }  // namespace
 
 Colour class_colour(int index) { return colours.at((index + colours.size() - 1) % colours.size()); }
 
-std::string draw_overlay(const PreparedCase& prepared, const Mask& predicted, double longer_side) {
-  const Box box = prepared.crop.value_or(Box::whole(predicted.shape));
-  const Mask labelled = prepared.truth.channels > 0 ? cropped(prepared.truth, box) : Mask(box.shape(), 1);
-  const Mask prediction = cropped<std::uint8_t>(predicted, box);
-  const Grid grid = prepared.reoriented_grid();
+std::string draw_overlay(const PreparedCase& prepared, const Mask& predicted, const Labeling& labeling,
+                         double longer_side) {
+  const auto [image, labelled, prediction, spacing] = in_ras(prepared, predicted);
   const Int3& shape = labelled.shape;
-  const Real3 spacing = spacing_of(grid);
   const double aspect = static_cast<double>(shape[0]) * spacing[0] / (static_cast<double>(shape[1]) * spacing[1]);
   const double width = std::ceil(longer_side * std::min(aspect, 1.0));
   const double height = std::ceil(longer_side / std::max(aspect, 1.0));
   const double z = (static_cast<double>(fullest_slice(labelled, prediction)) + 0.5) / static_cast<double>(shape[2]);
-  const bool y_runs_up = text_of(prepared.source_header) != image_2d_header && grid.affine[1][1] > 0;
+  const bool is_scan = text_of(prepared.source_header) != image_2d_header;  // whose x and y both run backwards
 
   std::vector<Real3> places;
   std::vector<float> greys;
   for (int row = 0; row < height; ++row) {
     for (int column = 0; column < width; ++column) {
       const double down = (row + 0.5) / height;
-      greys.push_back(
-          value_at(prepared.image, places.emplace_back(Real3{(column + 0.5) / width, y_runs_up ? 1 - down : down, z})));
+      const double across = (column + 0.5) / width;
+      places.push_back(is_scan ? Real3{1 - across, 1 - down, z} : Real3{across, down, z});
+      greys.push_back(value_at<float>(image, places.back()));
     }
   }
   const double black = percentile(greys, 0.01);
   const double range = std::max(percentile(greys, 0.99) - black, 1e-6);
-  std::vector<std::uint8_t> pixels;
+  Figure figure{.width = static_cast<int>(width),
+                .pixels = {},
+                .side_marks = is_scan && prepared.has_orientation ? "RLAP" : "",
+                .legend = {}};
+  std::set<int> shown;
   for (std::size_t i = 0; i < places.size(); ++i) {
     const auto [x, y, ignored] = places[i];
     const std::uint8_t truth = value_at<std::uint8_t>(labelled, places[i]);
@@ -72,10 +113,13 @@ std::string draw_overlay(const PreparedCase& prepared, const Mask& predicted, do
                          });
     const double grey = std::isfinite(greys[i]) ? 255 * std::clamp((greys[i] - black) / range, 0.0, 1.0) : 0;
     const Colour colour = class_colour(on_edge ? truth : guess);
-    for (const double part : colour)
-      pixels.push_back(static_cast<std::uint8_t>(std::lerp(grey, part, on_edge ? 1 : guess != 0 ? 0.4 : 0)));
+    std::ranges::transform(colour, figure.pixels.emplace_back().begin(), [&](double part) {
+      return static_cast<std::uint8_t>(std::lerp(grey, part, on_edge ? 1 : guess != 0 ? 0.4 : 0));
+    });
+    if (on_edge || guess != 0) shown.insert(on_edge ? truth : guess);
   }
-  return encode_rgb(static_cast<int>(width), pixels);
+  for (const int index : shown) figure.legend.emplace_back(class_colour(index), legend_name(index, labeling));
+  return encode_figure(figure);
 }
 
 }  // namespace trainer

@@ -1,6 +1,10 @@
 #include "task/segmentation/planning.h"
 
+#include <ranges>
+
 #include "dataset/label_map.h"
+#include "plan/input_profile.h"
+#include "plan/laterality.h"
 #include "plan/preprocessing.h"
 #include "plan/resolution.h"
 #include "task/loss_keys.h"
@@ -57,6 +61,17 @@ Real3 limited_by_pretraining(Real3 coarser, const Real3& planned, const Planning
   return coarser;
 }
 
+// Of each class's connected components, to two digits.
+std::vector<double> least_volumes(const std::vector<ClassOccurrences>& classes) {
+  std::vector<double> volumes;
+  for (const auto& [name, by_case] : classes) {
+    const auto all = std::views::values(by_case);
+    const double least = by_case.empty() ? 0 : std::ranges::min(all, {}, &Occurrence::least_volume).least_volume;
+    volumes.push_back(to_two_digits(least));
+  }
+  return volumes;
+}
+
 }  // namespace
 
 void SegmentationKeys::bind(KeyBinder& key) {
@@ -104,7 +119,7 @@ NetworkIo segmentation_io(const SegmentationPlan& plan) {
 }
 
 Choices plan_segmentation(const Planning& planning, Manifest& manifest) {
-  const auto& [requested, compute, architecture, collection, cases, initial_weights, inherited] = planning;
+  const auto& [requested, compute, architecture, collection, cases, initial_weights, file_axes, inherited] = planning;
   const auto keys = read_keys<SegmentationKeys>(requested.values);
   const auto patch_keys = read_keys<PatchKeys>(requested.values);
   auto preprocessing_keys = read_keys<PreprocessingKeys>(requested.values);
@@ -118,10 +133,14 @@ Choices plan_segmentation(const Planning& planning, Manifest& manifest) {
   if (is_partial && labels.labeling.activation == Activation::softmax) labels.labeling.activation = Activation::sigmoid;
   SegmentationPlan plan{manifest.plan, labels.labeling};
   plan.preprocessing = plan_preprocessing(collection, cases, preprocessing_keys, inherited);
+  plan.preprocessing.file_axes = file_axes;
   plan.head = plan_head(keys, plan.labeling, cases, manifest.cases);
   find_targets(plan.labeling, keys.largest_component, "validation.largest_component");
   class_weights(read_keys<LossKeys>(requested.values), output_names(plan.labeling));
   const std::vector<ClassOccurrences> classes = all_occurrences(cases, manifest, plan.labeling);
+  const bool has_sides = check_sides(cases, classes, plan.preprocessing.orientation) ||
+                         std::ranges::any_of(plan.head.names, has_side_of_body);
+  plan.input_profile = plan_input_profile(cases, plan.preprocessing, has_sides);
 
   const int dimensions = network_input(plan.preprocessing).dimensions;
   const ConfigValues values = planning.values_with_pretrained_shape(dimensions);
@@ -145,6 +164,7 @@ Choices plan_segmentation(const Planning& planning, Manifest& manifest) {
   plan.patch = patch.size;
   plan.parts = design.plan_parts;
   plan.parts["labeling"] = plan.labeling;
+  plan.parts["least_volumes"] = least_volumes(classes);
 
   Choices choices = plan_augmentation(requested, plan, expected_steps(requested.train, compute, recipe.steps), classes);
   if (values.is_auto("train.batch_dice")) choices["train.batch_dice"] = suits_batch_dice(patch, dimensions);

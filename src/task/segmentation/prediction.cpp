@@ -8,6 +8,7 @@
 #include "dataset/prepare.h"
 #include "dataset/scan_folder.h"
 #include "formats/same_format.h"
+#include "plan/input_profile.h"
 #include "system/text.h"
 #include "task/segmentation/mask_folder.h"
 #include "task/segmentation/postprocessing.h"
@@ -19,12 +20,12 @@ namespace trainer {
 namespace {
 
 // The flag's classes replace those that the model stores.
-std::vector<int> targets_to_postprocess(const std::vector<std::string>& names, const SegmentationPlan& plan) {
-  if (names.empty()) return postprocessed_targets(plan, plan.labeling);
+std::vector<Cleanup> cleanups_to_apply(const std::vector<std::string>& names, const SegmentationPlan& plan) {
+  if (names.empty()) return cleanups_of(plan, plan.labeling);
   const bool is_a_class = std::ranges::count(plan.labeling.targets, "none",
                                              [](const Target& target) { return lower_case(target.name); }) > 0;
   if (names.size() == 1 && names[0] == "none" && !is_a_class) return {};
-  return find_targets(plan.labeling, names, "--largest-component", ExitCode::usage);
+  return keep_largest_of(names, plan.labeling, "--largest-component", ExitCode::usage);
 }
 
 using Scans = std::map<std::string, std::vector<std::string>>;
@@ -34,7 +35,7 @@ using Scans = std::map<std::string, std::vector<std::string>>;
 class MaskPipeline {
  public:
   MaskPipeline(const Prediction& prediction, const SegmentationPlan& plan, const Scans& scans, const MaskFolder& output,
-               std::vector<int> postprocessed)
+               std::vector<Cleanup> postprocessed)
       : prediction_(prediction),
         plan_(plan),
         scans_(scans),
@@ -85,7 +86,7 @@ class MaskPipeline {
     const std::string stamps = stamps_of(files);
     const fs::path scratch = folder.scratch() / fmt::format("{}-{}", prediction_.group.ranks().rank, number);
     auto [prepared, parts] =
-        prepare_to_predict(decoders_, id, files, prediction_.options.series, plan_.preprocessing, scratch);
+        prepare_to_predict(decoders_, id, files, prediction_.options.series, plan_.preprocessing, profile_, scratch);
     const SourceIdentity identity = identify_source(files, parts, stamps);
     std::ranges::copy(files, std::back_inserter(parts));
     return {.id = id,
@@ -98,7 +99,7 @@ class MaskPipeline {
   void write(const PredictedScan& input, Segmentation result) {
     const Activity activity("writing the mask of " + input.id);
     unless_bad(input.id, [&] {
-      postprocess(result.mask, plan_.labeling, postprocessed_);
+      postprocess(result.mask, input.prepared.source_grid, plan_.labeling, postprocessed_);
       output_.write(input, std::move(result));
       prediction_.heartbeat.report_progress("predicted " + input.id);
     });
@@ -129,7 +130,9 @@ class MaskPipeline {
   const SegmentationPlan& plan_;
   const Scans& scans_;
   const MaskFolder& output_;
-  const std::vector<int> postprocessed_;
+  const std::vector<Cleanup> postprocessed_;
+  const InputProfile profile_ =
+      prediction_.options.force ? InputProfile() : input_profile_of(plan_, output_names(plan_.labeling));
   const GuardConfig guards_;
   Decoders decoders_{prediction_.heartbeat, guards_.decode_deadline};
   std::mutex mutex_;
@@ -157,9 +160,10 @@ std::vector<std::string> own_part(std::vector<std::string> pending, const Scans&
 void predict_masks(const Prediction& prediction) {
   const PredictOptions& options = prediction.options;
   const SegmentationPlan plan = segmentation_plan(prediction.plan);
-  const std::vector<int> postprocessed = targets_to_postprocess(options.largest_component, plan);
+  const std::vector<Cleanup> postprocessed = cleanups_to_apply(options.largest_component, plan);
   const Scans scans =
-      list_scans(options.input, "--input", plan.preprocessing.one_file ? 1 : std::ssize(plan.preprocessing.channels));
+      list_scans(options.input, "--input", plan.preprocessing.one_file ? 1 : std::ssize(plan.preprocessing.channels),
+                 options.output);
   for (const auto& [id, files] : scans) {
     if ((options.format != "dicom-seg" && options.format != "rtstruct") || same_ending(files[0]) == ".dcm") continue;
     throw Error(ExitCode::usage,
@@ -175,9 +179,12 @@ void predict_masks(const Prediction& prediction) {
       prediction.tick();
     }
   };
+  Json targets = Json::array();
+  for (const auto& [target, least_volume] : postprocessed)
+    targets.push_back(std::isfinite(least_volume) ? Json::array({target, least_volume}) : Json(target));
   const std::vector<std::string> inputs = all_files(scans);
   const Predictor predictor =
-      prediction.start({.options = {{"overlap", options.overlap}, {"largest_component", postprocessed}},
+      prediction.start({.options = {{"overlap", options.overlap}, {"largest_component", targets}},
                         .inputs = inputs,
                         .check_outputs = find_pending});
   output.update_records();

@@ -6,14 +6,11 @@ namespace trainer {
 namespace {
 
 // nnU-Net's SGD needs a long run, and in a shorter one AdamW gets much further. Muon gets further still. It is left
-// out where the config tunes the optimiser, since such values were chosen for AdamW, and where the weights may be
-// pretrained.
+// out where the weights may be pretrained.
 OptimizerKind default_optimizer(const Planning& planning, std::int64_t steps) {
   if (steps >= 25'000) return OptimizerKind::sgd;
-  const RequestedTraining& train = planning.requested.train;
-  const bool is_tuned = train.learning_rate || train.weight_decay || train.momentum;
   const bool is_new_network = !planning.initial_weights.are_given() && !planning.requested.network_file;
-  const bool suits_muon = is_short_run(steps) && !is_tuned && is_new_network;
+  const bool suits_muon = is_short_run(steps) && is_new_network;
   return suits_muon ? OptimizerKind::muon : OptimizerKind::adamw;
 }
 
@@ -66,7 +63,11 @@ Choices plan_augmentation(const RequestedConfig& requested, const SegmentationPl
                           const std::vector<ClassOccurrences>& classes) {
   auto augment = read_keys<Augmentation>(requested.values);
   if (requested.values.is_auto("augment.mirror_axes")) {
-    for (const Laterality& found : find_laterality(classes)) {
+    std::vector<Laterality> sides = find_laterality(classes);
+    for (const std::string& name : plan.head.names) {
+      if (side_named_in(name)) sides.push_back({.axis = 0, .classes = {name}});
+    }
+    for (const Laterality& found : sides) {
       // A name alone says "left to right", which may be any of a file's own axes.
       if (found.classes.size() == 1 && plan.preprocessing.orientation == AxisOrder::file) augment.mirror_axes.clear();
       std::erase(augment.mirror_axes, found.axis);

@@ -16,6 +16,7 @@
 #include "task/segmentation/postprocessing.h"
 #include "task/segmentation/prediction.h"
 #include "task/segmentation/training.h"
+#include "task/segmentation/unusual_cases.h"
 
 namespace trainer {
 namespace {
@@ -121,7 +122,7 @@ class SegmentationTask final : public Task {
   Json merge_folds(const Plan& plan, const std::vector<Json>& case_results) const override {
     CaseMetrics results;
     for (const Json& fold : case_results) results.merge(fold.get<CaseMetrics>());
-    return summarize_with_postprocessing(std::move(results), segmentation_plan(plan).labeling);
+    return summarize_with_postprocessing(std::move(results), segmentation_plan(plan).labeling, harmless_cleanups(plan));
   }
 
   NetworkIo network_io(const Plan& plan) const override { return segmentation_io(segmentation_plan(plan)); }
@@ -162,6 +163,13 @@ class SegmentationTask final : public Task {
 
   std::string describe_cases(const CheckedRun& run) const override {
     return describe_structures(run.cases, run.manifest, segmentation_plan(run.manifest.plan).labeling);
+  }
+
+  std::vector<UnusualCase> find_unusual_cases(const CheckedRun& run) const override { return find_unusual_masks(run); }
+
+  std::map<std::string, std::string> draw_previews(CheckedRun& run, const std::vector<std::size_t>& cases,
+                                                   Heartbeat& heartbeat) const override {
+    return preview_masks(run, cases, heartbeat);
   }
 
   std::string format_summary(const Json& summary) const override { return format_mask_summary(summary); }

@@ -14,7 +14,11 @@ SegmentationTraining::SegmentationTraining(const Manifest& manifest, const Confi
       records_(manifest.cases),
       plan_(segmentation_plan(manifest.plan)),
       keys_(read_keys<SegmentationKeys>(config.values)),
-      chooses_postprocessing_(config.values.is_auto("validation.largest_component")),
+      fixed_cleanups_(keys_.largest_component.empty()
+                          ? cleanups_of(plan_, plan_.labeling)
+                          : keep_largest_of(keys_.largest_component, plan_.labeling, "validation.largest_component")),
+      tried_cleanups_(config.values.is_auto("validation.largest_component") ? harmless_cleanups(plan_)
+                                                                            : std::vector<Cleanup>()),
       augment_(read_keys<Augmentation>(config.values)),
       loss_(segmentation_loss_options(config.values, output_names(plan_.labeling))),
       pseudo_dice_(schedule_pseudo_dice(config)),

@@ -3,6 +3,7 @@
 #include "cache/case_store.h"
 #include "task/loss_keys.h"
 #include "task/segmentation/metrics.h"
+#include "task/segmentation/postprocessing.h"
 #include "task/segmentation/sampling.h"
 #include "task/segmentation/validation_masks.h"
 #include "task/training_task.h"
@@ -47,7 +48,8 @@ class SegmentationTraining final : public TrainingTask {
   const std::vector<CaseRecord> records_;
   const SegmentationPlan plan_;
   const SegmentationKeys keys_;
-  const bool chooses_postprocessing_;
+  const std::vector<Cleanup> fixed_cleanups_;  // the config's, or those of a model that is validated again
+  const std::vector<Cleanup> tried_cleanups_;  // among which validation chooses
   const Augmentation augment_;
   const SegmentationLossOptions loss_;
   const PseudoDiceSchedule pseudo_dice_;

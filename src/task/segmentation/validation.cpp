@@ -71,9 +71,8 @@ Json SegmentationTraining::validate_case(const Validation& validation, std::size
   validation.heartbeat.enter("validating", validation.config.guards.step_deadline);
   const PreparedCase prepared = cases_->open(index);
   const auto tick = [&] { validation.tick(); };
-  const auto cleaned = find_targets(plan_.labeling, keys_.largest_component, "validation.largest_component");
   Segmentation segmented = segment(prepared, plan_, validation.predictor, {.tick = tick});
-  postprocess(segmented.mask, plan_.labeling, cleaned);
+  postprocess(segmented.mask, prepared.source_grid, plan_.labeling, fixed_cleanups_);
 
   std::optional<SurfaceOptions> surface;
   if (validation.is_last) {
@@ -84,9 +83,9 @@ Json SegmentationTraining::validate_case(const Validation& validation, std::size
     return compute_mask_metrics(prepared.truth, predicted, plan_.labeling, annotation.annotated, surface);
   };
   Json result{{"dataset", datasets_[record.dataset].name}, {"classes", metrics_of(segmented.mask)}};
-  if (chooses_postprocessing_) {
+  if (!tried_cleanups_.empty()) {
     Mask postprocessed = segmented.mask;
-    postprocess(postprocessed, plan_.labeling, all_targets(plan_.labeling));
+    postprocess(postprocessed, prepared.source_grid, plan_.labeling, tried_cleanups_);
     if (postprocessed.voxels != segmented.mask.voxels) {
       result["postprocessed"] = metrics_of(postprocessed);
       if (validation.is_last) draft = to_runs(segmented.mask);
@@ -134,10 +133,11 @@ Json SegmentationTraining::validate(const Validation& validation) const {
   const Config& config = validation.config;
   ProcessGroup& group = validation.group;
   const fs::path progress_path = RunFolder{config.output}.validation_progress();
-  const auto subject =
-      fmt::format("{} of {}: {} {} {} {}", validation.step, validation.is_last ? validation.step : config.train.steps,
-                  validation.weights_checksum(), config.validation.tta,
-                  chooses_postprocessing_ ? "auto" : to_line(keys_.largest_component), keys_.tolerance);
+  const auto subject = fmt::format(
+      "{} of {}: {} {} {} {}", validation.step, validation.is_last ? validation.step : config.train.steps,
+      validation.weights_checksum(), config.validation.tta,
+      to_line(postprocessing_steps(plan_.labeling, tried_cleanups_.empty() ? fixed_cleanups_ : tried_cleanups_)),
+      keys_.tolerance);
   CaseInputs inputs;
   for (const std::size_t index : validation.cases) {
     const CaseRecord& record = records_[index];
@@ -183,10 +183,10 @@ Json SegmentationTraining::summarize(const Validation& validation, CaseMetrics r
     summary["confusions"] = confused;
 
   if (validation.is_last) validation.publish(RunFolder{validation.config.output}.case_results(), to_line(results));
-  summary.update(summarize_with_postprocessing(results, plan_.labeling));
+  summary.update(summarize_with_postprocessing(results, plan_.labeling, tried_cleanups_));
   Plan chosen_plan;
   chosen_plan.postprocessing = summary.value("postprocessing", std::vector<Json>());
-  const std::vector<int> chosen = postprocessed_targets(chosen_plan, plan_.labeling);
+  const std::vector<Cleanup> chosen = cleanups_of(chosen_plan, plan_.labeling);
   if (validation.is_last && validation.group.is_leader()) {
     const ValidationMasks masks(validation, plan_.labeling, encode_mask_);
     for (const std::size_t index : validation.cases) {

@@ -68,16 +68,16 @@ void ValidationMasks::write(const std::string& name, const MaskFile& file, const
   validation_.files.remove_all(draft_path(name));  // that of an earlier step
 }
 
-void ValidationMasks::finish(const std::string& name, const std::vector<int>& targets,
+void ValidationMasks::finish(const std::string& name, const std::vector<Cleanup>& steps,
                              const std::function<PreparedCase()>& open, const std::vector<std::string>& sources) const {
   if (!is_present(draft_path(name))) return;
   validation_.heartbeat.enter("postprocessing", validation_.config.guards.step_deadline);
   validation_.tick();
-  if (!targets.empty()) {
+  if (!steps.empty()) {
     try {
       const PreparedCase prepared = open();
       Mask mask = read_draft(draft_path(name), prepared.truth.shape);
-      postprocess(mask, labeling_, targets);
+      postprocess(mask, prepared.source_grid, labeling_, steps);
       const MaskFile file = encode_(prepared.source_header, to_source_labels(std::move(mask), prepared, labeling_));
       store(folder_ / (name + file.ending), file.contents, sources);
     } catch (const Error& error) {

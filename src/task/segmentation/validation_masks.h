@@ -6,6 +6,7 @@
 #include "cache/prepared_case.h"
 #include "config/labeling.h"
 #include "task/segmentation/metrics.h"
+#include "task/segmentation/postprocessing.h"
 #include "task/validation.h"
 
 namespace trainer {
@@ -29,8 +30,8 @@ class ValidationMasks {
   void write(const std::string& name, const MaskFile& file, const std::string& draft,
              const std::vector<std::string>& sources) const;
 
-  // Postprocesses these targets in the case's draft, if it has one.
-  void finish(const std::string& name, const std::vector<int>& targets, const std::function<PreparedCase()>& open,
+  // Applies these steps to the case's draft, if it has one.
+  void finish(const std::string& name, const std::vector<Cleanup>& steps, const std::function<PreparedCase()>& open,
               const std::vector<std::string>& sources) const;
 
   // Removes the drafts, and the masks that an earlier validation wrote for other cases than these.

@@ -1,0 +1,90 @@
+#include "plan/input_profile.h"
+
+#include "plan/laterality.h"
+#include "system/text.h"
+
+namespace trainer {
+namespace {
+
+std::vector<double> rounded_range(const std::vector<double>& values) {
+  if (values.empty()) return {};
+  return {to_two_digits(std::ranges::min(values)), to_two_digits(std::ranges::max(values))};
+}
+
+bool depends_on_units(const ChannelPlan& channel) {
+  return channel.normalization == Normalization::ct || channel.normalization == Normalization::none;
+}
+
+InputProfile::Channel profile_channel(const std::vector<const Fingerprint*>& scans, std::size_t index,
+                                      const ChannelPlan& plan) {
+  InputProfile::Channel channel;
+  std::vector<double> values;
+  std::vector<double> spreads;
+  bool all_hounsfield = true;
+  for (const Fingerprint* scan : scans) {
+    const ChannelTraits& traits = scan->channels.at(std::min(index, scan->channels.size() - 1));
+    channel.may_be_blank = channel.may_be_blank || traits.low == traits.high || scan->is_picture;
+    if (traits.low == traits.high) continue;
+    all_hounsfield = all_hounsfield && traits.is_hounsfield && (traits.has_air || depends_on_units(plan));
+    values.insert(values.end(), {traits.low, traits.high});
+    spreads.push_back(traits.high - traits.low);
+  }
+  // A 2D image may be a tile or a slice, which says little about its kind.
+  if (values.empty() || scans[0]->is_picture) return channel;
+  constexpr double far_from_air = -500;
+  channel.units = all_hounsfield ? "HU" : std::ranges::min(values) > far_from_air ? "not HU" : "";
+  if (depends_on_units(plan))
+    std::tie(channel.values, channel.spreads) = std::pair(rounded_range(values), rounded_range(spreads));
+  return channel;
+}
+
+}  // namespace
+
+double to_two_digits(double value) { return parse_number<double>(fmt::format("{:.2g}", value)).value(); }
+
+InputProfile plan_input_profile(const std::vector<CheckedCase>& cases, const Preprocessing& plan, bool has_sides) {
+  std::vector<const Fingerprint*> scans;
+  std::vector<double> spacings;
+  std::vector<double> extents;
+  for (const CheckedCase& checked : cases) {
+    if (!checked.informs_plan()) continue;
+    const Fingerprint& scan = *scans.emplace_back(&checked.fingerprint);
+    if (scan.is_picture) continue;
+    spacings.push_back(std::ranges::min(scan.spacing));
+    double& longest = extents.emplace_back();
+    for (int axis = 0; axis < 3; ++axis)
+      longest = std::max(longest, scan.spacing[axis] * static_cast<double>(scan.shape[axis]));
+  }
+  InputProfile profile{.channels = {}, .spacings = rounded_range(spacings), .extents = rounded_range(extents)};
+  for (const ChannelPlan& channel : plan.channels)
+    profile.channels.push_back(profile_channel(scans, profile.channels.size(), channel));
+  // Where the training scans state no orientation, the user's other scans can be expected to lie as they do.
+  profile.needs_orientation =
+      has_sides && 2 * std::ranges::count(scans, true, &Fingerprint::has_orientation) > std::ssize(scans);
+  return profile;
+}
+
+InputProfile input_profile_of(const Plan& plan, const std::vector<std::string>& names) {
+  const Preprocessing& input = plan.preprocessing;
+  if (!plan.input_profile.channels.empty() || input.dimensions == 2) return plan.input_profile;
+  InputProfile profile;
+  profile.needs_orientation = std::ranges::any_of(names, has_side_of_body);
+  for (const ChannelPlan& channel : input.channels) {
+    InputProfile::Channel& known = profile.channels.emplace_back();
+    known.may_be_blank = input.channels.size() > 1;
+    if (channel.normalization != Normalization::ct) continue;
+    // The window is the foreground's, so a whole scan spreads at least as far, and has no upper limit.
+    constexpr double fat = -30;
+    known = {.units = channel.low < fat ? "HU" : "",
+             .values = rounded_range({channel.low, channel.high}),
+             .spreads = {channel.high - channel.low}};
+  }
+  const double finest = std::ranges::min(input.spacing);
+  const double patch_length = finest * static_cast<double>(std::ranges::max(plan.patch));
+  constexpr double no_limit = 1e9;
+  profile.spacings = {finest, no_limit};
+  profile.extents = {patch_length, no_limit};
+  return profile;
+}
+
+}  // namespace trainer
