@@ -31,7 +31,10 @@ std::vector<std::int64_t> CheckpointDirectory::steps() const {
   for (const fs::path& entry : list_folder(folder_)) {
     const std::string name = entry.filename();
     const auto step = name.starts_with(prefix) ? parse_number<std::int64_t>(name.substr(prefix.size())) : std::nullopt;
-    if (step && entry == place(*step) && (is_present(file(*step)) || !has_strangers(entry))) found.push_back(*step);
+    if (!step || entry != place(*step)) continue;
+    // One that cannot be read is listed, so that its reader says why and falls back.
+    if (std::error_code ignored; fs::exists(fs::symlink_status(file(*step), ignored)) || !has_strangers(entry))
+      found.push_back(*step);
   }
   return found;
 }

@@ -11,7 +11,7 @@ constexpr int manifest_format = 1;
 
 TRAINER_JSON(DatasetRecord, name, coding, annotated, case_weight)
 TRAINER_JSON(CaseRecord, dataset, id, name, checksum, listing, role, case_class, shown, image_checksum, unknown,
-             patient)
+             first_of_patient, patient_mark)
 
 std::optional<Manifest> read_manifest(const fs::path& path) {
   if (!retry_read([&] { return is_present(path); })) return std::nullopt;
@@ -49,7 +49,8 @@ Manifest manifest_from_json(const Json& json, const fs::path& path) {
                   .declarations = json.at("declarations"),
                   .datasets = json.at("datasets"),
                   .cases = from_stored<std::vector<CaseRecord>>(json.at("cases"), path),
-                  .ancestors = json.value("lineage", Lineage())};
+                  .ancestors = json.value("lineage", Lineage()),
+                  .fills_slices = json.value("fills_slices", false)};
 }
 
 Json manifest_to_json(const Manifest& manifest) {
@@ -66,7 +67,8 @@ Json manifest_to_json(const Manifest& manifest) {
           {"declarations", manifest.declarations},
           {"datasets", manifest.datasets},
           {"cases", manifest.cases},
-          {"lineage", manifest.ancestors}};
+          {"lineage", manifest.ancestors},
+          {"fills_slices", manifest.fills_slices}};
 }
 
 void write_manifest(FileSystem& files, const fs::path& path, const Manifest& manifest) {

@@ -24,7 +24,7 @@ struct DatasetRecord {
 
 struct CaseRecord {
   // Empty if it has none.
-  std::string group() const { return patient.empty() ? listed_group() : patient; }
+  std::string group() const { return first_of_patient.empty() ? listed_group() : first_of_patient; }
   std::string listed_group() const {
     const std::string rest = listing.substr(listing.find('|') + 1);
     return rest.substr(0, rest.find('|'));
@@ -41,7 +41,9 @@ struct CaseRecord {
   std::string image_checksum = {};  // without the label; release 0.2.0 did not store it
   std::vector<int> unknown = {};    // the targets that its dataset annotates, but its own DICOM structures lack
 
-  std::string patient = {};  // with group_by at auto
+  // With group_by at auto. A patient's own id is never stored.
+  std::string first_of_patient = {};  // the name of its patient's first case, if there are several
+  std::string patient_mark = {};      // as in Lineage
   bool operator==(const CaseRecord&) const = default;
 };
 
@@ -63,7 +65,8 @@ struct Manifest {
   std::string declarations;  // the checksum of what the datasets say of their labels and channels
   std::vector<DatasetRecord> datasets;
   std::vector<CaseRecord> cases;
-  Lineage ancestors = {};  // of the weights that it started from; it has no salt in a run from before 0.4.0
+  Lineage ancestors = {};    // of the weights that it started from; it has no salt in a run from before 0.4.0
+  bool fills_slices = true;  // that an RTSTRUCT skips; a run from before 0.4.0 keeps them as background
 };
 
 Json manifest_to_json(const Manifest& manifest);

@@ -12,7 +12,7 @@ namespace trainer {
 // kind of scan from them, and not another scanner. Each range is empty if nothing is known.
 struct InputProfile {
   struct Channel {
-    std::string units;  // "HU" if all scans had Hounsfield units, "not HU" if none came close, or else empty
+    std::string units;  // of nearly all scans: "HU", "not HU", or empty if they were mixed
     std::vector<double>
         values;  // the range of the 0.1th to the 99.9th percentile, unless each scan is normalised alone
     std::vector<double> spreads;  // the range of the distance between those two

@@ -43,7 +43,7 @@ LabelScan read_mask_of(const Scan& scan, const fs::path& path, const LabelNames&
 }  // namespace
 
 DecodedCase decode_case(const std::vector<std::string>& images, const std::string& label, const LabelNames& names,
-                        const std::string& series, Numerics numerics) {
+                        const std::string& series, Numerics numerics, bool fills_slices) {
   std::optional<DicomStructures> structures;
   if (!label.empty() && dicom_kind(label) == DicomKind::structures) structures.emplace(label);
   SeriesChoice choice = structures ? structures->reference() : SeriesChoice();
@@ -65,7 +65,8 @@ DecodedCase decode_case(const std::vector<std::string>& images, const std::strin
       decoded.patient = scan.patient;
       decoded.image = std::move(image);
       if (!label.empty())
-        decoded.mask = to_ras_axes(structures ? structures->rasterize(scan, names) : read_mask_of(scan, label, names));
+        decoded.mask = to_ras_axes(structures ? structures->rasterize(scan, names, fills_slices)
+                                              : read_mask_of(scan, label, names));
       continue;
     }
     require_same_grid(path, reorient(scan.grid, orientation), images[0], decoded.grid);

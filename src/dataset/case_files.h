@@ -25,7 +25,7 @@ struct DecodedCase {
 };
 
 DecodedCase decode_case(const std::vector<std::string>& images, const std::string& label, const LabelNames& names,
-                        const std::string& series, Numerics numerics = Numerics::nnunet);
+                        const std::string& series, Numerics numerics = Numerics::nnunet, bool fills_slices = true);
 
 // From RAS to the axes of the case's first file, or to `file_axes`, if `order` asks for those.
 void set_axis_order(DecodedCase& decoded, AxisOrder order, const std::string& file_axes = "");

@@ -201,6 +201,7 @@ std::vector<CheckedCase> check_cases(const Collection& collection, const RunSett
     FingerprintJob job = fingerprint_job(files, collection.datasets[files.dataset], normalization);
     job.orientation = orientation;
     job.numerics = numerics;
+    job.fills_slices = collection.fills_slices;
     return job;
   };
   heartbeat.enter("checking", settings.guards.load_deadline);

@@ -208,7 +208,8 @@ void Fingerprint::turn_to(const std::string& file_axes) {
 
 Fingerprint fingerprint_case(const FingerprintJob& job) {
   if (job.label.empty() && !job.is_scan_to_classify) return fingerprint_bitmap(job.images.at(0));
-  DecodedCase decoded = decode_case(job.images, job.label, job.segment_values, job.series, job.numerics);
+  DecodedCase decoded =
+      decode_case(job.images, job.label, job.segment_values, job.series, job.numerics, job.fills_slices);
   const std::string of_case = checksum_of(decoded);
   const std::string of_image = checksum_unless_blank(decoded.image.voxels);
   set_axis_order(decoded, job.orientation);
@@ -271,7 +272,8 @@ void require_plausible_spacing(const fs::path& image, const Int3& shape, const R
 PrepareResult prepare_case(const PrepareJob& job) {
   const Preprocessing& plan = job.preprocessing;
   const std::string& path = job.images.at(0);
-  DecodedCase decoded = decode_case(job.images, job.label, job.coding.names, job.series, plan.numerics);
+  DecodedCase decoded =
+      decode_case(job.images, job.label, job.coding.names, job.series, plan.numerics, job.fills_slices);
   if (!job.checksum.empty() && checksum_of(decoded) != job.checksum) {
     throw BadFile(path, "it or its label has changed since the run started. Restore the original.");
   }

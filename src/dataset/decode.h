@@ -64,9 +64,10 @@ struct FingerprintJob {
   bool is_scan_to_classify = false;
   std::string series = {};  // as in SeriesChoice
   Numerics numerics = Numerics::nnunet;
+  bool fills_slices = true;  // as in Manifest
 };
 TRAINER_JSON(FingerprintJob, images, label, segment_values, not_foreground, with_quantiles, orientation,
-             is_scan_to_classify, series, numerics)
+             is_scan_to_classify, series, numerics, fills_slices)
 
 Fingerprint fingerprint_case(const FingerprintJob& job);
 
@@ -83,8 +84,9 @@ struct PrepareJob {
   std::string destination;
   std::string series = {};
   InputProfile profile = {};  // that a scan to predict must fit
+  bool fills_slices = true;   // as in Manifest
 };
-TRAINER_JSON(PrepareJob, images, label, checksum, preprocessing, coding, destination, series, profile)
+TRAINER_JSON(PrepareJob, images, label, checksum, preprocessing, coding, destination, series, profile, fills_slices)
 
 struct PrepareResult {
   std::vector<std::string> warnings;

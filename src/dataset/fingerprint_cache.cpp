@@ -31,6 +31,7 @@ fs::path fingerprint_path(const fs::path& cache, const FingerprintJob& job) {
   // So that release 0.2.0's entries are found:
   if (job.orientation == AxisOrder::ras) asked.erase("orientation");
   if (!job.is_scan_to_classify) asked.erase("is_scan_to_classify");
+  if (!job.fills_slices || job.label.empty()) asked.erase("fills_slices");
   if (job.series.empty()) asked.erase("series");
   if (job.numerics == Numerics::legacy || (job.label.empty() && !job.is_scan_to_classify)) asked.erase("numerics");
   const auto key = fmt::format("{} {} {}", fingerprint_format, to_line(asked), join(files_of(job), "\n"));

@@ -73,6 +73,7 @@ struct Collection {
 
   std::vector<Dataset> datasets;
   std::vector<CaseFiles> cases;
+  bool fills_slices = true;  // as in Manifest
 };
 
 // The refusal of a cache that lies inside a dataset.

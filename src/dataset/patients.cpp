@@ -24,6 +24,23 @@ bool has_real_patient_ids(const std::vector<CheckedCase>& cases, int dataset) {
   return ids.size() > 1 || count <= most_of_one_patient;
 }
 
+// "liver7" in "liver7_scan2" is a patient, but "covid19" and "site1" are not. Only their number tells them apart.
+void find_patients_before_scans(std::vector<CheckedCase>& cases, int dataset) {
+  constexpr std::size_t fewest_patients = 5;
+  static const RE2 pattern("([^/]*?[0-9])[-_ .]?(?:study|scan|series)[-_ ]?[0-9]", RE2::Latin1);
+  std::map<std::string, std::vector<CaseFiles*>> found;
+  for (CheckedCase& checked : cases) {
+    CaseFiles& files = checked.files;
+    if (std::string name;
+        files.dataset == dataset && files.patient.empty() && RE2::PartialMatch(lower_case(files.id), pattern, &name))
+      found[loose_key(name)].push_back(&files);
+  }
+  if (found.size() < fewest_patients) return;
+  for (const auto& [name, members] : found) {
+    for (CaseFiles* files : members) files->patient = name;
+  }
+}
+
 }  // namespace
 
 std::string patient_in_fields(const std::map<std::string, std::string>& fields) {
@@ -38,11 +55,12 @@ std::string patient_in_fields(const std::map<std::string, std::string>& fields) 
 
 std::string patient_in_id(const std::string& id) {
   // The first that matches decides, since "patient1_2_slice3" is still patient 1.
-  static const std::array<RE2, 5> patterns{
-      RE2("(?:^|[/_])(sub-[a-z0-9]+)", RE2::Latin1), RE2("(brats-[a-z]+-[0-9]+)-[0-9]+", RE2::Latin1),
+  static const std::array<RE2, 6> patterns{
+      RE2("(?:^|[/_])(sub-[a-z]*[0-9][a-z0-9]*)", RE2::Latin1), RE2("(?:^|[/_])(sub-[a-z]+)[/_]ses-", RE2::Latin1),
+      RE2("(brats-[a-z]+-[0-9]+)-[0-9]+", RE2::Latin1),
       RE2("(?:^|[^a-z])((?:patient|subject|participant|subj|sub|pat|pt)[-_ ]?[0-9]+)", RE2::Latin1),
       // A name with a number, and then the number of a visit, a frame or a slice.
-      RE2("([^/]*?[0-9])[-_ .]?(?:ses|session|visit|timepoint|tp|day|week|month|study|scan|series|frame|slice|phase)"
+      RE2("([^/]*?[0-9])[-_ .]?(?:ses|session|visit|timepoint|tp|day|week|month|frame|slice|phase)"
           "[-_ ]?[0-9]",
           RE2::Latin1),
       RE2("([^/]*[0-9])[-_]e[ds]$", RE2::Latin1)};  // the heart's end-diastole and end-systole
@@ -58,7 +76,6 @@ void find_patients(std::vector<CheckedCase>& cases, const Collection& collection
   std::vector<bool> trusts_dicom;
   for (int dataset = 0; dataset < std::ssize(data.datasets); ++dataset)
     trusts_dicom.push_back(has_real_patient_ids(cases, dataset));
-  std::map<std::string, int> counts;
   for (CheckedCase& checked : cases) {
     CaseFiles& files = checked.files;
     if (!data.datasets[files.dataset].finds_patients()) continue;
@@ -68,7 +85,14 @@ void find_patients(std::vector<CheckedCase>& cases, const Collection& collection
     if (files.patient.empty() && !files.images.empty())
       files.patient = patient_in_id(
           fs::path(files.images[0]).parent_path().lexically_relative(collection.datasets[files.dataset].root));
-    if (!files.patient.empty()) ++counts[files.patient];
+  }
+  for (int dataset = 0; dataset < std::ssize(data.datasets); ++dataset) {
+    if (data.datasets[dataset].finds_patients()) find_patients_before_scans(cases, dataset);
+  }
+
+  std::map<std::string, int> counts;
+  for (const CheckedCase& checked : cases) {
+    if (!checked.files.patient.empty()) ++counts[checked.files.patient];
   }
   std::erase_if(counts, [](const auto& entry) { return entry.second == 1; });
   std::vector<std::string> example;

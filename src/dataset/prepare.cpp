@@ -23,7 +23,8 @@ PrepareJob job_for(const fs::path& cache, const Manifest& manifest, const Checke
           .preprocessing = manifest.plan.preprocessing,
           .coding = manifest.datasets[record.dataset].coding,
           .destination = prepared_path(cache, manifest, record),
-          .series = checked.files.series};
+          .series = checked.files.series,
+          .fills_slices = manifest.fills_slices};
 }
 
 std::int64_t entry_size(const Fingerprint& fingerprint, const Preprocessing& plan) {
@@ -45,7 +46,7 @@ std::vector<std::string> sources_of(const CaseFiles& files) {
 // others since it was written.
 bool reuse_entry(const fs::path& entry, const CaseFiles& files) {
   const UniqueFd file(::open(entry.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  if (!file) return false;
+  if (!file) return errno == EWOULDBLOCK;  // it is there, and its loader will wait for it
   close_to_others(audience_of(sources_of(files), entry), file.get());
   note_use(entry);
   return true;

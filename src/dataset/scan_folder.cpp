@@ -1,5 +1,7 @@
 #include "dataset/scan_folder.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <set>
 
@@ -45,17 +47,23 @@ bool holds_results(const fs::path& folder, const fs::path& output) {
 void add_from_subfolders(const fs::path& folder, const fs::path& output, bool as_2d, std::vector<FoundScan>& found,
                          std::set<fs::path>& seen) {
   std::set<fs::path> taken;
-  for (const FoundScan& scan : found) taken.insert({scan.path, scan.path.parent_path()});
+  for (const FoundScan& scan : found) {
+    const bool is_of_kits = lower_case(scan_id(scan.path).value_or("")) == "imaging";  // whose folder has masks too
+    taken.insert({scan.path, is_of_kits ? scan.path.parent_path() : scan.path});
+  }
   for (const fs::path& entry : list_folder(folder)) {
     std::error_code ignored;
-    if (!fs::is_directory(entry, ignored) || taken.contains(entry) || holds_results(entry, output)) continue;
+    if (!fs::is_directory(entry, ignored) || taken.contains(entry) || entry.filename() == "lost+found" ||
+        holds_results(entry, output))
+      continue;
     if (!seen.insert(fs::canonical(entry)).second) continue;  // links can lead in a circle
     std::vector<FoundScan> inner = as_2d ? find_2d_images(entry) : find_scans_or_cases(entry, "imaging");
     add_from_subfolders(entry, output, as_2d, inner, seen);
-    const std::string name = lower_case(entry.filename().native());
-    if (!inner.empty() && (name.starts_with("label") || name.starts_with("mask") || name.starts_with("segmentation")))
+    static const RE2 masks("(labels?|masks?|seg(mentation)?s?|gt|ground.?truths?|annotations?)(t[rs]|val?|[-_ ].*)?");
+    if (!inner.empty() && RE2::FullMatch(lower_case(entry.filename().native()), masks))
       throw BadFile(entry, "looks like a folder of masks, not of scans. Name the folder of the scans after --input.");
-    std::ranges::move(inner, std::back_inserter(found));
+    std::ranges::copy_if(inner, std::back_inserter(found),
+                         [&](const FoundScan& scan) { return !taken.contains(scan.path); });
   }
 }
 

@@ -32,7 +32,12 @@ ChannelTraits measure_channel(std::span<const float> all) {
                        .deviation = static_cast<float>(moments.deviation)};
   if (traits.low == traits.high)
     std::tie(traits.low, traits.high) = std::pair(std::ranges::min(all), std::ranges::max(all));
-  traits.is_hounsfield = traits.low < fat && 3 * soft_tissue_at(0) >= soft_tissue_at(usual_offset);
+  // A shifted CT has negative values too, if it is padded, and its air and lungs look like soft tissue.
+  constexpr float padding = -1100;
+  const auto true_air = std::ranges::count_if(values, [](float value) { return value > padding && value < air; });
+  const bool has_true_air = 100 * true_air > std::ssize(values);
+  const auto [plain, shifted] = std::pair(soft_tissue_at(0), soft_tissue_at(usual_offset));
+  traits.is_hounsfield = traits.low < fat && (has_true_air ? 3 * plain >= shifted : plain >= 3 * shifted);
   traits.has_air = at(0.01) < air;
   return traits;
 }
@@ -44,7 +49,8 @@ std::optional<std::string> find_channel_misfit(const InputProfile::Channel& know
     return fmt::format("is blank: every voxel is {:g}, or is NaN.", scan.low);
   }
   const std::string has = fmt::format("has values from {:.4g} to {:.4g}", scan.low, scan.high);
-  if (known.units == "HU" && !scan.is_hounsfield) {
+  const bool has_8_bits = scan.low >= 0 && scan.high <= UINT8_MAX;
+  if (!scan.is_hounsfield && (known.units == "HU" || (known.units == "HU or 8 bits" && !has_8_bits))) {
     return has +
            ", but the model is for CT in Hounsfield units, where air is -1000 and soft tissue is near 0. It may be "
            "another modality, or a CT that was shifted or normalised.";
@@ -53,8 +59,9 @@ std::optional<std::string> find_channel_misfit(const InputProfile::Channel& know
     return has + ", as a CT does, but the model was not trained on CT.";
   if (known.values.empty()) return std::nullopt;
   const double spread = scan.high - scan.low;
+  const double reach = known.units == "HU" ? -scan.low : spread;  // metal has no upper limit
   const bool has_other_scale = spread * largest_factor < known.spreads.front() ||
-                               (known.spreads.size() > 1 && spread > largest_factor * known.spreads.back());
+                               (known.spreads.size() > 1 && reach > largest_factor * known.spreads.back());
   if (!has_other_scale && scan.low <= known.values.back() && scan.high >= known.values.front()) return std::nullopt;
   return fmt::format(
       "{}, but the model learnt on values from {:g} to {:g}. It may be another modality, or have other units.", has,

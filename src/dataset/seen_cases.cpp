@@ -9,12 +9,14 @@
 namespace trainer {
 namespace {
 
+std::string mark_of(const std::string& text, const std::string& salt) {
+  return text.empty() ? "" : checksum(salt + text);
+}
+
 std::vector<std::string> marks_of(const CaseRecord& record, const std::string& salt) {
-  std::vector<std::string> marks;
-  for (const std::string& text :
-       {record.checksum, record.image_checksum, loose_key(record.listed_group()), loose_key(record.patient)}) {
-    if (!text.empty()) marks.push_back(checksum(salt + text));
-  }
+  std::vector marks{mark_of(record.checksum, salt), mark_of(record.image_checksum, salt),
+                    mark_of(loose_key(record.listed_group()), salt), record.patient_mark};
+  std::erase(marks, "");
   return marks;
 }
 
@@ -22,7 +24,7 @@ bool is_among(const CheckedCase& checked, const std::set<std::string>& known, co
   const CaseRecord record{.checksum = checked.fingerprint.checksum,
                           .listing = "|" + checked.files.group + "|",
                           .image_checksum = checked.fingerprint.image_checksum,
-                          .patient = checked.files.patient};
+                          .patient_mark = mark_of(loose_key(checked.files.patient), salt)};
   return std::ranges::any_of(marks_of(record, salt), [&](const std::string& mark) { return known.contains(mark); });
 }
 
@@ -50,13 +52,20 @@ void keep_roles_in_dataset(std::span<CheckedCase> cases, const Lineage& lineage)
 
 }  // namespace
 
+void start_lineage(Manifest& manifest, const std::optional<Lineage>& parent, const std::vector<CheckedCase>& cases) {
+  Lineage& lineage = manifest.ancestors = parent.value_or(Lineage());
+  if (lineage.salt.empty()) lineage.salt = unique_name();
+  for (std::size_t i = 0; i < cases.size(); ++i)
+    manifest.cases[i].patient_mark = mark_of(loose_key(cases[i].files.patient), lineage.salt);
+}
+
 Lineage lineage_of(const Manifest& manifest) {
   Lineage lineage = manifest.ancestors;
   const bool knows_patients = !lineage.salt.empty();
   if (!knows_patients) lineage.salt = unique_name();
   for (CaseRecord record : manifest.cases) {
     if (record.role == Role::left_out) continue;
-    if (!knows_patients) record.patient = patient_in_id(record.id);
+    if (!knows_patients) record.patient_mark = mark_of(patient_in_id(record.id), lineage.salt);
     auto& known = record.role == Role::training ? lineage.trained : lineage.held_out;
     std::ranges::copy(marks_of(record, lineage.salt), std::inserter(known, known.end()));
   }

@@ -6,6 +6,9 @@
 // Whether a model has seen a case. Splitting and validating both ask here.
 namespace trainer {
 
+// Gives a new run's manifest the lineage of its initial weights, and marks its cases' patients.
+void start_lineage(Manifest& manifest, const std::optional<Lineage>& parent, const std::vector<CheckedCase>& cases);
+
 // That of the run's own weights: its ancestors' with its own cases.
 Lineage lineage_of(const Manifest& manifest);
 

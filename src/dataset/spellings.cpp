@@ -52,11 +52,6 @@ void unify_spellings(Collection& collection) {
     log::warn("the groups {} are spelt nearly alike, so they are kept together as one group.", to_line(variants));
 
   respell(classes, by_key(classes, canonical_spelling));
-  for (const auto& [key, variants] : by_key(classes, loose_key))
-    log::warn(
-        "the classes {} are spelt nearly alike, but are trained as different classes. If they are one, spell it in one "
-        "way.",
-        to_line(variants));
   for (Dataset& dataset : collection.datasets) {
     std::set<std::string> seen;
     std::erase_if(dataset.classes, [&](const std::string& name) { return !seen.insert(name).second; });

@@ -201,7 +201,10 @@ std::vector<CaseRecord> split_cases(const std::vector<CheckedCase>& cases, const
   const std::vector<Role> roles = assign_roles(cases, data);
   std::vector<CaseRecord> records;
   records.reserve(cases.size());
+  std::map<std::string, std::string> firsts;
   for (const CheckedCase& checked : cases) {
+    const CaseFiles& files = checked.files;
+    const std::string first = files.shares_patient ? firsts.emplace(leak_key(files), files.name).first->second : "";
     records.push_back({.dataset = checked.files.dataset,
                        .id = checked.files.id,
                        .name = checked.files.name,
@@ -209,7 +212,7 @@ std::vector<CaseRecord> split_cases(const std::vector<CheckedCase>& cases, const
                        .listing = listing_of(checked.files),
                        .role = checked.fault ? Role::left_out : roles[records.size()],
                        .image_checksum = checked.fingerprint.image_checksum,
-                       .patient = checked.files.patient});
+                       .first_of_patient = first});
   }
   for (const Role role : {Role::training, Role::validation}) {
     if (data.fold && std::ranges::count(records, role, &CaseRecord::role) == 0) {

@@ -125,7 +125,7 @@ void DicomStructures::check_reference(const Scan& scan, LabelScan& result) const
       "{}: refers to another series than the image's, but is used, since their frame of reference agrees.", path_));
 }
 
-LabelScan DicomStructures::rasterize(const Scan& scan, const LabelNames& names) const {
+LabelScan DicomStructures::rasterize(const Scan& scan, const LabelNames& names, bool fills_slices) const {
   LabelScan result{.grid = scan.grid, .labels = Labels(scan.grid.shape, 1), .goes_by_name = true};
   const bool is_seg = file_.has(Dicom::segments);
   if (!is_seg && !file_.has(Dicom::roi_contours))
@@ -160,7 +160,7 @@ LabelScan DicomStructures::rasterize(const Scan& scan, const LabelNames& names) 
     }
     const int value = values[*number] = static_cast<int>(values.size());
     result.segments[value] = name;
-    for (auto roi = first; roi != end; ++roi) paint_contours(roi->second, value, result);
+    for (auto roi = first; roi != end; ++roi) paint_contours(roi->second, value, fills_slices, result);
   }
   for (const auto& [number, roi] : drawings) {
     if (!number || !values.contains(*number))
@@ -212,7 +212,7 @@ void DicomStructures::paint_frames(const Values& values, LabelScan& result) cons
   }
 }
 
-void DicomStructures::paint_contours(const DicomItem& roi, int value, LabelScan& result) const {
+void DicomStructures::paint_contours(const DicomItem& roi, int value, bool fills_slices, LabelScan& result) const {
   const Affine lps = flip_lps(result.grid.affine);
   const Int3& shape = result.grid.shape;
   const std::string& name = result.segments.at(value);
@@ -246,7 +246,9 @@ void DicomStructures::paint_contours(const DicomItem& roi, int value, LabelScan&
     if (!is_on_slice) losses.insert("has contours between slices, which go to the nearest");
     planes[std::llround(10 * (is_on_slice ? std::round(height) : height))].insert(std::move(contour));
   }
-  if (skips_slices(planes)) {
+  if (skips_slices(planes) && !fills_slices) {
+    losses.insert("is drawn on only some slices, and this run began with background between them. Start a new one");
+  } else if (skips_slices(planes)) {
     fill_skipped_slices(planes);
     losses.insert("is drawn on only some slices, so each slice between takes the nearest contour");
   }

@@ -20,19 +20,31 @@ InputProfile::Channel profile_channel(const std::vector<const Fingerprint*>& sca
   InputProfile::Channel channel;
   std::vector<double> values;
   std::vector<double> spreads;
-  bool all_hounsfield = true;
+  std::vector<ChannelTraits> all;
   for (const Fingerprint* scan : scans) {
-    const ChannelTraits& traits = scan->channels.at(std::min(index, scan->channels.size() - 1));
+    if (scan->channels.empty()) continue;
+    const ChannelTraits& traits = scan->channels[std::min(index, scan->channels.size() - 1)];
     channel.may_be_blank = channel.may_be_blank || traits.low == traits.high || scan->is_picture;
-    if (traits.low == traits.high) continue;
-    all_hounsfield = all_hounsfield && traits.is_hounsfield && (traits.has_air || depends_on_units(plan));
+    if (traits.low != traits.high) all.push_back(traits);
+  }
+  // A 2D image may be a tile or a slice, which says little about its kind.
+  if (all.empty() || scans[0]->is_picture) return channel;
+  // A few odd training scans must not open the model to their whole kind.
+  const auto is_ct = [&](const ChannelTraits& each) {
+    return each.is_hounsfield && (each.has_air || depends_on_units(plan));
+  };
+  const auto is_usual = [&](std::ptrdiff_t count) { return 5 * count >= 4 * std::ssize(all); };
+  constexpr float far_from_air = -500;
+  if (is_usual(std::ranges::count_if(all, is_ct))) {
+    channel.units = "HU";
+    std::erase_if(all, std::not_fn(is_ct));
+  } else if (is_usual(std::ranges::count_if(all, [](const ChannelTraits& each) { return each.low > far_from_air; }))) {
+    channel.units = "not HU";
+  }
+  for (const ChannelTraits& traits : all) {
     values.insert(values.end(), {traits.low, traits.high});
     spreads.push_back(traits.high - traits.low);
   }
-  // A 2D image may be a tile or a slice, which says little about its kind.
-  if (values.empty() || scans[0]->is_picture) return channel;
-  constexpr double far_from_air = -500;
-  channel.units = all_hounsfield ? "HU" : std::ranges::min(values) > far_from_air ? "not HU" : "";
   if (depends_on_units(plan))
     std::tie(channel.values, channel.spreads) = std::pair(rounded_range(values), rounded_range(spreads));
   return channel;
@@ -74,8 +86,13 @@ InputProfile input_profile_of(const Plan& plan, const std::vector<std::string>& 
     known.may_be_blank = input.channels.size() > 1;
     if (channel.normalization != Normalization::ct) continue;
     // The window is the foreground's, so a whole scan spreads at least as far, and has no upper limit.
+    // A window of soft tissue or bone may also be one of 8-bit values. Other modalities borrow CT's normalisation too,
+    // but seldom in the first channel and with such a window.
     constexpr double fat = -30;
-    known = {.units = channel.low < fat ? "HU" : "",
+    const bool may_be_tissue = profile.channels.size() == 1 && channel.low < 300 && channel.high > 60;
+    known = {.units = channel.low < fat ? "HU"
+                      : may_be_tissue   ? "HU or 8 bits"
+                                        : "",
              .values = rounded_range({channel.low, channel.high}),
              .spreads = {channel.high - channel.low}};
   }

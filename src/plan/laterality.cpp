@@ -17,7 +17,7 @@ constexpr Real3 largest_volume_ratio{3, 1.5, 1.5};
 constexpr Real3 least_dominance{1.25, 3, 3};  // of the pair's distance along its axis over that along any other
 constexpr double most_reversed = 0.2;         // as a fraction of the cases
 
-std::optional<Laterality> as_pair(const ClassOccurrences& first, const ClassOccurrences& second) {
+std::optional<Laterality> as_pair(const ClassOccurrences& first, const ClassOccurrences& second, bool is_ras) {
   std::vector<std::string> cases;
   std::vector<double> ratios;
   std::array<std::vector<double>, 3> offsets;
@@ -43,10 +43,12 @@ std::optional<Laterality> as_pair(const ClassOccurrences& first, const ClassOccu
   const bool are_alike = is_named || std::max(ratio, 1 / ratio) <= largest_volume_ratio[axis];
   if (!are_alike || !dominates(distances, least_dominance[is_named ? 0 : axis])) return std::nullopt;
 
-  // In a tie, the usual order is that of RAS, whose x runs to the right.
-  const auto ahead = 2 * std::ranges::count_if(offsets[axis], [](double offset) { return offset > 0; });
-  const bool is_ahead =
-      ahead == std::ssize(cases) ? side_named_in(first.name) == Side::right : ahead > std::ssize(cases);
+  // Most cases give the usual order. If named sides are split, anatomy does, since the x of RAS runs to the right.
+  const double ahead =
+      static_cast<double>(std::ranges::count_if(offsets[axis], [](double offset) { return offset > 0; })) /
+      static_cast<double>(cases.size());
+  const bool goes_by_anatomy = is_named && is_ras && axis == 0 && std::min(ahead, 1 - ahead) > most_reversed;
+  const bool is_ahead = goes_by_anatomy ? side_named_in(first.name) == Side::right : ahead > 0.5;
   Laterality pair{.axis = axis, .classes = {first.name, second.name}};
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const bool is_clear = !is_named || dominates({offsets[0][i], offsets[1][i], offsets[2][i]}, 1);
@@ -91,11 +93,11 @@ bool are_mirror_names(const std::string& first, const std::string& second) {
          stem(first) == stem(second);
 }
 
-std::vector<Laterality> find_laterality(const std::vector<ClassOccurrences>& classes) {
+std::vector<Laterality> find_laterality(const std::vector<ClassOccurrences>& classes, bool is_ras) {
   std::vector<Laterality> found;
   for (auto first = classes.begin(); first != classes.end(); ++first) {
     for (auto second = first + 1; second != classes.end(); ++second) {
-      if (auto pair = as_pair(*first, *second)) found.push_back(std::move(*pair));
+      if (auto pair = as_pair(*first, *second, is_ras)) found.push_back(std::move(*pair));
     }
   }
   for (const ClassOccurrences& each : classes) {
@@ -108,6 +110,10 @@ std::vector<Laterality> find_laterality(const std::vector<ClassOccurrences>& cla
     };
     if (side && std::ranges::none_of(found, shows_its_axis)) found.push_back({.axis = 0, .classes = {each.name}});
   }
+  // Named pairs come first, since they are the plainest reason to give.
+  std::ranges::stable_partition(found, [](const Laterality& each) {
+    return each.classes.size() == 2 && are_mirror_names(each.classes[0], each.classes[1]);
+  });
   return found;
 }
 

@@ -30,6 +30,6 @@ bool are_mirror_names(const std::string& first, const std::string& second);
 // Two classes are a pair if they have a similar volume, and lie side by side along one axis, in the same order in
 // nearly every case. Mirror names need neither the same volume nor the same order. Any other class whose name has a
 // side rules out x, which runs from left to right.
-std::vector<Laterality> find_laterality(const std::vector<ClassOccurrences>& classes);
+std::vector<Laterality> find_laterality(const std::vector<ClassOccurrences>& classes, bool is_ras = false);
 
 }  // namespace trainer

@@ -57,12 +57,17 @@ RequestedConfig config_of_fold(const RequestedConfig& requested, int number, con
            {"data.fold", number},
            {"data.cache", cache.native()}};
   if (requested.remote) own["remote"] = fmt::format("{}/fold_{}", *requested.remote, number);
-  // Folds that a later release starts must fit those that an earlier one did.
-  const auto first = read_manifest_head(CrossValidationFolder{requested.output}.fold(0).manifest());
-  if (first && first->at("versions").at("trainer") != program_versions().at("trainer")) {
+  // New folds must fit those that were started before 0.4.0, with other defaults.
+  const CrossValidationFolder folder{requested.output};
+  const auto first = read_manifest_head(folder.fold(0).manifest());
+  if (first && is_present(folder.description()) && !read_json(folder.description()).contains("trainer")) {
     const ConfigValues before = read_stored_config(first->at("config"), requested.output).values;
     for (const char* key : {"data.crop", "data.normalization", "pictures.centre_crop", "train.optimizer"}) {
       if (requested.values.is_auto(key)) own[key] = before.at(key);
+    }
+    Json& datasets = own["data.datasets"] = requested.values.at("data.datasets");
+    for (std::size_t i = 0; i < std::min(datasets.size(), before.at("data.datasets").size()); ++i) {
+      if (datasets[i].at("group_by") == "auto") datasets[i]["group_by"] = before.at("data.datasets")[i].at("group_by");
     }
   }
   return read_requested(requested.values.with(own));
@@ -107,7 +112,10 @@ std::map<std::string, int> open_folder(const RequestedConfig& requested, int fol
   for (const auto& [index, fold] : assign_folds(first.cases, first.config.data))
     drawn[first.cases[index].files.name] = fold;
   write_if_changed(real_file_system(), folder.description(),
-                   to_pretty({{"version", cross_validation_format}, {"folds", folds}, {"cases", drawn}}));
+                   to_pretty({{"version", cross_validation_format},
+                              {"trainer", program_versions().at("trainer")},
+                              {"folds", folds},
+                              {"cases", drawn}}));
   return drawn;
 }
 

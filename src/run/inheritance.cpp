@@ -53,6 +53,27 @@ bool has_learnt_from(const Collection& collection, const fs::path& checkpoint) {
   });
 }
 
+// With more cases, nnU-Net draws other folds, so those that the model has seen are unknown without its split.
+void require_known_split(const RequestedConfig& requested, const Collection& collection, const fs::path& checkpoint) {
+  if (!requested.data.fold || !requested.values.is_auto("data.split")) return;
+  const nlohmann::json described = read_json(checkpoint.parent_path().parent_path() / "dataset.json");
+  for (int index = 0; index < std::ssize(collection.datasets); ++index) {
+    const fs::path& file = collection.datasets[index].description;
+    const auto has_role = [&](const CaseFiles& files) { return files.dataset == index && files.role; };
+    if (file.extension() != ".json" || std::ranges::any_of(collection.cases, has_role)) continue;
+    nlohmann::json own = read_json(file);
+    if (!own.contains("numTraining") || own["numTraining"] <= described.value("numTraining", own["numTraining"]))
+      continue;
+    own["numTraining"] = described["numTraining"];
+    if (own != described) continue;
+    requested.values.refuse(
+        "init_from", fmt::format("seems to have learnt from some cases of {}, and it is unknown which. Put its "
+                                 "splits_final.json there, with the new cases added. If it has seen none of them, set "
+                                 "data.split to stratified.",
+                                 file.parent_path()));
+  }
+}
+
 void require_own_fold(const RequestedConfig& requested, const fs::path& checkpoint) {
   const std::string own = checkpoint.parent_path().filename();
   if (!requested.data.fold || own == fmt::format("fold_{}", *requested.data.fold)) return;
@@ -92,6 +113,7 @@ Inheritance inherit(const RequestedConfig& requested, const Collection& collecti
       shares_patients(collection, requested.data);
   const bool is_same_dataset = plan && !keys.plans && has_learnt_from(collection, plan->source);
   if (is_same_dataset) require_own_fold(requested, plan->source);
+  if (plan && !keys.plans) require_known_split(requested, collection, plan->source);
   if (plan && (!has_groups || is_same_dataset)) choices["data.split"] = Split::nnunet;
   const fs::path source = plan ? plan->source : requested.init_from.value_or("");
   return {.requested = read_requested(with_open_keys(requested.values, choices, source)), .plan = plan};

@@ -62,8 +62,7 @@ void plan_run(CheckedRun& run, const Task& task, const Planning& planning, const
 
   manifest.run_id = unique_name();
   const auto& parent = planning.initial_weights.are_given() ? planning.initial_weights.file().lineage : std::nullopt;
-  manifest.ancestors = parent.value_or(Lineage());
-  if (manifest.ancestors.salt.empty()) manifest.ancestors.salt = unique_name();
+  start_lineage(manifest, parent, run.cases);
   manifest.versions = program_versions();
   manifest.config = run.config.values.to_sections();
   manifest.first_steps = run.config.train.steps;
@@ -116,9 +115,11 @@ void follow_lineage(std::vector<CheckedCase>& cases, const RequestedConfig& requ
   const auto seen = std::ranges::find_if(cases, [&](const CheckedCase& each) { return was_trained_on(each, lineage); });
   if (seen == cases.end()) return;
   requested.values.refuse(
-      "init_from", fmt::format("was trained on {} or on its patient, and a cross-validation validates every case. "
-                               "Start from weights that have seen none of them, or use trainer train.",
-                               seen->files.name));
+      "init_from",
+      fmt::format("was trained on {} or on its patient, and a cross-validation validates every case. "
+                  "Start from weights that have seen none of them, or use trainer train. If other patients merely "
+                  "have the same names, set the dataset's group_by to none.",
+                  seen->files.name));
 }
 
 CheckedRun new_run(const RequestedConfig& given, const MachineConfig& machine, InitialWeights& initial_weights,

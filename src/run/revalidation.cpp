@@ -49,12 +49,10 @@ void inherit_grouping(std::vector<DatasetConfig>& datasets, const StoredRun& run
     const auto grouped =
         std::ranges::find_if(own, [](const auto& each) { return each.group_field() || each.group_pattern; });
     const DatasetConfig& model = own.size() == datasets.size() ? own[i] : grouped != own.end() ? *grouped : own[0];
-    if (dataset.finds_patients()) {
-      std::tie(dataset.group_by, dataset.group_pattern) = std::tie(model.group_by, model.group_pattern);
-      dataset.inherits_pattern = true;
-    }
-    if (!could_find_patients && !dataset.group_by && !model.group_by)
-      dataset.group_by = "auto";  // none was its default
+    const bool was_left_open = !could_find_patients && !model.group_by && !model.group_pattern;  // none was the default
+    if (!dataset.finds_patients() || was_left_open) continue;
+    std::tie(dataset.group_by, dataset.group_pattern) = std::tie(model.group_by, model.group_pattern);
+    dataset.inherits_pattern = true;
   }
 }
 
@@ -91,6 +89,7 @@ CheckedRun on_other_cases(const Manifest& trained, Config config, std::vector<st
                 config.data.datasets[0].path, task.name());
   }
   CheckedRun run{.config = config, .manifest = trained, .cases = {}};
+  run.manifest.fills_slices = collection.fills_slices;
   run.cases = check_cases(collection, config, Normalization::none, trained.plan.preprocessing.orientation,
                           trained.plan.preprocessing.numerics, config.cache, heartbeat);
   if (std::ranges::all_of(run.cases, [](const CheckedCase& checked) { return checked.fault.has_value(); }))
@@ -113,8 +112,10 @@ CheckedRun on_other_cases(const Manifest& trained, Config config, std::vector<st
                 config.data.datasets[0].path);
   }
   if (!seen.empty())
-    log::warn("the run trained on the image or the group of {} of these {} cases, so they are not scored", seen.size(),
-              run.cases.size());
+    log::warn(
+        "the run trained on the image or the group of {} of these {} cases, so they are not scored. If other patients "
+        "merely have the same names, set the dataset's group_by to none.",
+        seen.size(), run.cases.size());
   return run;
 }
 

@@ -101,7 +101,8 @@ CheckedRun check_stored_run(const StoredRun& stored, const Config& config, Initi
                             const Journal& journal, const fs::path& cache, Heartbeat& heartbeat) {
   if (config.init_from != stored.last.init_from) initial_weights.require_checksum(stored.manifest.first_weights);
   if (config.network_file) read_script(*config.network_file, stored.manifest.plan.script);
-  const Collection collection = list_cases(config.data, config.cache);
+  Collection collection = list_cases(config.data, config.cache);
+  collection.fills_slices = stored.manifest.fills_slices;
   if (checksum_of_declarations(collection) != stored.manifest.declarations) {
     throw DataChanged(config.output, {"the datasets, or their labels or modalities, have changed"});
   }

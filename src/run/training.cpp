@@ -348,9 +348,10 @@ std::optional<TrainingResult> run_training(const RequestedConfig& requested, con
 CheckedRun prepare_folds(const RequestedConfig& requested, Heartbeat& heartbeat) {
   InitialWeights initial_weights = initial_weights_of(requested, /*resumes=*/false, heartbeat);
   if (initial_weights.are_given() && initial_weights.file().is_transient) {
-    requested.values.refuse("init_from",
-                            "names a run that has not finished, so each fold could start from other weights. Export "
-                            "it, and name the export.");
+    requested.values.refuse(
+        "init_from",
+        "names a run that has not finished, so each fold could start from other weights. End it with "
+        "trainer finish, or name one of its checkpoints.");
   }
   RequestedConfig first = requested;
   first.data.is_one_of_folds = true;

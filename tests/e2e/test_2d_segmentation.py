@@ -23,7 +23,7 @@ def discs(tmp_path):
 
 @pytest.mark.parametrize("spacing", ["auto", "[2, 2]"])
 def test_images_of_any_kind_get_png_masks_of_their_own_size(discs, spacing):
-    assert "pixels, red z-score normalised" in discs.run(f"data.spacing={spacing}")
+    assert "pixels, cropped to the non-zero region, red z-score normalised" in discs.run(f"data.spacing={spacing}")
     assert read_tensors(discs.out / "model.safetensors")["encoder.stages.0.0.convs.0.conv.weight"][0] == [4, 3, 3, 3]
     masks = discs.predict(discs.data / "images")
     for truth in (discs.data / "masks").iterdir():

@@ -1,6 +1,7 @@
 """Data that could mean two things is refused until its owner decides."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -56,15 +57,18 @@ def test_a_class_that_no_training_mask_has(experiment):
 
 def test_a_class_that_only_validation_images_have(tmp_path):
     experiment = classifying(tmp_path)
-    for number, folder in enumerate(["train/a", "train/b", "val/a", "val/b", "val/c"] * 2):
-        save_image(experiment.data / folder / f"{number}.png", tinted(number, []))
-    assert "class c" in experiment.run(code=65)
+    rows = ["a,train", "b,train", "a,val", "c,val"] * 2
+    for number in range(8):
+        save_image(experiment.data / f"{number}.png", tinted(number, []))
+    (experiment.data / "list.csv").write_text("\n".join(["file,label,split", *map("{}.png,{}".format, range(8), rows)]))
+    assert "no training case has the class c" in experiment.run("data.datasets[0].path=data/list.csv", code=65)
 
 
 def test_a_datalists_images_under_another_key(experiment):
     def add_channel(description):
         for entry in description["training"]:
-            entry["flair"] = entry["image"]
+            entry["flair"] = entry["image"].replace("imagesTr", "flair")
 
+    shutil.copytree(experiment.data / "imagesTr", experiment.data / "flair")
     edit_description(experiment, add_channel)
     assert "flair" in experiment.run(code=65)

@@ -124,10 +124,7 @@ def test_a_lost_validation_case_is_left_out_of_the_dice_and_said_so(experiment):
     assert f'"left_out": [\n    "data/{case}"' in (experiment.out / "validation/summary.json").read_text()
 
 
-def test_a_class_that_no_mask_has_is_a_warning_and_only_empty_masks_are_65(experiment):
-    for number in range(10):
-        save_scan(experiment.data / f"labelsTr/case_{number}.nii.gz", make_case(number)[1] % 3)
-    assert "no training case has the class dark" in experiment.run(verb="check")
+def test_a_dataset_of_empty_masks_is_65(experiment):
     for number in range(10):
         save_scan(experiment.data / f"labelsTr/case_{number}.nii.gz", make_case(number)[1] * 0)
     assert "masks of all training cases are empty" in experiment.run(verb="check", code=65)

@@ -37,17 +37,19 @@ def test_a_tables_patients_stay_together(tmp_path, column):
     (experiment.data / "list.csv").write_text("\n".join(rows))
     experiment.settings = ["data.datasets[0].path=data/list.csv", "train.steps=1"]
     output = experiment.run()
-    assert not patients_in_both_roles(experiment, lambda case: int(case) // 4)
+    assert not patients_in_both_roles(experiment, lambda case: int(case[:-4]) // 4)
     assert "15 patients have several cases" in output
-    assert b"doe" not in (experiment.out / "model.safetensors").read_bytes().lower().split(b"}}")[0]
+    assert not [
+        path for path in experiment.out.rglob("*") if path.is_file() and b"jane doe" in path.read_bytes().lower()
+    ]
 
     shutil.rmtree(experiment.out)
     experiment.run("data.datasets[0].group_by=none")
-    assert patients_in_both_roles(experiment, lambda case: int(case) // 4)
+    assert patients_in_both_roles(experiment, lambda case: int(case[:-4]) // 4)
 
 
 @pytest.mark.parametrize(
-    "form", ["sub-{:02}_ses-{}", "patient{:03}_frame0{}", "BraTS-GLI-{:05}-00{}", "liver{}_visit{}"]
+    "form", ["sub-{:02}_ses-{}", "patient{:03}_frame0{}", "BraTS-GLI-{:05}-00{}", "liver{}_scan{}"]
 )
 def test_ids_that_name_a_patient_stay_together(tmp_path, form):
     experiment = Experiment(tmp_path)
@@ -55,6 +57,13 @@ def test_ids_that_name_a_patient_stay_together(tmp_path, form):
     write_cases(experiment.data, patients)
     experiment.run("train.steps=1")
     assert not patients_in_both_roles(experiment, patients.get)
+
+
+@pytest.mark.parametrize("form", ["covid19_scan_{1:03}", "site{0}_scan{1:03}", "sub-solid_{1}"])
+def test_ids_that_name_a_disease_or_a_site_make_no_patients(tmp_path, form):
+    experiment = Experiment(tmp_path)
+    write_cases(experiment.data, [form.format(number % 2, number) for number in range(10)])
+    assert "8 cases to train on and 2 to validate" in experiment.run(verb="check")
 
 
 @pytest.mark.parametrize(("patients", "stay_together"), [(6, True), (1, False)])
@@ -66,7 +75,7 @@ def test_dicoms_patient_id_groups_unless_an_anonymiser_gave_one_to_all(tmp_path,
         save_scan(experiment.data / f"labels/{number}.nii.gz", label)
     experiment.run("train.steps=1")
     assert bool(patients_in_both_roles(experiment, lambda case: int(case) // 3)) != stay_together
-    assert not any(b"MRN" in path.read_bytes().split(b'"data_offsets"')[0] for path in experiment.out.glob("*.*"))
+    assert not any(b"MRN" in (experiment.out / name).read_bytes() for name in ("manifest.json", "trainer.log"))
 
 
 def test_a_child_keeps_its_parents_roles_in_another_fold_and_with_more_cases(tmp_path):
@@ -83,7 +92,7 @@ def test_a_child_keeps_its_parents_roles_in_another_fold_and_with_more_cases(tmp
         f"init_from={child.out / 'model.safetensors'}",
         f"data.datasets[0].path={parent.data}",
     ]
-    assert "a cross-validation validates every case" in grandchild.run(verb="crossval", code=64)
+    assert "a cross-validation validates every case" in grandchild.run(verb="crossval", code=78)
     grandchild.run("data.fold=3")
     assert grandchild.cases("validation") == parent.cases("validation")
 
@@ -140,10 +149,12 @@ def test_a_missed_structure_counts_as_the_diagonal_and_an_absent_class_is_named(
     command += ["--run", reference.out]
     bright = reference.evaluate(tmp_path / "truth", tmp_path / "masks")["classes"]["1"]
     assert bright["hd95"] == pytest.approx(0.8 * 130) and bright["misses"] == 8
-    lines = {line.split()[0]: line for line in run(command).splitlines() if line.strip()}
-    assert lines["bright"].split()[-2:] == ["104.00", "8"] and "without dark" in lines["mean"]
+    lines = run(command).splitlines()
+    assert next(line for line in lines if "bright" in line).split()[-2:] == ["104.00", "8"]
+    assert lines[-1].startswith("mean Dice") and "without dark" in lines[-1]
 
 
-def test_compare_refuses_a_run_that_was_scored_on_its_training_cases(reference, experiment):
+def test_compare_refuses_a_run_that_was_scored_on_its_training_cases(experiment):
     experiment.run("train.steps=1", "data.fold=all")
-    assert "its own training cases" in run([TRAINER, "compare", reference.out, experiment.out], 65)
+    experiment.run("train.steps=1", "output=folds", verb="crossval")
+    assert "its own training cases" in run([TRAINER, "compare", experiment.folder / "folds", experiment.out], 65)

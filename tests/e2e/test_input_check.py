@@ -22,7 +22,8 @@ def make_ct(seed):
     for value, x in ((1, 7), (2, 16)):
         label[np.linalg.norm(grid - (x, 10, 8) - random.uniform(-0.5, 0.5, 3), axis=-1) < 3.2] = value
     body = np.linalg.norm((grid[..., :2] - (11.5, 9.5)) / (11, 8), axis=-1) < 1
-    image = np.where(body, 40 + 120 * (label == 1) + 260 * (label == 2), -1000) + random.normal(0, 10, label.shape)
+    tissue = np.select([label == 1, label == 2, grid[..., 2] < 2], [200, 260, -90], 40)  # the lowest slices are fat
+    image = np.where(body, tissue, -1000) + random.normal(0, 15, label.shape)
     return image.astype(np.float32), label
 
 
@@ -41,7 +42,8 @@ def with_cts(folder, affine=SPACING):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     experiment = with_cts(tmp_path_factory.mktemp("ct"))
-    experiment.run("train.steps=100")
+    save_scan(experiment.data / "images/3.nii.gz", make_ct(3)[0] + 1024, SPACING)  # one odd scan changes nothing
+    experiment.run("train.steps=1")
     return experiment
 
 
@@ -54,6 +56,7 @@ CT = make_ct(100)[0]
 UNLIKE = {
     "an MR scan": (np.abs(CT + 1000) * 0.6, SPACING, "Hounsfield"),
     "HU + 1024": (CT + 1024, SPACING, "Hounsfield"),
+    "HU + 1024 with padding": (np.pad(CT + 1024, 1, constant_values=-2000), SPACING, "Hounsfield"),
     "values from 0 to 1": ((CT - CT.min()) / np.ptp(CT), SPACING, "Hounsfield"),
     "z-scores": ((CT - CT.mean()) / CT.std(), SPACING, "Hounsfield"),
     "spacing in cm": (CT, np.diag([0.2, 0.2, 0.2, 1]), "Check the spacing"),
@@ -62,7 +65,7 @@ UNLIKE = {
 ORDINARY = {
     "another scanner": (np.where(CT < -900, -3024, CT * 1.1 + 15), SPACING),
     "another contrast phase": (np.where(CT > 100, CT + 400, CT), SPACING),
-    "a metal implant": (np.where(CT > 300, 30000, CT), SPACING),
+    "a metal implant": (np.where(CT > 240, 30000, CT), SPACING),
     "a field of view inside the body": (CT[4:20, 6:14], SPACING),
     "a whole body": (np.tile(CT, (1, 1, 8)), SPACING),
     "thick slices": (CT[..., ::4], np.diag([2, 2, 8, 1])),
@@ -122,7 +125,7 @@ def test_no_millilitres_come_from_a_guessed_spacing(reference, tmp_path):
 
 def test_a_model_of_the_files_own_axes_reorients_a_scan_to_them(tmp_path):
     experiment = with_cts(tmp_path, np.diag([-2.0, -2, 2, 1]))
-    experiment.run("train.steps=100", "data.orientation=file")
+    experiment.run("data.orientation=file")
     stored = nibabel.Nifti1Image(CT, np.diag([-2.0, -2, 2, 1]))
     (tmp_path / "scans").mkdir()
     nibabel.save(stored, tmp_path / "scans/lps.nii.gz")
@@ -133,10 +136,12 @@ def test_a_model_of_the_files_own_axes_reorients_a_scan_to_them(tmp_path):
 
 
 def test_scans_in_subfolders_are_predicted(trained, tmp_path):
-    for name in ("first.nii.gz", "site b/2026/second.nii.gz"):
+    for name in ("data/first.nii.gz", "data/site b/2026/second.nii.gz", "masked/third.nii.gz"):
         save_scan(tmp_path / "scans" / name, CT, SPACING)
     predict(trained, tmp_path / "scans")
-    assert len(list((tmp_path / "masks").rglob("*.nii.gz"))) == 2
+    assert len(list((tmp_path / "masks").rglob("*.nii.gz"))) == 3
+    save_scan(tmp_path / "scans/GT/first.nii.gz", make_ct(100)[1], SPACING)
+    assert "a folder of masks" in predict(trained, tmp_path / "scans", code=65)
 
 
 def test_a_ct_by_another_name_is_normalised_as_ct(tmp_path):

@@ -143,7 +143,7 @@ def test_nnunet_channels_regions_ignore_label_and_split(tmp_path):
     (data / "dataset.json").write_text(json.dumps(NNUNET | description))
     names = list(CASES)
     (data / "splits_final.json").write_text(
-        json.dumps([{"train": [], "val": []}, {"train": names[:3], "val": names[4:]}])
+        json.dumps([{"train": [], "val": names[3:4]}, {"train": names[:3], "val": names[4:]}])
     )
     experiment.run("data.fold=1", "train.steps=300")
     assert (experiment.cases("training"), experiment.cases("validation")) == (names[:3], names[4:])

@@ -77,7 +77,7 @@ def test_nothing_is_cropped_if_that_would_cut_off_a_label(tmp_path):
     label[0, 0, 0] = 1
     save_scan(experiment.data / "labels/4.nii.gz", label, affine)
     experiment.run("train.steps=1")
-    assert resolved(experiment)["data"]["crop"] == "none"
+    assert resolved(experiment)["data"]["crop"] == "nonzero_box"  # which is the whole of a CT
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def test_it_needs_a_limit_and_a_cache(experiment):
 
 
 def test_a_run_outlasts_a_prune_that_keeps_emptying_its_cache(experiment):
-    experiment.settings = ["train.steps=6"]
+    experiment.settings = ["train.steps=100"]
     with experiment.start() as job:
         job.wait_until(lambda: (experiment.out / "cache/cases").exists(), "the cache")
         while job.process.poll() is None:

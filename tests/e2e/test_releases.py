@@ -6,6 +6,7 @@ that are named by their version alone are stopped 3D runs of the Experiment's ow
 tests/rig.
 
 An archive with `crossval` in its name holds a cross-validation, and one with `bucket` the objects under a run's prefix.
+The one with `rtstruct` has its synthetic dataset too: two scans of each patient, with contours on every third slice.
 """
 
 import json
@@ -86,7 +87,9 @@ def test_a_stopped_run_resumes(name, tmp_path):
     resumed = experiment.summary()[metric]
     shutil.rmtree(experiment.out)
     experiment.run(
-        f"train.precision={precision}", *(former_defaults(name) if metric == "mean_dice" and version < "0.3" else [])
+        f"train.precision={precision}",
+        "train.optimizer=adamw",
+        *(former_defaults(name) if metric == "mean_dice" and version < "0.3" else []),
     )
     assert resumed == pytest.approx(experiment.summary()[metric], abs=0.02)
 
@@ -141,6 +144,17 @@ def test_a_cross_validation_finishes_and_extends(state, tmp_path):
     assert own.exists()
     assert (experiment.out / "fold_0/superseded/model.safetensors").read_bytes() == first
     run([TRAINER, "predict", "--run", experiment.out, "--input", scan, "--output", tmp_path / "new"])
+
+
+def test_folds_that_began_without_patients_or_filled_slices_go_on(tmp_path):
+    experiment, _, _ = unpack("0.3.0-3d-crossval-rtstruct", tmp_path)
+    drawn = json.loads((experiment.out / "crossval.json").read_text())["cases"]
+    experiment.run("train.steps=5", verb="crossval")
+    cases = json.loads((experiment.out / "summary.json").read_text())["cases"]
+    assert {name: case["fold"] for name, case in cases.items()} == drawn
+
+    validate = [TRAINER, "validate", "--run", experiment.out / "fold_0", "--set"]
+    assert "are not scored" in run([*validate, f"data.datasets=[{{path: {tmp_path / 'scans'}, group_by: none}}]"])
 
 
 @pytest.mark.parametrize("state", ["stopped", "finished"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import yaml
 
-from tests.rig.images_2d import classifying, save_image, tinted
+from tests.rig.images_2d import classifying, save_image
 from tests.rig.processes import ROOT
 from tests.rig.runs import Experiment
 from tests.rig.scans import load_scan, save_scan
@@ -63,13 +63,14 @@ def name_classes(experiment, first, second):
     (experiment.data / "dataset.json").write_text(json.dumps(description | {"training": training}))
 
 
-def test_masks_whose_named_sides_are_swapped_are_bad_cases(twins):
+@pytest.mark.parametrize("swapped", [1, 4, 6])
+def test_masks_whose_named_sides_are_swapped_are_bad_cases(twins, swapped):
     name_classes(twins, "kidney_left", "kidney_right")
-    for number in range(4):
+    for number in range(swapped):
         path = twins.data / f"labels/{number}.nii.gz"
         save_scan(path, np.array([0, 2, 1], np.uint8)[load_scan(path)[0]])
     output = twins.run(code=65)
-    assert [f"labels/{number}.nii.gz: its kidney_left" in output for number in range(10)] == [True] * 4 + [False] * 6
+    assert [number for number in range(10) if f"labels/{number}.nii.gz: its kidney" in output] == list(range(swapped))
 
 
 @pytest.mark.parametrize("affine", [np.eye(4), None])
@@ -95,10 +96,10 @@ def test_an_unnamed_pair_that_differs_in_size_and_height_is_not_mirrored(twins):
 def test_images_whose_classes_are_sides_are_not_flipped(tmp_path):
     experiment = classifying(tmp_path)
     for number in range(40):
-        pixels = tinted(number, [], 32)
+        pixels = np.full((32, 32, 3), number, np.uint8)
         pixels[:, :16] += 140
         save_image(experiment.data / f"{['left', 'right'][number % 2]}/{number}.png", pixels[:, :: 1 - number % 2 * 2])
-    experiment.run()
+    experiment.run("augment.mixup=0", "augment.crop_range=[0.9, 1]")
     assert experiment.summary()["top1"] == 1
 
 

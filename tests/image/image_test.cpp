@@ -136,7 +136,7 @@ TEST(Agreement, FollowsTheRulesForEmptyIgnoredAndUnannotated) {
   EXPECT_NEAR(measured["10"]["hd95"], 1.8, 1e-6);
   EXPECT_EQ(measured["20"]["dice"], 0);
   EXPECT_EQ(measured["20"]["surface_dice"], 0);
-  EXPECT_NEAR(measured["20"]["hd95"], std::hypot(12, 1, 1), 1e-6);  // the diagonal
+  EXPECT_NEAR(measured["20"]["hd95"], 12, 1e-6);  // the whole row
 }
 
 TEST(Components, OnlyTheLargestPieceOfTheNamedClassesStays) {

@@ -181,10 +181,19 @@ def test_fine_tuning_starts_at_the_models_own_masks_on_its_own_fold(raw, ct_plan
     assert_same_masks(theirs, experiment.out / "validation/Dataset001_CT")
     assert experiment.summary()["mean_dice"] > 0.7
 
-    assert "has seen the validation cases" in experiment.run("data.fold=3", "output=other", verb="check", code=64)
+    assert "has seen the validation cases" in experiment.run("data.fold=3", "output=other", verb="check", code=78)
     assert "resum" in experiment.run("train.steps=2")
     run([TRAINER, "export", "--run", experiment.out, "--output", tmp_path / "back", "--format=nnunet"])
     assert_same_masks(theirs, nnunet.predict(tmp_path / "back", raw / "Dataset001_CT/imagesTr", tmp_path / "again"))
+
+
+def test_a_dataset_that_has_grown_needs_the_models_split(raw, ct_model, tmp_path):
+    grown = shutil.copytree(raw / "Dataset001_CT", tmp_path / "grown")
+    description = json.loads((grown / "dataset.json").read_text())
+    (grown / "dataset.json").write_text(json.dumps(description | {"numTraining": description["numTraining"] + 1}))
+    experiment = on_dataset(tmp_path, grown, f"init_from={ct_model}")
+    assert "splits_final.json" in experiment.run(verb="check", code=78)
+    experiment.run("data.split=stratified", verb="check")
 
 
 def test_a_long_log_of_many_classes_is_read(ct_model, tmp_path):

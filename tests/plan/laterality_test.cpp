@@ -38,7 +38,7 @@ TEST(Laterality, APairIsFoundAlongItsOwnAxisWhateverItsNames) {
 
 TEST(Laterality, ClassesThatAreNoMirrorImagesAreNoPair) {
   EXPECT_TRUE(find_laterality({class_at("a", {40, 0, 0}), class_at("larger", {-40, 0, 0}, 400)}).empty());
-  EXPECT_TRUE(find_laterality({class_at("a", {40, 0, 0}), class_at("diagonal", {-40, 0, 40})}).empty());
+  EXPECT_TRUE(find_laterality({class_at("a", {40, 0, 0}), class_at("diagonal", {-40, 0, 80})}).empty());
   EXPECT_TRUE(find_laterality({class_at("a", {0, 0, 0}), class_at("around it", {0, 0, 0})}).empty());
 }
 

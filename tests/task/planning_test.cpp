@@ -16,6 +16,7 @@ Config plan_on(const std::vector<CheckedCase>& cases, const std::map<int, std::s
   const MachineConfig machine{.compute = {.device = requested.device}, .cache = "cache"};
   InitialWeights none(std::nullopt);
   std::vector<CheckedCase> checked = cases;
+  for (CheckedCase& each : checked) each.fingerprint.nonzero = Box::whole(each.fingerprint.shape);
   const Choices choices =
       task_for(collection)
           .plan({requested, machine.compute, find_architecture("unet", ""), collection, checked, none}, manifest);

@@ -1,18 +1,17 @@
 #include "task/classification/windows.h"
 
+#include <re2/re2.h>
+
 #include "base/spelling.h"
 #include "inference/predictor.h"
-#include "system/text.h"
 
 namespace trainer {
 namespace {
 
+// The whole name counts, since "clear cell" and "triple negative" are findings.
 bool means_no_finding(const std::string& name) {
-  const std::string words = loose_key(name);
-  return words == "0" || std::ranges::any_of(split(words, ' '), [](std::string_view word) {
-           return std::ranges::count(split("healthy normal negative neg control no non none absent false clear", ' '),
-                                     word) > 0;
-         });
+  static const RE2 names("0|(healthy|normal)( .*)?|negative|neg|controls?|none|absent|false|clear|no|(no|without) .*");
+  return RE2::FullMatch(loose_key(name), names);
 }
 
 std::ptrdiff_t likeliest(const std::vector<float>& logits) { return std::ranges::max_element(logits) - logits.begin(); }

@@ -102,7 +102,7 @@ std::vector<ClassOccurrences> all_occurrences(const std::vector<CheckedCase>& ca
 
 bool check_sides(std::vector<CheckedCase>& cases, const std::vector<ClassOccurrences>& classes, AxisOrder order) {
   bool has_sides = std::ranges::any_of(classes, has_side_of_body, &ClassOccurrences::name);
-  for (const auto& [axis, pair, reversed_cases] : find_laterality(classes)) {
+  for (const auto& [axis, pair, reversed_cases] : find_laterality(classes, order == AxisOrder::ras)) {
     if (pair.size() != 2) continue;
     has_sides = has_sides || ((axis == 0 || order == AxisOrder::file) && !is_of_heart(pair));
     if (!are_mirror_names(pair[0], pair[1])) continue;
@@ -110,7 +110,8 @@ bool check_sides(std::vector<CheckedCase>& cases, const std::vector<ClassOccurre
     for (CheckedCase& checked : cases) {
       if (checked.fault || !reversed.contains(checked.files.name)) continue;
       const std::string cause = fmt::format(
-          "{}: its {} and {} lie the other way round from most cases, so their sides are swapped. Fix the mask, or the "
+          "{}: its {} and {} lie the other way round than in other cases, so their sides are swapped. Fix the mask, or "
+          "the "
           "orientation in the headers. If these are no sides of the body, rename them under data.datasets[{}].labels.",
           checked.files.label, pair[0], pair[1], checked.files.dataset);
       checked.fault = BadCase(checked.files.name, "checking", cause).what();
