@@ -19,6 +19,12 @@ bool has_strangers(const fs::path& folder) {
   });
 }
 
+// Unlike is_present, it is true of a file that cannot be read, whose reader then says why and falls back.
+bool has_name(const fs::path& file) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(file, ignored));
+}
+
 }  // namespace
 
 fs::path CheckpointDirectory::place(std::int64_t step) const { return folder_ / fmt::format("{}{:08}", prefix, step); }
@@ -31,10 +37,7 @@ std::vector<std::int64_t> CheckpointDirectory::steps() const {
   for (const fs::path& entry : list_folder(folder_)) {
     const std::string name = entry.filename();
     const auto step = name.starts_with(prefix) ? parse_number<std::int64_t>(name.substr(prefix.size())) : std::nullopt;
-    if (!step || entry != place(*step)) continue;
-    // One that cannot be read is listed, so that its reader says why and falls back.
-    if (std::error_code ignored; fs::exists(fs::symlink_status(file(*step), ignored)) || !has_strangers(entry))
-      found.push_back(*step);
+    if (step && entry == place(*step) && (has_name(file(*step)) || !has_strangers(entry))) found.push_back(*step);
   }
   return found;
 }
@@ -74,7 +77,7 @@ void CheckpointDirectory::set_aside(std::int64_t step) {
   const fs::path aside = folder_ / "damaged" / file_name;
   files_->create_directory(aside.parent_path());
   files_->remove_all(aside);
-  if (is_present(file(step))) files_->rename(file(step), aside);
+  if (has_name(file(step))) files_->rename(file(step), aside);
   remove(step);
 }
 

@@ -52,6 +52,7 @@ struct DataConfig {
   Split split = Split::ids;
   std::map<std::string, int> fixed_folds = {};  // no key: by case, as a cross-validation drew them at its start
   bool is_one_of_folds = false;                 // no key: whether a cross-validation trains it
+  bool fills_slices = true;                     // no key: as in Manifest
   OnBadCase on_bad_case = OnBadCase::stop;
   std::optional<std::string> class_field;  // classification.field
 };

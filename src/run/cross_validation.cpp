@@ -60,7 +60,9 @@ RequestedConfig config_of_fold(const RequestedConfig& requested, int number, con
   // New folds must fit those that were started before 0.4.0, with other defaults.
   const CrossValidationFolder folder{requested.output};
   const auto first = read_manifest_head(folder.fold(0).manifest());
-  if (first && is_present(folder.description()) && !read_json(folder.description()).contains("trainer")) {
+  const bool is_earlier =
+      first && is_present(folder.description()) && !read_json(folder.description()).contains("trainer");
+  if (is_earlier) {
     const ConfigValues before = read_stored_config(first->at("config"), requested.output).values;
     for (const char* key : {"data.crop", "data.normalization", "pictures.centre_crop", "train.optimizer"}) {
       if (requested.values.is_auto(key)) own[key] = before.at(key);
@@ -70,7 +72,9 @@ RequestedConfig config_of_fold(const RequestedConfig& requested, int number, con
       if (datasets[i].at("group_by") == "auto") datasets[i]["group_by"] = before.at("data.datasets")[i].at("group_by");
     }
   }
-  return read_requested(requested.values.with(own));
+  RequestedConfig config = read_requested(requested.values.with(own));
+  config.data.fills_slices = !is_earlier;
+  return config;
 }
 
 // For what only one rank may do at a time.

@@ -44,6 +44,7 @@ void plan_run(CheckedRun& run, const Task& task, const Planning& planning, const
   const RequestedConfig& requested = planning.requested;
   Manifest manifest;
   manifest.cases = split_cases(run.cases, requested.data);
+  manifest.fills_slices = planning.collection.fills_slices;
   manifest.plan.task = task.name();
   manifest.plan.architecture = planning.architecture.name;
   if (requested.network_file) manifest.plan.script = checksum(read_script(*requested.network_file, ""));
@@ -124,7 +125,8 @@ void follow_lineage(std::vector<CheckedCase>& cases, const RequestedConfig& requ
 
 CheckedRun new_run(const RequestedConfig& given, const MachineConfig& machine, InitialWeights& initial_weights,
                    bool prepares, Heartbeat& heartbeat) {
-  const Collection collection = list_cases(given.data, machine.cache);
+  Collection collection = list_cases(given.data, machine.cache);
+  collection.fills_slices = given.data.fills_slices;
   auto [requested, inherited] = inherit(given, collection, initial_weights);
   requested.data.fixed_folds = given.data.fixed_folds;
   requested.data.is_one_of_folds = given.data.is_one_of_folds;
