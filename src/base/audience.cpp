@@ -13,7 +13,7 @@ namespace {
 constexpr const char* access_list = "system.posix_acl_access";
 
 // The umask can be read only by setting it, so that is done before any thread starts.
-const mode_t usual_mode = [] {
+const mode_t usual_mode = []() noexcept {
   const mode_t mask = ::umask(0);
   ::umask(mask);
   return 0666U & ~mask;

@@ -33,7 +33,7 @@ void require_lasting_output(const RequestedConfig& requested) {
   const bool is_pod = environment_variable("KUBERNETES_SERVICE_HOST").has_value();
   const bool has_data_on_volume = std::ranges::any_of(requested.data.datasets, [](const DatasetConfig& dataset) {
     const fs::path& path = dataset.path;
-    return is_present(path) && !is_on_root_file_system(fs::is_directory(path) ? path : path.parent_path());
+    return is_present(path) && !is_lost_with_container(fs::is_directory(path) ? path : path.parent_path());
   });
   if (!is_pod && !has_data_on_volume) return;
   throw Error(ExitCode::bad_output,

@@ -60,13 +60,16 @@ std::shared_ptr<Aws::Crt::Io::TlsConnectionOptions> trusting_tls() {
   return std::make_shared<Aws::Crt::Io::TlsConnectionOptions>(context.NewConnectionOptions());
 }
 
-thread_local Aws::Auth::AWSCredentials last_credentials;
+Aws::Auth::AWSCredentials& last_credentials() {
+  thread_local Aws::Auth::AWSCredentials last;
+  return last;
+}
 
 class NotedCredentials final : public Aws::Auth::DefaultAWSCredentialsProviderChain {
  public:
   using DefaultAWSCredentialsProviderChain::DefaultAWSCredentialsProviderChain;
   Aws::Auth::AWSCredentials GetAWSCredentials() override {
-    return last_credentials = DefaultAWSCredentialsProviderChain::GetAWSCredentials();
+    return last_credentials() = DefaultAWSCredentialsProviderChain::GetAWSCredentials();
   }
 };
 
@@ -100,11 +103,11 @@ std::shared_ptr<Aws::S3::S3Client> connect_to_s3() {
                                              nullptr, config);
 }
 
-bool was_unsigned() { return last_credentials.IsEmpty(); }
+bool was_unsigned() { return last_credentials().IsEmpty(); }
 
 std::string without_credentials(std::string message) {
-  for (const std::string& secret :
-       {last_credentials.GetSessionToken(), last_credentials.GetAWSSecretKey(), last_credentials.GetAWSAccessKeyId()}) {
+  for (const std::string& secret : {last_credentials().GetSessionToken(), last_credentials().GetAWSSecretKey(),
+                                    last_credentials().GetAWSAccessKeyId()}) {
     for (std::size_t at = 0; !secret.empty() && (at = message.find(secret, at)) != std::string::npos; at += 3)
       message.replace(at, secret.size(), "***");
   }

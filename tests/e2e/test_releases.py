@@ -154,7 +154,9 @@ def test_folds_that_began_without_patients_or_filled_slices_go_on(tmp_path):
     assert {name: case["fold"] for name, case in cases.items()} == drawn
 
     validate = [TRAINER, "validate", "--run", experiment.out / "fold_0", "--set"]
-    assert "are not scored" in run([*validate, f"data.datasets=[{{path: {tmp_path / 'scans'}, group_by: none}}]"])
+    copy = shutil.copytree(tmp_path / "scans", tmp_path / "copy")
+    assert "8 cases were trained on" in run([*validate, f"data.datasets=[{{path: {copy}, group_by: none}}]"])
+    assert "set its group_by to none" in run([*validate, f"data.datasets=[{{path: {copy}}}]"], 65)
 
 
 @pytest.mark.parametrize("state", ["stopped", "finished"])
