@@ -7,6 +7,7 @@ tests/rig.
 
 An archive with `crossval` in its name holds a cross-validation, and one with `bucket` the objects under a run's prefix.
 The one with `rtstruct` has its synthetic dataset too: two scans of each patient, with contours on every third slice.
+The one with `model` is only a model, of the dataset in tests/rig/decoys.py.
 """
 
 import json

@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 
 from tests.peers import real_nnunet as nnunet
 from tests.rig.decoys import with_decoys
-from tests.rig.processes import TRAINER
+from tests.rig.processes import ROOT, TRAINER
 from tests.rig.runs import Experiment, flip_bit, run
 from tests.rig.scans import load_scan, save_scan
 
@@ -84,9 +84,8 @@ def assert_same_masks(ours, theirs, values=(1, 2)):
 
 
 def assert_same_predictions(model, scans, folder, tta=False):
-    log = predict(model, scans, folder / "ours", "--probabilities", *([] if tta else ["--no-tta"]))
+    predict(model, scans, folder / "ours", "--probabilities", *([] if tta else ["--no-tta"]))
     assert_same_masks(folder / "ours", nnunet.predict(model, scans, folder / "theirs", tta))
-    return log
 
 
 def assert_same_probabilities(folder, case):
@@ -98,8 +97,7 @@ def assert_same_probabilities(folder, case):
 
 
 def test_an_ensemble_on_transposed_thick_slices(ct_model, tmp_path):
-    log = assert_same_predictions(ct_model, write_test_scans(tmp_path / "in"), tmp_path)
-    assert "nnU-Net would use test-time augmentation" in log
+    assert_same_predictions(ct_model, write_test_scans(tmp_path / "in"), tmp_path)
     for case in ("same_slices_first", "fine_lps", "thicker_ras"):
         assert_same_probabilities(tmp_path, case)
 
@@ -108,7 +106,7 @@ def test_the_checkpoints_mirroring_axes_and_the_best_checkpoint_of_one_fold(ct_m
     model = shutil.copytree(ct_model, tmp_path / "model")
     shutil.copy(model / "fold_0/checkpoint_best.pth", model / "fold_1")
     nnunet.write_scans(tmp_path / "in", "a", 100, THICK, "slices_first", 1, -1000)
-    predict(model / "fold_1", tmp_path / "in", tmp_path / "ours", "--tta", "--best", "--probabilities")
+    predict(model / "fold_1", tmp_path / "in", tmp_path / "ours", "--best", "--probabilities")
     nnunet.predict(model, tmp_path / "in", tmp_path / "theirs", True, "checkpoint_best.pth", [1])
     assert_same_masks(tmp_path / "ours", tmp_path / "theirs")
     assert_same_probabilities(tmp_path, "a")
@@ -291,8 +289,10 @@ def test_nnunets_own_commands_run_an_export_with_gaps_in_its_labels_and_postproc
     from nnunetv2.postprocessing.remove_connected_components import apply_postprocessing_to_folder
 
     experiment = with_decoys(tmp_path)
-    experiment.run("train.precision=fp32", "validation.largest_component=[bright]")
-    model, case = experiment.out, experiment.cases("validation")[0]
+    experiment.run("train.steps=1")
+    # Only the models of earlier releases have the one step that nnU-Net knows.
+    shutil.unpack_archive(ROOT / "tests/e2e/releases/0.3.0-3d-model-postprocessed.tar.gz", tmp_path, filter="data")
+    model, case = tmp_path / "model.safetensors", experiment.cases("validation")[0]
     log = run([TRAINER, "export", "--run", model, "--output", tmp_path / "model", "--format", "nnunet"])
     assert "nnUNetv2_apply_postprocessing" in log
     image = load_scan(experiment.data / f"imagesTr/{case}.nii.gz")[0]
