@@ -293,7 +293,7 @@ def test_nnunets_own_commands_run_an_export_with_gaps_in_its_labels_and_postproc
     # Only the models of earlier releases have the one step that nnU-Net knows.
     shutil.unpack_archive(ROOT / "tests/e2e/releases/0.3.0-3d-model-postprocessed.tar.gz", tmp_path, filter="data")
     model, case = tmp_path / "model.safetensors", experiment.cases("validation")[0]
-    log = run([TRAINER, "export", "--run", model, "--output", tmp_path / "model", "--format", "nnunet"])
+    log = run([TRAINER, "export", "--run", model, "--output", tmp_path / "model", "--format", "nnunet", "--force"])
     assert "nnUNetv2_apply_postprocessing" in log
     image = load_scan(experiment.data / f"imagesTr/{case}.nii.gz")[0]
     save_scan(tmp_path / "in/a_0000.nii.gz", np.pad(image, 4, constant_values=100))  # the decoys leave the corners
