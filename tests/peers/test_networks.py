@@ -70,7 +70,7 @@ def assert_same_logits_and_gradients(experiment, network, images):
 def test_transformers_travel_from_and_to_timm_and_compute_the_same(tmp_path, exported, theirs, ours, size):
     network = randomised(timm.create_model(theirs, num_classes=3, img_size=size), tmp_path / "timm.safetensors")
     experiment = classifying(tmp_path)
-    write_class_folders(experiment.data, 5)
+    write_class_folders(experiment.data, 6)
     experiment.run(*UNCHANGED, f"model={{name: {ours}}}", f"pictures.size={size}", "init_from=timm.safetensors")
     assert_same_logits_and_gradients(experiment, network, torch.randn(2, 3, size, size))
 
@@ -187,7 +187,7 @@ def test_five_steps_of_training_are_pytorchs(tmp_path, monkeypatch, optimizer):
 def test_fine_tuning_replaces_the_head_resizes_positions_and_refuses_another_network(tmp_path):
     theirs = randomised(small_vit(1000, 64), tmp_path / "timm.safetensors").state_dict()
     experiment = classifying(tmp_path)
-    write_class_folders(experiment.data, 5)
+    write_class_folders(experiment.data, 6)
     experiment.settings = [*UNCHANGED, "init_from=timm.safetensors", "pictures.size=48"]
     assert "blocks.0.attn.proj.bias is F32 [16], not F32 [32]" in experiment.run("model.width=32", code=65)
     assert "blocks.1.attn.proj.bias [16] is unexpected" in experiment.run("model.blocks=[1]", code=65)
@@ -204,7 +204,7 @@ def test_a_smaller_swin_window_keeps_the_bias_of_each_distance(tmp_path):
     network = timm.create_model(SWIN, num_classes=0, img_size=56, embed_dim=8, num_heads=[1, 2], depths=[2, 2])
     randomised(network, tmp_path / "timm.safetensors")
     experiment = classifying(tmp_path)
-    write_class_folders(experiment.data, 5)
+    write_class_folders(experiment.data, 6)
     model = "model={name: swin_tiny, width: 8, heads: 1, blocks: [2, 2]}"
     assert "head.fc.weight is missing" in experiment.run(*UNCHANGED, model, "init_from=timm.safetensors")
     name = "layers.1.blocks.0.attn.relative_position_bias_table"
