@@ -64,10 +64,10 @@ void set_up_compute(const ComputeConfig& compute) {
   at::globalContext().setDeterministicFillUninitializedMemory(false);
   at::globalContext().setBenchmarkCuDNN(!compute.deterministic);
   torch::autograd::AnomalyMode::set_enabled(compute.debug);
-  if (!compute.on_cpu()) {
+  if (compute.on_cpu()) {
+    manage_cpu_tensor_memory(compute.memory_limit);
+  } else {
     gpu::use(gpu_index(compute.device).value(), compute.memory_limit);
-  } else if (compute.memory_limit) {
-    limit_cpu_tensor_memory(*compute.memory_limit);
   }
 }
 
@@ -77,6 +77,7 @@ std::int64_t failed_allocations(const std::string& device) { return device == "c
 
 void release_cached_memory() {
   gpu::empty_cache();
+  empty_cpu_cache();
   ::malloc_trim(0);
 }
 
