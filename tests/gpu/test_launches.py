@@ -37,7 +37,7 @@ def test_a_3d_unet(tmp_path, count):
 def test_a_2d_unet_on_slices(count):
     settings = {"data.datasets": [{"path": str(HIPPOCAMPUS)}], "data.slice_axis": "auto"}
     assert 100 < count("2D", settings).launches.total() < 260
-    assert count("2D, large", settings | {"train.batch_size": 3400}).launches.total() < 4 * 212  # in four shards
+    assert count("2D, large", settings | {"train.batch_size": 3400}).launches.total() < 800  # in four shards
 
 
 def test_a_vit(tmp_path, count):

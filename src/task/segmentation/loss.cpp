@@ -2,9 +2,11 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/rsub.h>
 #include <ATen/ops/stack.h>
 
 #include <cmath>
+
 #include "device/tensors.h"
 #include "image/volume.h"
 #include "task/losses.h"
@@ -50,9 +52,10 @@ at::Tensor counted_voxels(const std::vector<at::Tensor>& labels, bool with_ignor
   return upload(borrow(counts.data(), {std::ssize(counts), 1}, at::kFloat), labels[0].device());
 }
 
-at::Tensor soft_dice(const at::Tensor& overlap, const at::Tensor& predicted_and_truth) {
+// One minus the soft Dice.
+at::Tensor dice_loss(const at::Tensor& overlap, const at::Tensor& predicted_and_truth) {
   constexpr double smoothing = 1e-5;
-  return ((2 * overlap) + smoothing) / (predicted_and_truth + smoothing);
+  return at::rsub((overlap + (smoothing / 2)) / (predicted_and_truth + smoothing), 1, /*alpha=*/2);
 }
 
 at::Tensor mean_over_levels(const at::Tensor& losses) {
@@ -82,7 +85,10 @@ SegmentationLoss::SegmentationLoss(const std::vector<at::Tensor>& logits, const 
     sums.push_back(class_sums(values, own_labels, labeling));
     if (is_by_voxel) by_voxel.push_back(loss_by_voxel(values, own_labels, labeling, options_));
   }
-  sums_ = ClassSums::unstack(at::stack(sums, 1));
+  // The levels stay apart in memory, so that each one's gradient is dense.
+  sums_ = ClassSums::unstack(at::stack(sums));
+  for (at::Tensor* each : {&sums_.overlap, &sums_.predicted, &sums_.truth, &sums_.cross_entropy})
+    *each = each->transpose(0, 1);
   at::Tensor& loss = sums_.cross_entropy;
   if (is_by_voxel) loss = at::stack(by_voxel, 1);
   if (options_.top_k == 1) {
@@ -104,18 +110,21 @@ at::Tensor SegmentationLoss::dice_denominator() const {
   return 2 * ((alpha * sums_.predicted) + (beta * sums_.truth) + ((1 - alpha - beta) * sums_.overlap));
 }
 
-at::Tensor SegmentationLoss::dice_term(const at::Tensor& dice) const {
-  return times(options_.dice_weight, weighted(1 - dice, options_.class_weights));
+at::Tensor SegmentationLoss::dice_term(const at::Tensor& losses) const {
+  return times(options_.dice_weight, weighted(losses, options_.class_weights));
 }
 
-at::Tensor SegmentationLoss::under_softmax(const at::Tensor& dice) const {
-  const at::Tensor cross_entropy = sums_.cross_entropy.sum(2);
-  if (!options_.class_weights.empty()) return dice_term(dice).slice(2, 1).mean(2) + cross_entropy;
-  return times(options_.dice_weight, 1 - dice.slice(2, 1).mean(2)) + cross_entropy;
+at::Tensor SegmentationLoss::under_softmax(const at::Tensor& dice_losses) const {
+  std::vector<float> weights = options_.class_weights;
+  weights.resize(dice_losses.size(2), 1);
+  weights[0] = 0;  // the background is not in the mean
+  for (float& weight : weights)
+    weight *= static_cast<float>(options_.dice_weight / static_cast<double>(weights.size() - 1));
+  return weighted(dice_losses, weights).sum(2) + sums_.cross_entropy.sum(2);
 }
 
 at::Tensor SegmentationLoss::with_sample_dice() const {
-  const at::Tensor dice = soft_dice(sums_.overlap, dice_denominator());
+  const at::Tensor dice = dice_loss(sums_.overlap, dice_denominator());
   return mean_over_levels(softmax_ ? under_softmax(dice)
                                    : masked_mean(dice_term(dice) + sums_.cross_entropy, annotated_));
 }
@@ -129,8 +138,8 @@ at::Tensor SegmentationLoss::dice_statistics() const {
 at::Tensor SegmentationLoss::with_batch_dice(const at::Tensor& totals) const {
   const at::Tensor rows = totals.unflatten(1, {-1, sums_.overlap.size(2)});
   const std::int64_t levels = sums_.overlap.size(1);
-  const std::vector<at::Tensor> terms = rows.slice(1, 0, 2 * levels).unflatten(1, {levels, 2}).unbind(2);
-  const at::Tensor dice = soft_dice(terms[0], terms[1]);
+  const std::vector<at::Tensor> terms = (softmax_ ? rows : rows.slice(1, 0, -1)).unflatten(1, {levels, 2}).unbind(2);
+  const at::Tensor dice = dice_loss(terms[0], terms[1]);
   if (softmax_) return mean_over_levels(under_softmax(dice));
   const at::Tensor in_batch = rows.slice(1, -1).gt(0).to(at::kFloat);
   return mean_over_levels(masked_mean(dice_term(dice), in_batch) + masked_mean(sums_.cross_entropy, annotated_));

@@ -29,8 +29,8 @@ class SegmentationLoss {
 
  private:
   at::Tensor dice_denominator() const;
-  at::Tensor under_softmax(const at::Tensor& dice) const;
-  at::Tensor dice_term(const at::Tensor& dice) const;
+  at::Tensor under_softmax(const at::Tensor& dice_losses) const;
+  at::Tensor dice_term(const at::Tensor& losses) const;
 
   // As (sample, level, output), so that one operator serves all levels. The cross-entropy is a weighted mean over the
   // voxels.

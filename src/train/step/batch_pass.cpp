@@ -4,13 +4,14 @@
 #include <ATen/ceil_div.h>
 #include <ATen/ops/_foreach_norm.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/full_like.h>
 #include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/ops/nan_to_num.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
 
-#include <ATen/ops/full_like.h>
 #include "base/checksum.h"
 #include "device/autocast.h"
 #include "device/device.h"
@@ -124,9 +125,9 @@ at::Tensor BatchPass::backward(const PendingLoss& pending, const at::Tensor& tot
   // A sample's statistics affect every sample's loss alike, so its own row carries the gradient of them all.
   const at::Tensor& own = pending.statistics;
   const std::vector<at::Tensor> losses =
-      pending.finish(own.defined() ? totals + (batch_size * (own - own.detach())) : own);
+      pending.finish(own.defined() ? totals.add(own - own.detach(), /*alpha=*/batch_size) : own);
   losses.at(0).backward(at::full_like(losses[0], loss_scale / batch_size));
-  return at::stack(losses, 1).detach();
+  return (losses.size() == 1 ? losses[0].unsqueeze(1) : at::stack(losses, 1)).detach();
 }
 
 // As many as fit this rank's share of the micro-batch, and at least one. A graph may refer to buffers that the next
@@ -155,10 +156,11 @@ at::Tensor BatchPass::pool_statistics(std::vector<MicroBatch>& parts, const Step
       attempt.between();
       set_buffers(buffers_before_);
       PendingLoss pending = forward(part.samples);
-      // A sample that is not finite spoils only its own loss, so that it can be named.
-      const at::Tensor own = pending.statistics.detach().nan_to_num(0, 0, 0);
+      const at::Tensor own = pending.statistics.detach();
       if (!by_slot.defined()) by_slot = own.new_zeros({batch_size, own.size(1)});
-      by_slot.narrow(0, part.samples[0].draw.slot, own.size(0)).copy_(own);
+      // A sample that is not finite spoils only its own loss, so that it can be named.
+      at::Tensor rows = by_slot.narrow(0, part.samples[0].draw.slot, own.size(0));
+      at::nan_to_num_out(rows, own, 0, 0, 0);
       if (index < to_keep) part.kept = std::make_unique<PendingLoss>(std::move(pending));
     }
     for (const MicroBatch& part : parts) {
