@@ -40,6 +40,7 @@ EncodedTensors encode_model(const ModelFile& model) {
                   {"format", "pt"},  // what safetensors' own PyTorch writer says
                   {"plan", to_line(model.plan)},
                   {"step", std::to_string(model.step)}};
+  if (model.was_validated_with_all_windows) set.metadata["windows"] = "all";
   for (const auto& [name, value] : model.metrics) set.metadata[name] = to_line(value);
   return EncodedTensors(set);
 }
@@ -50,7 +51,7 @@ ModelFile read_model(const fs::path& path) {
   if (metadata["kind"] != "model") throw BadFile(path, "is not a model. Name a model.safetensors or best.safetensors.");
   require_known_format(path, std::stoi(metadata.at("version")), model_format);
   model.plan = read_plan(upgrade_plan(parse_json(metadata.at("plan"), path)), path);
-  model.was_validated_with_all_windows = metadata.at("version") == "1";
+  model.was_validated_with_all_windows = metadata.at("version") == "1" || metadata.contains("windows");
   model.step = std::stoll(metadata.at("step"));
   for (const auto& [name, text] : metadata) {
     if (name == "version" || name == "step") continue;

@@ -14,6 +14,10 @@ namespace trainer {
 // model.safetensors and best.safetensors: weights, and the plan that prediction needs. Nothing in one tells runs
 // apart, so equal weights give equal files.
 struct ModelFile {
+  bool is_nnunets() const { return !inherited_keys.is_null(); }
+  // Whether it is to predict with all overlapping windows, and not only with those that find doubt.
+  bool needs_all_windows() const { return is_nnunets() || was_validated_with_all_windows; }
+
   Plan plan;
   std::int64_t step = 0;
   std::map<std::string, double> metrics;  // of its validation, by name

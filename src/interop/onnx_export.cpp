@@ -31,8 +31,7 @@ ExportedFiles encode_onnx(const ModelFile& model, Json config) {
   config["preprocessing"] = plan.preprocessing;
   if (logits.voxels != nullptr) {
     config["labeling"] = plan.parts.at("labeling");
-    config["all_windows"] =
-        logits.head != nullptr || !model.inherited_keys.is_null() || model.was_validated_with_all_windows;
+    config["all_windows"] = logits.head != nullptr || model.needs_all_windows();
   }
   ExportedFiles files{{"config.json", to_pretty(config)}};
   if (logits.voxels != nullptr && plan.preprocessing.dimensions == 3) files.emplace_back("predict.py", onnx_script);

@@ -9,7 +9,7 @@
 #include "system/unique_fd.h"
 #include "system/units.h"
 
-// systemd's sd_notify protocol, with four fields of our own. docs/init.md describes it for other programs.
+// systemd's sd_notify protocol, with four fields of our own. docs/hangs.md describes it for other programs.
 namespace trainer {
 
 // Asks a child that announced the exit codes to checkpoint straight to disk, free its staging and exit 75.

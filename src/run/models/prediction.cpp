@@ -66,11 +66,10 @@ PredictionSession::PredictionSession(const PredictOptions& options, const Ranks&
     throw Error(ExitCode::usage, "--format is for masks, and this model classifies. Remove it.");
   if (options.precision == "auto" && architecture_of(plan_).uses_winograd)
     compute.precision = best_precision_for_winograd(compute.device);
-  const bool is_nnunets = !found_[0].model.inherited_keys.is_null();
-  uses_all_windows_ = options.uses_all_windows || is_nnunets || found_[0].model.was_validated_with_all_windows ||
-                      found_.size() > 1 ||
+  uses_all_windows_ = options.uses_all_windows || found_[0].model.needs_all_windows() || found_.size() > 1 ||
                       (!options.output.empty() && PredictionFolder{options.output}.began_with_all_windows());
-  const bool tta = is_nnunets ? apply_nnunet_defaults(options, plan_, compute) : options.tta.value_or(false);
+  const bool tta =
+      found_[0].model.is_nnunets() ? apply_nnunet_defaults(options, plan_, compute) : options.tta.value_or(false);
   if (tta) mirror_axes_ = plan_.mirror_axes;
   if (tta && mirror_axes_.empty())
     log::warn("test-time augmentation (--tta) has no effect, since training did not mirror");
