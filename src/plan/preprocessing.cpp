@@ -51,6 +51,12 @@ bool can_crop_as_nnunet(const std::vector<CheckedCase>& cases, const Preprocessi
   });
 }
 
+// Headers hold floats, so digits past the sixth are noise.
+Real3 without_noise(Real3 spacing) {
+  for (double& value : spacing) value = parse_number<double>(fmt::format("{:.6g}", value)).value();
+  return spacing;
+}
+
 Real3 plan_spacing(const std::vector<CheckedCase>& cases, Crop crop) {
   const auto spacing_of = [](const Fingerprint& fingerprint) { return fingerprint.spacing; };
   Real3 spacing = percentile_by_axis(cases, 0.5, spacing_of);
@@ -62,9 +68,7 @@ Real3 plan_spacing(const std::vector<CheckedCase>& cases, Crop crop) {
   if (spacing[axis] > 3 * others && 3 * shape[axis] < std::min(shape[(axis + 1) % 3], shape[(axis + 2) % 3])) {
     spacing[axis] = std::max(percentile_by_axis(cases, 0.1, spacing_of)[axis], others + 1e-5);
   }
-  // Headers hold floats, so digits past the sixth are noise.
-  for (double& value : spacing) value = parse_number<double>(fmt::format("{:.6g}", value)).value();
-  return spacing;
+  return without_noise(spacing);
 }
 
 [[noreturn]] void refuse_missing_z(std::string_view key) {
@@ -118,8 +122,7 @@ Preprocessing plan_preprocessing(const Collection& collection, const std::vector
   if (keys.slice_axis == "none") return plan;
   if (is_2d)
     throw Error(ExitCode::bad_config, "data.slice_axis is for volumes, but the data are 2D images. Remove it.");
-  const Real3 native = percentile_by_axis(cases, 0.5, [](const Fingerprint& each) { return each.spacing; });
-  plan.slice_axis = keys.slice_axis == "auto" ? coarsest_axis(native) : keys.slice_axis[0] - 'x';
+  plan.slice_axis = keys.slice_axis == "auto" ? coarsest_axis(median_spacing(cases)) : keys.slice_axis[0] - 'x';
   return plan;
 }
 
@@ -143,6 +146,10 @@ Choices choices_of(const Preprocessing& plan) {
     choices["data.std"] = first.deviation;
   }
   return choices;
+}
+
+Real3 median_spacing(const std::vector<CheckedCase>& cases) {
+  return without_noise(percentile_by_axis(cases, 0.5, [](const Fingerprint& each) { return each.spacing; }));
 }
 
 Real3 median_shape(const std::vector<CheckedCase>& cases, const Preprocessing& plan) {

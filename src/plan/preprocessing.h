@@ -39,6 +39,9 @@ void set_spacing(Preprocessing& plan, const Real3& spacing);
 // The values that give this plan, for the resolved config.
 Choices choices_of(const Preprocessing& plan);
 
+// Of the cases as they are stored.
+Real3 median_spacing(const std::vector<CheckedCase>& cases);
+
 // Of the cases once they are cropped and resampled, in voxels along the scans' axes.
 Real3 median_shape(const std::vector<CheckedCase>& cases, const Preprocessing& plan);
 

@@ -42,6 +42,10 @@ std::optional<Real3> coarser_spacing(const Preprocessing& preprocessing, const I
   const double coarsest = least_thickness(classes).value_or(0) / fewest_voxels_across_a_class;
   Real3 spacing = input.spacing;
   const auto axes = std::span(spacing).first(input.dimensions);
+  if (median_voxels(spacing) <= static_cast<double>(product(patch))) return std::nullopt;
+  // nnU-Net's rule makes thick slices thinner than most scans have them, which is a waste while detail is given up.
+  const Real3 native = to_network_axes(median_spacing(cases), input.slice_axis);
+  for (int axis = 0; axis < input.dimensions; ++axis) spacing[axis] = std::max(spacing[axis], native[axis]);
 
   // The finest axes grow first, so thick slices stay as they are until the other axes catch up.
   while (median_voxels(spacing) > static_cast<double>(product(patch))) {
