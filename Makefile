@@ -5,7 +5,7 @@
 # make unit       the unit tests; K=PATTERN picks some by name
 # make e2e        the end-to-end tests; K=EXPRESSION picks some, as pytest -k does
 # make bench      our speed and memory beside MONAI's, nnU-Net's and timm's; ROWS="step ..." picks some
-# make bench-quality   our default config's Dice beside nnU-Net's, over time; DATASETS="HeadNeck ..." picks some
+# make bench-quality   the default config's Dice on real data, for two folds and two seeds; DATASETS="HeadNeck ..." picks some
 # make package    a relocatable tarball under dist/; FLAVOR=wheel builds it for the PyTorch that $PYTHON has
 # make wheels     the wheels trainer-client and trainer-init under dist/
 # make image      the image trainer:FLAVOR

@@ -24,7 +24,8 @@ def adopt(run: str) -> Any:
 
 
 def autocast(manifest: Any) -> Any:
-    return torch.autocast("cpu", enabled=manifest["config"]["train"]["precision"] == "bf16")
+    precision = os.environ.get("PEER_PRECISION", manifest["config"]["train"]["precision"])
+    return torch.autocast("cpu", enabled=precision == "bf16")
 
 
 def update(loss: Any, optimizer: Any, manifest: Any) -> None:

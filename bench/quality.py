@@ -1,103 +1,71 @@
-"""Trains our default config and nnU-Net on each dataset, and plots validation Dice against training time.
+"""Prints the default config's Dice on each dataset, for two folds and two seeds. SET tries an idea in its place.
 
-Each finished run is kept in build/quality, so a benchmark that was interrupted continues with the next. Delete a run's
-folder to repeat it.
+Each run takes one core, and is kept in build/quality, so a benchmark that was interrupted continues where it was.
+Delete that folder after a change to the code.
 
-Usage: [NNUNET_TIMES=5] python -m bench.quality [DATASET...]
+Usage: [FOLDS="0 1"] [SEEDS="0 1"] [SET="KEY=VALUE ..."] python -m bench.quality [DATASET...]
 """
 
-import json
+import itertools
 import os
-import shutil
-import subprocess
+import shlex
 import sys
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from statistics import mean
 
-from matplotlib.figure import Figure
+from bench.real_data import DATASETS, SMALL, default_experiment
+from tests.rig.processes import ROOT
 
-from bench.inputs import require
-from bench.turns import python
-from tests.rig.processes import HIPPOCAMPUS, ROOT
-from tests.rig.runs import Experiment
-
-FOLDER = ROOT / "build/quality"
-DATASETS = {
-    "HeadNeck": HIPPOCAMPUS.with_name("Dataset501_HeadNeck"),
-    "Hippocampus": HIPPOCAMPUS,
-    "ultrasound": HIPPOCAMPUS.with_name("ultrasound2d"),
-}
-NNUNET_TIMES = float(os.environ.get("NNUNET_TIMES", "5"))  # how many times our training time it gets
-
-type Curve = list[dict[str, float]]
+FOLDS = os.environ.get("FOLDS", "0 1").split()
+SEEDS = os.environ.get("SEEDS", "0 1").split()
+SETTINGS = shlex.split(os.environ.get("SET", ""))
 
 
-def default_experiment(folder: Path, dataset: str) -> Experiment:
-    experiment = Experiment(folder)
-    config = {"output": "out", "device": "cpu", "data": {"datasets": [{"path": str(require(DATASETS[dataset]))}]}}
-    experiment.config.write_text(json.dumps(config))
-    return experiment
+@dataclass(frozen=True)
+class Result:
+    dice: float  # of the cases that have each class
+    healthy_marked: float
+    healthy_cases: int
+    seconds: float
 
 
-def our_curve(name: str) -> Curve:
-    """Validating along the way changes no weight. As for nnU-Net, the time is that of loading and training."""
-    experiment = default_experiment(FOLDER / name / "trainer", name)
-    experiment.run("validation.every_steps=400")
-    timings = experiment.lines("timings.jsonl")
+def train(dataset: str, fold: str, seed: str) -> Result:
+    recipe = ",".join(SETTINGS) or "default"
+    experiment = default_experiment(ROOT / "build/quality" / recipe / f"{dataset}-{fold}-{seed}", dataset)
+    experiment.run("train.threads=1", f"data.fold={fold}", f"seed={seed}", *SETTINGS)
+    classes = experiment.summary()["classes"].values()
+    with_healthy = [each["lesions"] for each in classes if each.get("lesions", {}).get("healthy_cases")]
+    return Result(
+        mean(each.get("lesions", {}).get("dice_where_present", each["dice"]) for each in classes),
+        sum(each["healthy_marked"] * each["healthy_cases"] for each in with_healthy),
+        sum(each["healthy_cases"] for each in with_healthy),
+        sum(line["waiting"] + line["computing"] for line in experiment.lines("timings.jsonl")),
+    )
+
+
+def cells_of(results: list[Result]) -> list[str]:
+    healthy = sum(each.healthy_cases for each in results)
     return [
-        {
-            "step": step,
-            "seconds": sum(line["waiting"] + line["computing"] + line["saving"] for line in timings[:step]),
-            "dice": dice,
-        }
-        for step, dice in {event["step"]: event["mean_dice"] for event in experiment.events("validated")}.items()
+        *(f"{each.dice:.4f}" for each in results),
+        f"{mean(each.dice for each in results):.4f}",
+        f"{sum(each.healthy_marked for each in results):.0f} of {healthy}" if healthy else "",
+        f"{mean(each.seconds for each in results):.0f} s",
     ]
 
 
-def nnunet_curve(name: str, seconds: float) -> Curve:
-    folder = FOLDER / name / "nnunet"
-    if not (folder / "curve.json").exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        with (folder / "log").open("w") as log:
-            command = python("nnunet_quality", FOLDER / name / "trainer/out", DATASETS[name], seconds, folder)
-            if subprocess.run(command, stdout=log, stderr=log, cwd=ROOT, check=False).returncode != 0:
-                sys.exit(f"nnU-Net failed; see {log.name}.")
-    curve: Curve = json.loads((folder / "curve.json").read_text())
-    return curve
-
-
-def plot(curves: dict[str, dict[str, Curve]], path: Path) -> None:
-    figure = Figure(figsize=(3.6 * len(curves), 3), layout="constrained")
-    for axes, (name, sides) in zip(figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True):
-        for side, curve in sides.items():
-            axes.plot([point["seconds"] / 60 for point in curve], [point["dice"] for point in curve], ".-", label=side)
-        axes.set(title=name, xlabel="Training time (minutes)", ylabel="Mean validation Dice", xlim=0)
-        axes.grid(alpha=0.3)
-        axes.legend(loc="lower right")
-    figure.savefig(path, dpi=100)
-
-
-def table_row(name: str, ours: Curve, theirs: Curve) -> str:
-    def end_of(curve: Curve) -> str:
-        return f"{curve[-1]['dice']:.4f} in {curve[-1]['seconds']:.0f} s ({curve[-1]['step']:,} steps)"
-
-    times = [point["seconds"] for point in ours if point["dice"] >= theirs[-1]["dice"]]
-    reached = f"{times[0]:.0f} s, or {times[0] / theirs[-1]['seconds']:.0%} of its time" if times else "never"
-    return f"| {name} | {end_of(ours)} | {end_of(theirs)} | {reached} |"
-
-
 def main(names: list[str]) -> None:
-    if unknown := set(names) - set(DATASETS):
-        sys.exit(f"there is no dataset {', '.join(sorted(unknown))}. Choose from {', '.join(DATASETS)}.")
-    print("| Dataset | trainer | nnU-Net | trainer has nnU-Net's final Dice after |\n|---|---|---|---|", flush=True)
-    curves = {}
-    for name in names or DATASETS:
-        ours = our_curve(name)
-        theirs = nnunet_curve(name, NNUNET_TIMES * ours[-1]["seconds"])
-        curves[name] = {"trainer": ours, "nnU-Net": theirs}
-        print(table_row(name, ours, theirs), flush=True)
-    plot(curves, FOLDER / "curves.png")
-    print(f"\nThe curves are in {FOLDER / 'curves.png'}.")
+    known = [*DATASETS, *SMALL]
+    if unknown := set(names) - set(known):
+        sys.exit(f"there is no dataset {', '.join(sorted(unknown))}. Choose from {', '.join(known)}.")
+    columns = list(itertools.product(FOLDS, SEEDS))
+    runs = [f"Fold {fold}, seed {seed}" for fold, seed in columns]
+    header = ["Dataset", *runs, "Mean Dice where present", "Healthy cases marked", "Training time on one core"]
+    print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        rows = {name: [pool.submit(train, name, *column) for column in columns] for name in names or known}
+        for name, results in rows.items():
+            print(f"| {name} | {' | '.join(cells_of([each.result() for each in results]))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -132,7 +132,7 @@ def dice(folder: Path) -> Rows:
         LONG_ROUNDS,
         warm_up=False,
     )
-    peer = f"MONAI, {layout}, {workers} workers"
+    peer = f"MONAI, {os.environ.get('PEER_PRECISION', precision_of(trial))}, {layout}, {workers} workers"
     scores = runs[0].summary()["mean_dice"], float(re.findall(r"mean Dice: (\S+)", log.read_text())[0])
     verdict = "to" if min(scores) >= DICE else "that FELL SHORT of"
     yield Row(f"Cold start {verdict} validation Dice {DICE}, {precision_of(trial)}", peer, ours, theirs)

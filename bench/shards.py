@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench.quality import DATASETS, default_experiment
+from bench.real_data import DATASETS, default_experiment
 
 ROUNDS = 2
 STEPS = 12  # of a round, whose first two are not timed

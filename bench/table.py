@@ -1,6 +1,6 @@
 """Times us and our peers in turns, and prints the table of docs/performance.md.
 
-Usage: [LONG_ROUNDS=N] python -m bench.table [ROW...]
+Usage: [LONG_ROUNDS=N] [PEER_PRECISION=bf16] python -m bench.table [ROW...]
 """
 
 import os
