@@ -160,6 +160,19 @@ Json upgrade_plan(Json plan) {
   return whole;
 }
 
+// Validation once tried a single step of postprocessing.
+Json upgrade_case_results(Json results) {
+  for (Json& result : results) {
+    if (!result.contains("postprocessed")) continue;
+    Json alternatives = Json::object();
+    for (const auto& [key, metrics] : result.at("classes").items())
+      alternatives[key]["1"] = result.at("postprocessed").value(key, Json());
+    result.erase("postprocessed");
+    result["alternatives"] = std::move(alternatives);
+  }
+  return results;
+}
+
 Node upgrade_config_file(Node root) {
   const Json config = tree_to_json(root);
   const auto has = [&](const char* key) { return config.is_object() && config.contains(Pointer(key)); };

@@ -18,6 +18,9 @@ Json upgrade_key_names(Json config);
 Json upgrade_manifest(Json manifest);
 Json upgrade_plan(Json plan);
 
+// What RunFolder::case_results() holds for a segmentation run.
+Json upgrade_case_results(Json results);
+
 // For a run's config.yaml, which people pass to --config. Any other config stays as it is.
 Node upgrade_config_file(Node root);
 

@@ -27,13 +27,13 @@ std::string report_of_run(const fs::path& place, std::vector<std::string>& sourc
     const Task& task = task_of(manifest.plan);
     const Metric metric = task.metric(manifest.plan);
     // Overlays need the preprocessed cases, which a bucket does not have.
-    const auto draw = task.presenter().gallery;
-    const auto gallery = copy || !draw ? std::nullopt : std::optional(draw(folder, manifest));
-    if (gallery && !gallery->sources.empty()) {
-      sources = gallery->sources;
+    const auto draw = task.presenter().galleries;
+    const auto galleries = copy || !draw ? std::vector<Gallery>() : draw(folder, manifest);
+    for (const Gallery& gallery : galleries) std::ranges::copy(gallery.sources, std::back_inserter(sources));
+    if (!sources.empty()) {
       for (const Json& dataset : manifest.config.at("data").at("datasets")) sources.push_back(dataset.at("path"));
     }
-    return TaskReport{.metric = metric.name, .metric_title = metric.title, .gallery = gallery};
+    return TaskReport{.metric = metric.name, .metric_title = metric.title, .galleries = galleries};
   });
 }
 

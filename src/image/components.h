@@ -2,20 +2,33 @@
 
 #include <map>
 
-#include "image/class_set.h"
+#include "image/runs.h"
 #include "image/volume.h"
 
-// Connected components, in which voxels that share a corner are connected.
+// Connected components, in which voxels of one label that share a corner are connected.
 namespace trainer {
 
+struct Component {
+  int label = 0;
+  std::int64_t voxels = 0;
+  Box box;
+};
+
+struct Components {
+  Components(std::vector<VoxelRun> all_runs, const Int3& shape);
+
+  // Of each value but 0.
+  template <class T>
+  explicit Components(const Volume<T>& labels)
+      : Components(find_runs(labels.shape, Box::whole(labels.shape),
+                             [&](std::int64_t offset) -> int { return labels.voxels[offset]; }),
+                   labels.shape) {}
+
+  std::vector<VoxelRun> runs;
+  std::vector<Component> all;  // in the order of their first voxels
+};
+
 // For each value but 0, the number of voxels in its smallest component.
-std::map<int, std::int64_t> smallest_components(Labels labels);
-
-// Turns each component of these classes together into background if it has fewer than `least_voxels`. The largest
-// always stays.
-void remove_small_components(Mask& mask, const ClassSet& classes, double least_voxels);
-
-// The same for each of these classes by itself, in one pass.
-void remove_small_components(Mask& mask, const std::map<int, double>& least_voxels_by_class);
+std::map<int, std::int64_t> smallest_components(const Labels& labels);
 
 }  // namespace trainer

@@ -5,6 +5,9 @@
 #include "base/box.h"
 #include "base/statistics.h"
 #include "image/class_set.h"
+#include "image/geometry.h"
+#include "image/lesions.h"
+#include "image/skeleton.h"
 #include "image/surface.h"
 
 namespace trainer {
@@ -55,13 +58,13 @@ Mask cut_out(const VolumeView<std::uint8_t>& mask, const VolumeView<std::uint8_t
   return part;
 }
 
-Json compare_surfaces(const Mask& a, const Mask& b, const Int3& whole, const SurfaceOptions& options) {
+Json compare_surfaces(const Mask& a, const Mask& b, const Grid& grid, const ShapeOptions& options) {
   const double limit = options.tolerance * (1 + 1e-6);  // spacings come from floats
   double near = 0;
   double all = 0;
   double hd95 = 0;
   for (const auto& [from, to] : {std::pair(&a, &b), std::pair(&b, &a)}) {
-    const std::vector<float> distances = surface_distances(*from, *to, options.spacing, whole, options.tick);
+    const std::vector<float> distances = surface_distances(*from, *to, spacing_of(grid), grid.shape, options.tick);
     near += static_cast<double>(std::ranges::count_if(distances, [&](float distance) { return distance <= limit; }));
     all += static_cast<double>(distances.size());
     hd95 = std::max(hd95, percentile(distances, 0.95));
@@ -69,20 +72,59 @@ Json compare_surfaces(const Mask& a, const Mask& b, const Int3& whole, const Sur
   return {{"surface_dice", near / all}, {"hd95", hd95}};
 }
 
-double diagonal_of(const Int3& shape, const Real3& spacing) {
+double diagonal_of(const Grid& grid) {
+  const Int3& shape = grid.shape;
+  const Real3 spacing = spacing_of(grid);
   const auto length = [&](int axis) { return shape[axis] > 1 ? static_cast<double>(shape[axis]) * spacing[axis] : 0; };
   return std::hypot(length(0), length(1), length(2));
 }
 
+// A centreline depends on the order of the axes, so the masks are first turned to RAS.
+Json compare_centrelines(std::array<Mask, 2> truth_and_prediction, const Grid& grid, const ShapeOptions& options) {
+  const bool is_2d = reorient(grid, to_ras(grid)).shape[2] == 1;
+  for (Mask& mask : truth_and_prediction) mask = reorient(std::move(mask), to_ras(grid));
+  Json result;
+  std::array<double, 2> fractions{};  // of each one's centreline that lies in the other
+  for (std::size_t side = 0; side < 2; ++side) {
+    const std::vector<std::uint8_t>& own = truth_and_prediction.at(side).voxels;
+    const std::vector<std::uint8_t>& other = truth_and_prediction.at(1 - side).voxels;
+    std::vector<std::int64_t> line = skeleton_of(truth_and_prediction.at(side), is_2d, options.tick);
+    const auto length = static_cast<double>(line.size());
+    const double width = std::pow(static_cast<double>(std::ranges::count(own, 1)) / length, is_2d ? 1 : 0.5);
+    if (side == 0 && length >= 20 * width) result["thin"] = true;
+    for (std::int64_t i = 0; length == 0 && i < std::ssize(own); ++i) {  // thinning can erase a small box whole
+      if (own[i] != 0) line.push_back(i);
+    }
+    fractions.at(side) = static_cast<double>(std::ranges::count_if(line, [&](auto i) { return other[i] != 0; })) /
+                         static_cast<double>(line.size());
+  }
+  const auto [sensitivity, precision] = fractions;
+  result["cl_dice"] = sensitivity + precision > 0 ? 2 * sensitivity * precision / (sensitivity + precision) : 0;
+  return result;
+}
+
+Json describe_lesions(const LesionMatch& match, double voxel_volume) {
+  Json lesions{{"found", match.found}, {"missed", match.missed.size()}, {"false", match.false_positives.size()}};
+  if (const std::size_t count = match.found + match.missed.size() + match.false_positives.size(); count > 0)
+    lesions["dice"] = match.dice_sum / static_cast<double>(count);
+  const auto add_largest = [&](const char* key, const std::vector<Component>& all) {
+    if (all.empty()) return;
+    lesions[key] = static_cast<double>(std::ranges::max(all, {}, &Component::voxels).voxels) * voxel_volume;
+  };
+  add_largest("largest_missed", match.missed);
+  add_largest("largest_false", match.false_positives);
+  return lesions;
+}
+
 }  // namespace
 
-Json compute_mask_metrics(const VolumeView<std::uint8_t>& truth, const Mask& prediction, const Labeling& labeling,
-                          const std::vector<bool>& annotated, const std::optional<SurfaceOptions>& surface) {
+Json compute_mask_metrics(const VolumeView<std::uint8_t>& truth, const Mask& prediction, const Grid& grid,
+                          const Labeling& labeling, const std::vector<bool>& annotated,
+                          const std::optional<ShapeOptions>& shapes) {
   const Confusion confusion = tally(truth, prediction);
   Json results = Json::object();
   for (std::size_t index = 0; index < labeling.targets.size(); ++index) {
-    const Target& target = labeling.targets[index];
-    const ClassSet classes(target.classes);
+    const ClassSet classes(labeling.targets[index].classes);
     Extent in_truth;
     Extent in_prediction;
     Extent in_either;
@@ -92,17 +134,35 @@ Json compute_mask_metrics(const VolumeView<std::uint8_t>& truth, const Mask& pre
       if (classes(pair.first) || classes(pair.second)) in_either.add(extent);
     }
     if (!annotated[index] || in_either.count == 0) continue;
-    Json& result = results[std::to_string(labeling.values[target.painted])];
+    Json& result = results[metrics_key(labeling, index)];
     const std::int64_t total = in_truth.count + in_prediction.count;
     result["dice"] = 2 * static_cast<double>(total - in_either.count) / static_cast<double>(total);
     if (in_prediction.count == 0) result["missed"] = true;
-    if (!surface) continue;
-    result.update(in_truth.count == 0 || in_prediction.count == 0
-                      ? Json{{"surface_dice", 0.0}, {"hd95", diagonal_of(truth.shape, surface->spacing)}}
-                      : compare_surfaces(cut_out(truth, truth, classes, in_either.box),
-                                         cut_out(prediction, truth, classes, in_either.box), truth.shape, *surface));
+    if (in_truth.count == 0) result["spurious"] = true;
+    const double volume = voxel_volume(grid.affine);
+    result["lesions"] = describe_lesions(match_lesions(truth, prediction, classes, in_either.box, volume), volume);
+    if (!shapes) continue;
+    if (in_truth.count == 0 || in_prediction.count == 0) {
+      result.update({{"surface_dice", 0.0}, {"hd95", diagonal_of(grid)}, {"cl_dice", 0.0}});
+      continue;
+    }
+    std::array both{cut_out(truth, truth, classes, in_either.box), cut_out(prediction, truth, classes, in_either.box)};
+    result.update(compare_surfaces(both[0], both[1], grid, *shapes));
+    result.update(compare_centrelines(std::move(both), grid, *shapes));
   }
   return results;
+}
+
+std::string metrics_key(const Labeling& labeling, std::size_t target) {
+  return std::to_string(labeling.values[labeling.targets[target].painted]);
+}
+
+std::vector<std::string> keys_not_annotated(const Labeling& labeling, const std::vector<bool>& annotated) {
+  std::vector<std::string> keys;
+  for (std::size_t target = 0; target < labeling.targets.size(); ++target) {
+    if (!annotated[target]) keys.push_back(metrics_key(labeling, target));
+  }
+  return keys;
 }
 
 std::vector<Int3> count_confusions(const VolumeView<std::uint8_t>& truth, const Mask& prediction) {

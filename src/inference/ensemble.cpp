@@ -79,9 +79,10 @@ Plan common_plan(Plan first, Plan other) {
   const Json ours = first;
   const Json theirs = other;
   for (const auto& [part, value] : ours.items()) {
-    const bool may_differ = std::ranges::count(std::array{"network", "stages", "mirror_axes", "postprocessing",
-                                                          "input_profile", "least_volumes", "own_loss"},
-                                               part) > 0;
+    const bool may_differ =
+        std::ranges::count(std::array{"network", "stages", "mirror_axes", "postprocessing", "input_profile",
+                                      "least_volumes", "sometimes_absent", "own_loss"},
+                           part) > 0;
     if (may_differ || value == theirs.value(part, Json())) continue;
     throw Error(
         ExitCode::bad_data,

@@ -151,12 +151,12 @@ std::string checkpoint_file(const TensorSet& weights, const SegmentationPlan& pl
 std::string postprocessing_file(const SegmentationPlan& plan) {
   std::string functions;
   std::string arguments;
-  for (const auto& [target, least_volume] : cleanups_of(plan, plan.labeling)) {
-    if (std::isfinite(least_volume)) continue;
+  for (const Cleanup& step : cleanups_of(plan, plan.labeling)) {
+    if (std::isfinite(step.least_volume)) continue;
     functions +=
         "cnnunetv2.postprocessing.remove_connected_components\nremove_all_but_largest_component_from_segmentation\n";
     arguments += fmt::format("(Vlabels_or_regions\n(I{}\ntd",
-                             fmt::join(values_of(plan.labeling.targets[target], plan.labeling), "\nI"));
+                             fmt::join(values_of(plan.labeling.targets[step.target], plan.labeling), "\nI"));
   }
   return fmt::format("(({}l({}lt.", functions, arguments);
 }
@@ -207,7 +207,9 @@ void review_differences(const SegmentationPlan& plan, bool force) {
         "nnU-Net does not postprocess as it predicts. For the same masks, run nnUNetv2_apply_postprocessing with this "
         "folder's postprocessing.pkl afterwards.");
   } else if (!plan.postprocessing.empty()) {
-    log::info("nnU-Net cannot remove specks by their size, so its masks are those from before postprocessing");
+    log::info(
+        "nnU-Net cannot remove components by their size or probability, so its masks are those from before "
+        "postprocessing");
   }
   if (!plan.mirror_axes.empty())
     log::info("nnU-Net uses test-time augmentation unless it gets --disable_tta; trainer does with --tta");

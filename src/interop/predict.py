@@ -149,15 +149,22 @@ def choose_classes(logits: Array, labeling: Any) -> Array:
     return classes
 
 
-def postprocess(classes: Array, config: Any, voxel_volume: float) -> None:
-    """Removes a class's small components, but never its largest."""
+def postprocess(classes: Array, logits: Array, config: Any, voxel_volume: float) -> None:
+    """Removes a class's small components. Its largest stays, unless the step has a least probability."""
+    is_softmax = config["labeling"]["activation"] == "softmax"
     for step in config.get("postprocessing", []):
         (target,) = (each for each in config["labeling"]["targets"] if each["name"] == step["class"])
         is_region = config["labeling"]["activation"] == "regions"
         inside = np.isin(classes, target["classes"] if is_region else target["painted"])
         components, count = ndimage.label(inside, np.ones((3, 3, 3)))
         volumes = np.bincount(components[inside], minlength=count + 1) * voxel_volume
-        classes[inside & (volumes < min(step.get("least_volume", np.inf), volumes.max()))[components]] = 0
+        goes = volumes < step.get("least_volume", np.inf)
+        if "least_probability" in step:
+            top = (special.softmax(logits[:, inside], 0) if is_softmax else special.expit(logits[:, inside])).max(0)
+            goes |= np.bincount(components[inside], top, count + 1) * voxel_volume < step["least_probability"] * volumes
+        else:
+            goes &= volumes < volumes.max()
+        classes[inside & goes[components]] = 0
 
 
 def segment(model: Path, scan: Any) -> Array:
@@ -188,7 +195,7 @@ def segment(model: Path, scan: Any) -> Array:
     logits = np.stack([resample(each, image.shape[1:], 1, thick_axis(target, spacing)) for each in logits])
     classes = np.zeros(scan.shape[:3], np.uint8)
     classes[box] = choose_classes(logits, config["labeling"])
-    postprocess(classes, config, spacing.prod())
+    postprocess(classes[box], logits, config, spacing.prod())
     mask = np.array(config["labeling"]["values"], np.uint16)[classes]
     return np.asarray(orientations.apply_orientation(mask, orientations.ornt_transform(axes, own_axes)))
 

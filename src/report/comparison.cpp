@@ -93,17 +93,30 @@ Json compare_results(const fs::path& path_a, const fs::path& path_b) {
                 "trainer validate.",
                 a.is_held_out ? path_b : path_a);
   }
+  std::vector<std::size_t> with_lesions;  // classes of A
+  for (std::size_t c = 0; c < classes.size(); ++c) {
+    if (a.scores.classes[c].lesions.apply() && b.scores.classes[classes[c]].lesions.apply()) with_lesions.push_back(c);
+  }
+  // The whole metric, each class's, and then the lesion metrics of those classes.
+  const auto of_a = [&](std::span<const int> counts) {
+    std::vector<double> values = a.scores.evaluate(counts);
+    for (const std::size_t c : with_lesions)
+      std::ranges::copy(a.scores.classes[c].lesions.evaluate(counts), std::back_inserter(values));
+    return values;
+  };
   const auto of_b = [&](std::span<const int> counts) {
     std::vector<int> own_counts(counts.size());
     for (std::size_t i = 0; i < cases.size(); ++i) own_counts[cases[i]] = counts[i];
     const std::vector<double> own = b.scores.evaluate(own_counts);
     std::vector values{own[0]};
     for (const std::size_t place : classes) values.push_back(own[place + 1]);
+    for (const std::size_t c : with_lesions)
+      std::ranges::copy(b.scores.classes[classes[c]].lesions.evaluate(own_counts), std::back_inserter(values));
     return values;
   };
   const auto differences = [&](std::span<const int> counts) {
     std::vector<double> values = of_b(counts);
-    std::ranges::transform(values, a.scores.evaluate(counts), values.begin(), std::minus());
+    std::ranges::transform(values, of_a(counts), values.begin(), std::minus());
     return values;
   };
   std::array<std::vector<std::string>, 2> groups;
@@ -112,9 +125,11 @@ Json compare_results(const fs::path& path_a, const fs::path& path_b) {
     groups[1].push_back(group_of(b, cases[i]));
   }
   const bool a_has_groups = std::ranges::count(groups[0], "") < std::ssize(cases);
-  const std::vector<Json> intervals = bootstrap_intervals(groups[a_has_groups ? 0 : 1], cost_of(a.scores), differences);
+  const std::vector<Json> intervals = bootstrap_intervals(
+      groups[a_has_groups ? 0 : 1], cost_of(a.scores) + (with_lesions.size() * cases.size() * lesion_metrics.size()),
+      differences);
 
-  const std::vector<double> first = a.scores.evaluate();
+  const std::vector<double> first = of_a(std::vector(cases.size(), 1));
   const std::vector<double> second = of_b(std::vector(cases.size(), 1));
   const auto row = [&](std::size_t i) {
     return Json{{"a", number_or_null(first[i])},
@@ -124,9 +139,11 @@ Json compare_results(const fs::path& path_a, const fs::path& path_b) {
   };
   Json comparison{{"metric", a.scores.metric.name}, {"cases", cases.size()}, {"held_out", a.is_held_out}};
   comparison.update(row(0));
-  for (std::size_t c = 0; c < classes.size(); ++c) {
+  for (std::size_t c = 0, next = classes.size() + 1; c < classes.size(); ++c) {
     const std::string name = std::max(a.scores.classes[c].name, b.scores.classes[classes[c]].name);
-    comparison["classes"][name.empty() ? a.scores.classes[c].key : name] = row(c + 1);
+    Json& entry = comparison["classes"][name.empty() ? a.scores.classes[c].key : name] = row(c + 1);
+    if (std::ranges::count(with_lesions, c) == 0) continue;
+    for (const LesionMetric& metric : lesion_metrics) entry["lesions"][metric.name] = row(next++);
   }
   Json& changed = comparison["config"] = Json::object();
   for (const auto& [key, value] : a.config.items()) {
@@ -144,7 +161,12 @@ std::string format_comparison(const Json& comparison) {
   std::string text = fmt::format(columns, fmt::format("{} paired cases", to_line(comparison.at("cases"))), "A", "B",
                                  "B - A", "95% interval");
   const Json classes = comparison.value("classes", Json::object());
-  for (const auto& [name, values] : classes.items()) text += row(name, values);
+  for (const auto& [name, values] : classes.items()) {
+    text += row(name, values);
+    if (!values.contains("lesions")) continue;
+    for (const auto& [key, title] : lesion_metrics)
+      text += row(fmt::format("  {}", title), values.at("lesions").at(key));
+  }
   text += row(comparison.at("metric"), comparison);
   if (comparison.at("held_out") == false)
     text += "Both were scored on their own training cases, so both are too good.\n";

@@ -121,7 +121,7 @@ std::string render_report(const RunFolder& folder, const Json& status,
   charts += section("Time that training waited for a checkpoint", milliseconds_chart(timeline.saving_seconds));
   std::string html = fmt::format(R"({}<div class="charts">{}</div>{})", headline(status, timeline, metrics), charts,
                                  result_sections(folder.root));
-  if (task.gallery) html += section(task.gallery->title, gallery_html(*task.gallery));
+  for (const Gallery& gallery : task.galleries) html += section(gallery.title, gallery_html(gallery));
   return html_page(fs::canonical(folder.root).filename().string(),
                    status["state"] == "finished" ? "" : text_in(status, "detail"),
                    html + section("Faults and recoveries", faults(timeline)));

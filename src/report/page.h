@@ -28,7 +28,7 @@ struct Gallery {
 struct TaskReport {
   std::string metric;  // as the events name it
   std::string metric_title;
-  std::optional<Gallery> gallery;
+  std::vector<Gallery> galleries;
 };
 
 // The run as one HTML file, which has no script and fetches nothing. `ask_task` is called if the run has a manifest.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "checkpoint/run_results.h"
 #include "report/chart.h"
 #include "report/html.h"
 #include "report/results.h"
@@ -18,6 +19,14 @@ std::string dice_over_cases(const Scores& scores) {
   }
   return distribution_chart(rows, "Dice") +
          R"(<p class="note">Each dot is a case. A box spans the middle half, with a line at the median.</p>)";
+}
+
+std::string lesion_section(const fs::path& folder) {
+  const CrossValidationFolder crossval{folder};
+  const auto summary =
+      is_present(crossval.description()) ? present_summary(crossval) : present_summary(RunFolder{folder});
+  const auto rows = lesion_table(summary ? summary->at("classes") : Json::object());
+  return rows.empty() ? "" : section("Lesions and thin structures", html_table(rows));
 }
 
 std::string confusion_matrix(const Scores& scores) {
@@ -60,7 +69,7 @@ std::string result_sections(const fs::path& folder) {
   try {
     const Scores scores = read_results(folder).scores;
     if (scores.metric.reducer == Reducer::mean_over_classes)
-      return section("Dice over the validation cases", dice_over_cases(scores));
+      return section("Dice over the validation cases", dice_over_cases(scores)) + lesion_section(folder);
     return scores.metric.reducer == Reducer::mean_over_cases ? section("Confusion matrix", confusion_matrix(scores))
                                                              : "";
   } catch (const BadFile&) {

@@ -29,6 +29,7 @@ double weighted_precision(const std::vector<Scores::Entry>& entries, std::span<c
 
 void read_dice(const Json& result, std::size_t index, Scores& scores) {
   for (Scores::Class& each : scores.classes) {
+    each.lesions.add(result, each.key);
     if (!result.at("classes").contains(each.key)) continue;
     const Json& own = result.at("classes").at(each.key);
     each.entries.push_back({.case_index = index,
@@ -181,14 +182,22 @@ std::string name_unscored_classes(const Json& classes, const std::string& metric
   return fmt::format("  without {}, which no case has", fmt::join(names, ", "));
 }
 
-std::string describe_postprocessing(const Json& steps) {
+std::string describe_postprocessing(const Json& summary) {
   std::vector<std::string> parts;
-  for (const Json& step : steps) {
+  for (const Json& step : summary.at("postprocessing")) {
     const std::string name = step.at("class");
-    parts.push_back(step.contains("least_volume") ? "removes specks of " + name
-                                                  : "keeps the largest component of " + name);
+    const double probability = step.value("least_probability", 0.0);
+    parts.push_back(
+        probability > 0
+            ? fmt::format("removes specks of {} and its components with a mean probability under {}", name, probability)
+        : step.contains("least_volume") ? "removes specks of " + name
+                                        : "keeps the largest component of " + name);
   }
-  return fmt::format("Postprocessing {}.", fmt::join(parts, ", "));
+  return fmt::format("Postprocessing {}. {} Without it, the mean Dice is {}.", fmt::join(parts, ", "),
+                     summary.value("postprocessing_chosen", "") == "out of fold"
+                         ? "Each fold is scored with the choice that the other folds give."
+                         : "It was chosen on these same cases, which flatters their metrics.",
+                     format_score(summary.at("mean_dice_without_postprocessing")));
 }
 
 std::string format_interval(const Json& interval) {

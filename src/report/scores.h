@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "report/lesion_scores.h"
 
 // A model's results case by case, and bootstrap intervals over the cases.
 namespace trainer {
@@ -48,6 +49,7 @@ struct Scores {
     std::string key;  // a mask's label value, or else the name
     std::string name;
     std::vector<Entry> entries;  // logits are in falling order
+    LesionScores lesions = {};
   };
 
   // The metric and then each class's, as if each case came `counts` times. NaN where no case has a result.
@@ -79,8 +81,8 @@ Json number_or_null(double value);
 std::string format_score(const Json& value);
 // For the line of a mean: "  without liver, which no case has", if any of `classes` has no value for `metric`.
 std::string name_unscored_classes(const Json& classes, const std::string& metric);
-// A sentence, from a model's steps.
-std::string describe_postprocessing(const Json& steps);
+// What the postprocessing in a summary does, and on which cases it was chosen.
+std::string describe_postprocessing(const Json& summary);
 std::string format_interval(const Json& interval);
 
 }  // namespace trainer

@@ -39,7 +39,7 @@ struct Presenter {
   // PNG files, by name, of these cases and of augmented samples from them.
   std::function<std::map<std::string, std::string>(CheckedRun&, const std::vector<std::size_t>& cases, Heartbeat&)>
       draw_previews = {};
-  std::function<Gallery(const RunFolder&, const Manifest&)> gallery = {};
+  std::function<std::vector<Gallery>(const RunFolder&, const Manifest&)> galleries = {};
 };
 
 }  // namespace trainer

@@ -77,3 +77,14 @@ def test_a_kill_between_drafts_and_masks_changes_nothing(trained, tmp_path):
         job.signal(signal.SIGKILL)
     experiment.run()
     assert experiment.result() == trained.result() and masks_of(experiment) == masks_of(trained)
+
+
+def test_a_cross_validation_scores_each_fold_with_the_choice_of_the_others(trained, tmp_path):
+    experiment = with_decoys(tmp_path)
+    output = experiment.run(verb="crossval")
+    summary = json.loads((experiment.out / "summary.json").read_text())
+    assert "bright" in [step["class"] for step in summary["postprocessing"]]
+    assert "the choice that the other folds give" in output and "lesion sensitivity" in output
+    # Only fold 0 has specks, so the others give it nothing that removes them.
+    with_specks = [name for name, case in summary["cases"].items() if case["classes"]["1"]["lesions"]["false"]]
+    assert with_specks == list(trained.summary()["cases"])

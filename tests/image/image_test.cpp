@@ -122,9 +122,10 @@ Mask row_of(std::vector<std::uint8_t> classes) {
 TEST(Agreement, FollowsTheRulesForEmptyIgnoredAndUnannotated) {
   const Labeling labeling{.values = {0, 10, 20, 30, 40},
                           .targets = {{"a", 1, {1}}, {"b", 2, {2}}, {"c", 3, {3}}, {"d", 4, {4}}}};
-  const Json measured =
-      compute_mask_metrics(row_of({0, 1, 1, 1, ignored_class, 0}), row_of({0, 1, 1, 2, 1, 4}), labeling,
-                           {true, true, true, false}, SurfaceOptions{.spacing = {2, 1, 1}, .tolerance = 1});
+  Grid grid{.shape = {6, 1, 1}};
+  grid.affine[0][0] = 2;
+  const Json measured = compute_mask_metrics(row_of({0, 1, 1, 1, ignored_class, 0}), row_of({0, 1, 1, 2, 1, 4}), grid,
+                                             labeling, {true, true, true, false}, ShapeOptions{.tolerance = 1});
   ASSERT_EQ(measured.size(), 2);
   EXPECT_DOUBLE_EQ(measured["10"]["dice"], 0.8);
   EXPECT_DOUBLE_EQ(measured["10"]["surface_dice"], 0.5);  // in a row, only the ends of a run are its surface
@@ -132,28 +133,21 @@ TEST(Agreement, FollowsTheRulesForEmptyIgnoredAndUnannotated) {
   EXPECT_EQ(measured["20"]["dice"], 0);
   EXPECT_EQ(measured["20"]["surface_dice"], 0);
   EXPECT_NEAR(measured["20"]["hd95"], 12, 1e-6);  // the whole row
+  EXPECT_EQ(measured["20"]["spurious"], true);
+  EXPECT_EQ(measured["20"]["lesions"], from_line(R"({"found":0,"missed":0,"false":1,"dice":0.0,"largest_false":2.0})"));
 }
 
-TEST(Components, OnlyTheLargestPieceOfTheNamedClassesStays) {
-  Mask mask = row_of({1, 0, 1, 2, 2, 3, 2, 2});
-  remove_small_components(mask, ClassSet({1, 2}), INFINITY);
-  EXPECT_THAT(mask.voxels, ElementsAre(0, 0, 1, 2, 2, 3, 0, 0));
-  Mask diagonal({2, 2, 2}, 1);
-  diagonal.voxels[0] = diagonal.voxels[7] = 1;
-  remove_small_components(diagonal, ClassSet({1}), INFINITY);
-  EXPECT_EQ(std::ranges::count(diagonal.voxels, 1), 2);
-}
-
-TEST(Components, OnlyThoseBelowTheSizeOfTheirClassGoAndNeverTheLargest) {
-  Mask mask = row_of({1, 1, 1, 0, 1, 1, 0, 1, 2, 0, 2, 2});
-  remove_small_components(mask, {{1, 2}, {2, 5}});
-  EXPECT_THAT(mask.voxels, ElementsAre(1, 1, 1, 0, 1, 1, 0, 0, 0, 0, 2, 2));
-}
-
-TEST(Components, ClassesThatTouchCanEachKeepTheirOwnLargest) {
-  Mask mask = row_of({1, 2, 2, 1, 1, 2, 3, 0, 3, 3});
-  remove_small_components(mask, {{1, INFINITY}, {2, INFINITY}});
-  EXPECT_THAT(mask.voxels, ElementsAre(0, 2, 2, 1, 1, 0, 3, 0, 3, 3));
+TEST(Components, TouchAtCornersButNotAcrossTheEndOfARowOrBetweenLabels) {
+  Mask mask({3, 2, 2}, 1);
+  mask.voxels = {0, 0, 1, 1, 0, 2, 0, 0, 0, 0, 2, 2};
+  const auto sizes = [&] {
+    std::vector<std::int64_t> all;
+    for (const Component& component : Components(mask).all) all.push_back(component.voxels);
+    return all;
+  };
+  EXPECT_THAT(sizes(), ElementsAre(1, 1, 3));
+  mask.voxels[7] = 1;
+  EXPECT_THAT(sizes(), ElementsAre(3, 3));
 }
 
 }  // namespace

@@ -31,7 +31,8 @@ def test_dice_surface_dice_and_hd95_are_monais(tmp_path, spacing, tolerance):
                 "hd95": metrics.compute_hausdorff_distance(prediction, truth, True, percentile=95, spacing=spacing),
             }
             expected = {metric: figure.item() for metric, figure in theirs.items()}
-            assert ours["cases"][name]["classes"][str(value)] == pytest.approx(expected, rel=1e-5)
+            own = ours["cases"][name]["classes"][str(value)]
+            assert {metric: own[metric] for metric in expected} == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_2d_images_surface_is_its_outline_as_in_monai(tmp_path):

@@ -12,6 +12,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from tests.rig.decoys import with_doubtful_decoys
 from tests.rig.images_2d import classifying, write_class_folders, write_masked_images
 from tests.rig.processes import BIN, TRAINER
 from tests.rig.runs import Experiment, run
@@ -92,3 +93,14 @@ def test_the_reference_script_gives_predicts_mask(tmp_path, monkeypatch, setting
     theirs = nibabel.load(tmp_path / "mask.nii.gz")
     assert len(np.unique(ours)) == 3 and (ours != theirs.dataobj).sum() <= 2
     assert np.allclose(theirs.affine, nibabel.load(scan).affine)
+
+
+def test_the_reference_script_applies_a_threshold_as_predict_does(tmp_path):
+    experiment = with_doubtful_decoys(tmp_path)
+    experiment.run()
+    assert experiment.summary()["postprocessing"][0]["least_probability"] > 0.5
+    model = exported_onnx(experiment)
+    segment = runpy.run_path(model.with_name("predict.py"))["segment"]
+    for case in experiment.cases("validation"):
+        theirs = segment(model, nibabel.load(experiment.data / f"imagesTr/{case}_0000.nii.gz"))
+        assert (load_scan(experiment.out / f"validation/data/{case}.nii.gz")[0] != theirs).sum() <= 2

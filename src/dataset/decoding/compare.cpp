@@ -5,7 +5,6 @@
 #include "base/spelling.h"
 #include "dataset/decoding/mask_classes.h"
 #include "dataset/decoding/mask_pair.h"
-#include "image/geometry.h"
 #include "image/mask_metrics.h"
 #include "system/text.h"
 
@@ -26,8 +25,8 @@ MaskPair read_both(const CompareJob& job, const LabelNames& true_names, const La
 Json measure(const CompareJob& job, const MaskPair& masks, const std::array<std::map<int, int>, 2>& codes,
              const Labeling& labeling, const std::vector<bool>& annotated) {
   return compute_mask_metrics(to_classes(masks[0].labels, codes[0], job.truth),
-                              to_classes(masks[1].labels, codes[1], job.prediction), labeling, annotated,
-                              SurfaceOptions{.spacing = spacing_of(masks[0].grid), .tolerance = job.tolerance});
+                              to_classes(masks[1].labels, codes[1], job.prediction), masks[0].grid, labeling, annotated,
+                              ShapeOptions{.tolerance = job.tolerance});
 }
 
 // Reads the dataset's names and the targets' own, as `predict` writes them, straight to classes.
@@ -86,6 +85,7 @@ MaskComparison compare_as_run(const CompareJob& job) {
       result.warnings.push_back(fmt::format("{}: its structure \"{}\" is no class of the run.", job.prediction, name));
   }
   result.classes = measure(job, masks, codes, job.labeling, annotated);
+  result.not_annotated = keys_not_annotated(job.labeling, annotated);
   return result;
 }
 
@@ -173,12 +173,12 @@ MaskComparison compare_without_run(const CompareJob& job) {
   }
   Labeling labeling;
   std::vector<bool> annotated;
-  const bool may_lack_structures = masks[0].goes_by_name && result.goes_by_name;
+  result.may_lack_structures = masks[0].goes_by_name && result.goes_by_name;
   for (auto& [number, target] : targets) {
     target.painted = static_cast<int>(labeling.values.size());
     labeling.values.push_back(number);
     labeling.targets.push_back(target);
-    annotated.push_back(!may_lack_structures || std::ranges::count(std::views::values(numbers[0]), number) > 0);
+    annotated.push_back(!result.may_lack_structures || std::ranges::count(std::views::values(numbers[0]), number) > 0);
     if (!annotated.back())
       result.warnings.push_back(
           fmt::format("{}: lacks \"{}\", so that is not scored there.", job.truth, result.names.at(number)));

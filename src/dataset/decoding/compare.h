@@ -23,14 +23,17 @@ TRAINER_JSON(CompareJob, truth, prediction, images, series, tolerance, labeling,
 struct MaskComparison {
   Json classes;  // what compute_mask_metrics gives
   std::vector<std::string> warnings;
+  std::vector<std::string> not_annotated;  // of a run's classes
 
   // Without a run:
   std::map<int, std::string> names;  // of those classes, where a mask has any
   bool goes_by_name = false;         // so that their numbers hold only in this case
+  bool may_lack_structures = false;  // so that a class that is in neither mask need not be absent
   std::set<int> true_values;         // in the foreground
   std::set<int> predicted_values;
 };
-TRAINER_JSON(MaskComparison, classes, warnings, names, goes_by_name, true_values, predicted_values)
+TRAINER_JSON(MaskComparison, classes, warnings, not_annotated, names, goes_by_name, may_lack_structures, true_values,
+             predicted_values)
 
 // It runs in a decoder process. Without a run, a mask that has only 255 is read as 1 if the other has only 1.
 MaskComparison compare_masks(const CompareJob& job);

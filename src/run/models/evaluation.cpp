@@ -157,7 +157,14 @@ Json run_evaluation(const EvaluateOptions& options, Heartbeat& heartbeat) {
 
   const std::map<int, std::string> names = unify_classes(comparisons);
   CaseMetrics results;
-  for (const auto& [id, comparison] : comparisons) results[id] = {{"classes", comparison.classes}};
+  for (auto& [id, comparison] : comparisons) {
+    for (const int number : std::views::keys(names)) {
+      const std::string key = std::to_string(number);
+      if (comparison.may_lack_structures && !comparison.classes.contains(key)) comparison.not_annotated.push_back(key);
+    }
+    results[id] = {{"classes", comparison.classes}};
+    if (!comparison.not_annotated.empty()) results[id]["not_annotated"] = comparison.not_annotated;
+  }
   Json summary{{"tolerance", options.tolerance}};
   summary.update(summarize_masks(results, common.labeling));
   for (const auto& [number, entry] : summary["classes"].items()) {

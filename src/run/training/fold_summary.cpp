@@ -140,16 +140,18 @@ std::string format_fold_summary(const Json& summary) {
   std::string text;
   for (int number = 0; const Json& fold : summary.at("folds"))
     text += fmt::format("{:<28} {:>7}\n", fmt::format("fold {}", number++), format_score(fold.at(scores.metric.name)));
-  if (summary.contains("postprocessing")) text += describe_postprocessing(summary["postprocessing"]) + "\n";
+  if (summary.contains("postprocessing")) text += describe_postprocessing(summary) + "\n";
   text += "\n" + fmt::format(row, "out of fold", scores.metric.of_class, "95% interval", "cases", "");
   for (const Json& each : summary.at("classes")) {
     text += fmt::format(row, each.at("name").get<std::string>(), format_score(each.at(scores.metric.of_class)),
                         format_interval(each.at("interval")), each.at("cases").get<int>(),
                         each.value("misses", 0) > 0 ? fmt::format("  missed in {}", each.value("misses", 0)) : "");
   }
-  return text + fmt::format(row, scores.metric.name, format_score(summary.at(scores.metric.name)),
-                            format_interval(summary.at("interval")), scores.cases.size(),
-                            name_unscored_classes(summary.at("classes"), scores.metric.of_class));
+  return text +
+         fmt::format(row, scores.metric.name, format_score(summary.at(scores.metric.name)),
+                     format_interval(summary.at("interval")), scores.cases.size(),
+                     name_unscored_classes(summary.at("classes"), scores.metric.of_class)) +
+         format_lesion_table(summary.at("classes"));
 }
 
 }  // namespace trainer

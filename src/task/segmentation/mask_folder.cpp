@@ -170,7 +170,7 @@ void MaskFolder::write(const PredictedScan& scan, Segmentation result) const {
 
   write_maps(scan, std::move(result.maps), /*only_missing=*/has_mask);
   if (options_.preview && is_due(folder_.preview(id)))
-    ledger_.write(folder_.preview(id), draw_overlay(prepared, result.mask, plan_.labeling, 640), audience);
+    ledger_.write(folder_.preview(id), draw_overlay(prepared, result.draft.mask, plan_.labeling, 640), audience);
   if (!result.probabilities.empty() && is_due(head_path(id)))
     ledger_.write(head_path(id), to_pretty({{"probabilities", by_output(plan_.head, result.probabilities)}}), audience);
   if (has_mask) {
@@ -181,9 +181,10 @@ void MaskFolder::write(const PredictedScan& scan, Segmentation result) const {
 
   if (!is_2d() && !prepared.has_spacing)
     log::warn("{}: does not state its spacing along every axis, so volumes.csv gives it no volumes.", files[0]);
-  const std::string volumes = prepared.has_spacing ? volume_cells(result.mask, prepared.source_grid, plan_.labeling)
-                                                   : std::string(plan_.labeling.targets.size(), ',');
-  const Labels labels = to_source_labels(std::move(result.mask), prepared, plan_.labeling);
+  const std::string volumes = prepared.has_spacing
+                                  ? volume_cells(result.draft.mask, prepared.source_grid, plan_.labeling)
+                                  : std::string(plan_.labeling.targets.size(), ',');
+  const Labels labels = to_source_labels(std::move(result.draft.mask), prepared, plan_.labeling);
   ledger_.write(mask, encode(scan, labels), audience);
   write_record(
       id, {.source = identity, .volumes = volumes, .was_forced = options_.force, .disagreement = result.disagreement});

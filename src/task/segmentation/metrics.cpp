@@ -26,21 +26,23 @@ Json mean_dice_of(const Json& classes) {
 Json average(const CaseMetrics& results, const Labeling& labeling) {
   std::map<int, std::string> names;
   std::map<int, int> misses;
+  std::map<int, int> votes_for_thin;
   std::map<int, std::map<std::string, std::vector<double>>> statistics;
   for (const Target& target : labeling.targets) {
     names[labeling.values[target.painted]] = target.name;
     statistics[labeling.values[target.painted]]["dice"] = {};
   }
   for (const auto& [name, result] : results) {
-    for (const auto& [value, entry] : result.at("classes").items()) {
-      for (const auto& [metric, number] : entry.items()) {
-        if (metric == "missed") {
-          ++misses[std::stoi(value)];
-          continue;
-        }
-        auto& values = statistics[std::stoi(value)][metric];
-        if (!number.is_null()) values.push_back(number);
+    for (const auto& [key, entry] : result.at("classes").items()) {
+      const int value = std::stoi(key);
+      for (const char* metric : {"dice", "surface_dice", "hd95", "cl_dice"}) {
+        if (!entry.contains(metric)) continue;
+        auto& values = statistics[value][metric];
+        if (!entry.at(metric).is_null()) values.push_back(entry.at(metric));
       }
+      misses[value] += entry.contains("missed") ? 1 : 0;
+      if (!entry.contains("missed") && !entry.contains("spurious"))
+        votes_for_thin[value] += entry.contains("thin") ? 1 : -1;
     }
   }
   Json classes = Json::object();
@@ -51,6 +53,10 @@ Json average(const CaseMetrics& results, const Labeling& labeling) {
     entry["cases"] = metrics.at("dice").size();
     entry["misses"] = misses[value];
     if (metrics.contains("hd95")) entry["hd95_cases"] = metrics.at("hd95").size();
+    if (votes_for_thin[value] <= 0) entry.erase("cl_dice");
+    LesionScores lesions;
+    for (const auto& [name, result] : results) lesions.add(result, std::to_string(value));
+    if (lesions.apply()) entry["lesions"] = lesions.summary();
   }
   return {{"mean_dice", mean_dice_of(classes)}, {"classes", classes}};
 }
@@ -152,12 +158,9 @@ std::string format_mask_summary(const Json& summary) {
     }
     text += "\n";
   }
-  if (summary.contains("postprocessing")) {
-    text +=
-        fmt::format("{} Without it, the mean Dice is {}.\n\n", describe_postprocessing(summary.at("postprocessing")),
-                    format_metric(summary.at("mean_dice_without_postprocessing")));
-  }
-  return text + format_classes("class", summary, summary.at("cases").size(), false);
+  if (summary.contains("postprocessing")) text += describe_postprocessing(summary) + "\n\n";
+  return text + format_classes("class", summary, summary.at("cases").size(), false) +
+         format_lesion_table(summary.at("classes"));
 }
 
 }  // namespace trainer

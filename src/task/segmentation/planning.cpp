@@ -1,6 +1,7 @@
 #include "task/segmentation/planning.h"
 
 #include <ranges>
+#include <set>
 
 #include "dataset/label_map.h"
 #include "plan/input_profile.h"
@@ -70,6 +71,21 @@ std::vector<double> least_volumes(const std::vector<ClassOccurrences>& classes) 
     volumes.push_back(to_two_digits(least));
   }
   return volumes;
+}
+
+// The targets that a case lacks although it annotates them.
+std::vector<int> sometimes_absent(const std::vector<ClassOccurrences>& classes, const std::vector<CheckedCase>& cases,
+                                  const Manifest& manifest) {
+  std::set<int> targets;
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    const CaseRecord& record = manifest.cases[i];
+    for (int target = 0; target < std::ssize(classes) && cases[i].informs_plan(); ++target) {
+      const bool is_annotated =
+          manifest.datasets[record.dataset].annotated[target] && std::ranges::count(record.unknown, target) == 0;
+      if (is_annotated && !classes[target].by_case.contains(record.name)) targets.insert(target);
+    }
+  }
+  return {targets.begin(), targets.end()};
 }
 
 }  // namespace
@@ -166,6 +182,8 @@ Choices plan_segmentation(const Planning& planning, Manifest& manifest) {
   plan.parts = design.plan_parts;
   plan.parts["labeling"] = plan.labeling;
   plan.parts["least_volumes"] = least_volumes(classes);
+  if (const auto targets = sometimes_absent(classes, cases, manifest); !targets.empty())
+    plan.parts["sometimes_absent"] = targets;
 
   Choices choices = plan_augmentation(requested, plan, expected_steps(requested.train, compute, recipe.steps), classes);
   if (!keys.batch_dice) choices["train.batch_dice"] = suits_batch_dice(patch, dimensions);

@@ -1,8 +1,8 @@
 #include "task/segmentation/postprocessing.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "image/class_set.h"
 #include "image/components.h"
 #include "image/geometry.h"
 
@@ -11,16 +11,31 @@ namespace {
 
 constexpr const char* largest_component_step = "largest_component";
 constexpr const char* small_components_step = "remove_small_components";
+constexpr const char* unlikely_components_step = "remove_unlikely_components";
 
-std::string key_of(const Labeling& labeling, int target) {
-  return std::to_string(labeling.values[labeling.targets[target].painted]);
-}
-
-bool is_better(const Json& after, const Json& before) {
-  return after.is_number() && before.is_number() && after > before;
+// Applies a step to the components that have this label. Returns how many voxels went.
+std::int64_t remove_components(Draft& draft, const Components& components, int label, const Cleanup& step,
+                               double voxel_volume) {
+  const auto& all = components.all;
+  const auto largest =
+      std::ranges::max_element(all, {}, [&](const Component& each) { return each.label == label ? each.voxels : 0; });
+  std::int64_t removed = 0;
+  for (const VoxelRun& run : components.runs) {
+    if (run.label != label || (!step.least_probability && run.component == largest - all.begin())) continue;
+    const bool is_unlikely =
+        step.least_probability > 0 && draft.probabilities.at(run.component) < *step.least_probability;
+    if (!is_unlikely && static_cast<double>(all[run.component].voxels) >= step.least_volume / voxel_volume) continue;
+    std::fill(draft.mask.voxels.begin() + run.begin, draft.mask.voxels.begin() + run.end, 0);
+    removed += run.end - run.begin;
+  }
+  return removed;
 }
 
 }  // namespace
+
+bool needs_probabilities(const std::vector<Cleanup>& steps) {
+  return std::ranges::any_of(steps, [](const Cleanup& step) { return step.least_probability > 0; });
+}
 
 std::vector<Cleanup> keep_largest_of(const std::vector<std::string>& names, const Labeling& labeling,
                                      std::string_view key, ExitCode code) {
@@ -29,95 +44,51 @@ std::vector<Cleanup> keep_largest_of(const std::vector<std::string>& names, cons
   return steps;
 }
 
-std::vector<Cleanup> harmless_cleanups(const Plan& plan) {
-  constexpr double margin = 2;  // since a true component may be predicted too small
-  std::vector<Cleanup> steps;
-  for (const double volume : plan.parts.value("least_volumes", std::vector<double>()))
-    steps.push_back({.target = static_cast<int>(steps.size()), .least_volume = volume / margin});
-  return steps;
-}
-
-void postprocess(Mask& mask, const Grid& grid, const Labeling& labeling, const std::vector<Cleanup>& steps) {
-  std::map<int, double> by_class;
-  for (const auto& [target, least_volume] : steps) {
-    const double least_voxels = least_volume / voxel_volume(grid.affine);
-    if (least_voxels <= 1) continue;
-    if (labeling.activation == Activation::regions) {
-      remove_small_components(mask, ClassSet(labeling.targets[target].classes), least_voxels);
-    } else {
-      by_class[labeling.targets[target].painted] = least_voxels;
+std::vector<std::int64_t> postprocess(Draft& draft, const Grid& grid, const Labeling& labeling,
+                                      const std::vector<Cleanup>& steps) {
+  const Mask& mask = draft.mask;
+  std::vector<std::int64_t> removed(labeling.targets.size());
+  std::optional<Components> by_class;
+  for (const Cleanup& step : steps) {
+    const Target& target = labeling.targets[step.target];
+    if (labeling.activation != Activation::regions) {
+      if (!by_class) by_class.emplace(mask);
+      removed[step.target] += remove_components(draft, *by_class, target.painted, step, voxel_volume(grid.affine));
+      continue;
     }
+    const auto is_inside = [&, classes = ClassSet(target.classes)](auto i) { return classes(mask.voxels[i]) ? 1 : 0; };
+    const Components of_region(find_runs(mask.shape, Box::whole(mask.shape), is_inside), mask.shape);
+    removed[step.target] += remove_components(draft, of_region, 1, step, voxel_volume(grid.affine));
   }
-  if (!by_class.empty()) remove_small_components(mask, by_class);
-}
-
-std::vector<int> choose_postprocessing(CaseMetrics& results, const Labeling& labeling) {
-  CaseMetrics postprocessed;
-  for (auto& [name, result] : results) {
-    postprocessed[name] = {{"classes", result.value("postprocessed", result.at("classes"))}};
-    result.erase("postprocessed");
-  }
-  const Json before = summarize_masks(results, labeling);
-  const Json after = summarize_masks(postprocessed, labeling);
-
-  std::vector<int> chosen(labeling.targets.size());
-  std::iota(chosen.begin(), chosen.end(), 0);
-  std::erase_if(chosen, [&](int target) {
-    const Json::json_pointer dice(
-        labeling.activation == Activation::regions ? "/mean_dice" : "/classes/" + key_of(labeling, target) + "/dice");
-    return !is_better(after.at(dice), before.at(dice));
-  });
-  for (auto& [name, result] : results) {
-    const Json& changed = postprocessed.at(name).at("classes");
-    for (const int target : chosen) {
-      const std::string key = key_of(labeling, target);
-      if (changed.contains(key)) {
-        result["classes"][key] = changed[key];
-      } else {
-        result["classes"].erase(key);
-      }
-    }
-  }
-  return chosen;
-}
-
-Json summarize_with_postprocessing(CaseMetrics results, const Labeling& labeling, const std::vector<Cleanup>& tried) {
-  Json summary = Json::object();
-  for (auto& [name, result] : results) {
-    if (tried.empty()) result.erase("postprocessed");  // since there is no step to choose
-  }
-  const Json unprocessed = summarize_masks(results, labeling).at("mean_dice");
-  std::vector<Cleanup> chosen;
-  for (const int target : choose_postprocessing(results, labeling)) chosen.push_back(tried.at(target));
-  if (!chosen.empty()) {
-    summary = {{"postprocessing", postprocessing_steps(labeling, chosen)},
-               {"mean_dice_without_postprocessing", unprocessed}};
-  }
-  summary.update(summarize_masks(results, labeling));
-  return summary;
+  return removed;
 }
 
 std::vector<Json> postprocessing_steps(const Labeling& labeling, const std::vector<Cleanup>& steps) {
   std::vector<Json> stored;
-  for (const auto& [target, least_volume] : steps) {
+  for (const auto& [target, least_volume, least_probability] : steps) {
     const bool by_size = std::isfinite(least_volume);
-    Json& step = stored.emplace_back(Json{{"step", by_size ? small_components_step : largest_component_step},
-                                          {"class", labeling.targets[target].name}});
+    const char* name = least_probability ? unlikely_components_step
+                       : by_size         ? small_components_step
+                                         : largest_component_step;
+    Json& step = stored.emplace_back(Json{{"step", name}, {"class", labeling.targets[target].name}});
     if (by_size) step["least_volume"] = least_volume;
+    if (least_probability) step["least_probability"] = *least_probability;
   }
   return stored;
 }
 
 std::vector<Cleanup> cleanups_of(const Plan& plan, const Labeling& labeling) {
+  const std::vector<std::string> known{largest_component_step, small_components_step, unlikely_components_step};
   std::vector<Cleanup> steps;
   for (const Json& step : plan.postprocessing) {
-    if (step.at("step") != largest_component_step && step.at("step") != small_components_step)
-      throw UnknownName(plan.source, step.at("step"), {largest_component_step, small_components_step});
+    if (std::ranges::count(known, step.at("step").get<std::string>()) == 0)
+      throw UnknownName(plan.source, step.at("step"), known);
     const auto target = std::ranges::find(labeling.targets, step.at("class").get<std::string>(), &Target::name);
     if (target == labeling.targets.end())
       throw BadFile(plan.source, "is damaged: it postprocesses a class that it does not have.");
     steps.push_back({.target = static_cast<int>(target - labeling.targets.begin()),
                      .least_volume = step.value("least_volume", Cleanup().least_volume)});
+    if (step.contains("least_probability")) steps.back().least_probability = step.at("least_probability").get<double>();
   }
   return steps;
 }

@@ -78,6 +78,7 @@ class MaskPipeline {
                                       {.overlap = prediction_.options.overlap,
                                        .uses_all_windows = prediction_.uses_all_windows,
                                        .with_maps = prediction_.options.probabilities,
+                                       .with_mean_probabilities = needs_probabilities(postprocessed_),
                                        .tick = prediction_.tick,
                                        .on_progress = on_progress});
         finish(writing);
@@ -113,7 +114,7 @@ class MaskPipeline {
   void write(const PredictedScan& input, Segmentation result) {
     const Activity activity("writing the mask of " + input.id);
     unless_bad(input.id, [&] {
-      postprocess(result.mask, input.prepared.source_grid, plan_.labeling, postprocessed_);
+      postprocess(result.draft, input.prepared.source_grid, plan_.labeling, postprocessed_);
       output_.write(input, std::move(result));
       prediction_.heartbeat.report_progress("predicted " + input.id);
     });
@@ -186,8 +187,10 @@ void predict_masks(const Prediction& prediction) {
     }
   };
   Json targets = Json::array();
-  for (const auto& [target, least_volume] : postprocessed)
+  for (const auto& [target, least_volume, least_probability] : postprocessed) {
     targets.push_back(std::isfinite(least_volume) ? Json::array({target, least_volume}) : Json(target));
+    if (least_probability) targets.back().push_back(*least_probability);
+  }
   const std::vector<std::string> inputs = all_files(scans.cases);
   const Predictor predictor =
       prediction.start({.options = {{"overlap", options.overlap}, {"largest_component", targets}},

@@ -77,7 +77,7 @@ Presenter segmentation_presenter() {
           .describe_cases = describe_mask_cases,
           .find_unusual_cases = find_unusual_masks,
           .draw_previews = preview_masks,
-          .gallery = overlay_gallery};
+          .galleries = overlay_galleries};
 }
 
 }  // namespace trainer

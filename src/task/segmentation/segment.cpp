@@ -6,10 +6,12 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/log.h"
 #include "device/device.h"
 #include "device/tensors.h"
+#include "image/components.h"
 #include "image/crop.h"
 #include "inference/resample_logits.h"
 #include "inference/sliding_window.h"
@@ -60,6 +62,28 @@ void add_to_maps(const at::Tensor& logits, const Labeling& labeling, std::vector
   }
 }
 
+// The probability of each voxel's likeliest output, in 255 steps.
+at::Tensor top_probability(const at::Tensor& logits, const Labeling& labeling) {
+  const at::Tensor top =
+      labeling.activation == Activation::softmax ? logits.softmax(0).amax(0) : logits.amax(0).sigmoid();
+  return (top * UINT8_MAX).round_().to(at::kByte);
+}
+
+// Of each of the mask's Components, whose order a crop does not change.
+std::vector<float> mean_probabilities(const Mask& mask, const Mask& top_probabilities) {
+  const Components components(mask);
+  std::vector<double> sums(components.all.size());
+  for (const VoxelRun& run : components.runs) {
+    const auto first = top_probabilities.voxels.begin();
+    sums[run.component] = std::accumulate(first + run.begin, first + run.end, sums[run.component]);
+  }
+  std::vector<float> means;
+  std::ranges::transform(sums, components.all, std::back_inserter(means), [](double sum, const Component& component) {
+    return static_cast<float>(sum / static_cast<double>(UINT8_MAX * component.voxels));
+  });
+  return means;
+}
+
 // Where some class has more than a hundredth of the background's odds.
 at::Tensor find_doubt(const at::Tensor& logits, Activation activation) {
   const double least = -std::log(100);
@@ -83,6 +107,7 @@ Segmentation segment_with(const PreparedCase& prepared, const SegmentationPlan& 
   const Grid grid = prepared.reoriented_grid();
   const Box box = prepared.crop.value_or(Box::whole(grid.shape));
   Mask mask(box.shape(), 1);
+  Mask top_probabilities(box.shape(), options.with_mean_probabilities ? 1 : 0);
   std::vector<ProbabilityMap> maps(options.with_maps ? plan.labeling.outputs() : 0);
   for (ProbabilityMap& map : maps) map = ProbabilityMap(mask.shape, 1);
   const Real3 to = stated_spacing_of(grid);
@@ -92,11 +117,15 @@ Segmentation segment_with(const PreparedCase& prepared, const SegmentationPlan& 
       [&](std::int64_t z) { return windows.slice(z); },
       [&](std::int64_t z, const at::Tensor& logits) {
         options.tick();
-        at::from_blob(&mask.voxels[offset_of(mask.shape, 0, 0, z)], logits[0].sizes(), at::kByte)
-            .copy_(choose_classes(logits, plan.labeling));
+        const auto slice_of = [&](Mask& whole) {
+          return at::from_blob(&whole.voxels[offset_of(whole.shape, 0, 0, z)], logits[0].sizes(), at::kByte);
+        };
+        slice_of(mask).copy_(choose_classes(logits, plan.labeling));
+        if (options.with_mean_probabilities) slice_of(top_probabilities).copy_(top_probability(logits, plan.labeling));
         if (options.with_maps) add_to_maps(logits, plan.labeling, maps, z);
       });
-  return {.mask = uncropped(std::move(mask), box, grid.shape),
+  auto means = options.with_mean_probabilities ? mean_probabilities(mask, top_probabilities) : std::vector<float>();
+  return {.draft = {.mask = uncropped(std::move(mask), box, grid.shape), .probabilities = std::move(means)},
           .maps = std::move(maps),
           .probabilities = probabilities.result(),
           .disagreement = disagreement.result()};

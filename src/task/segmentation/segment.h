@@ -7,6 +7,7 @@
 #include "inference/ensemble.h"
 #include "inference/predictor.h"
 #include "task/segmentation/planning.h"
+#include "task/segmentation/postprocessing.h"
 
 namespace trainer {
 
@@ -14,12 +15,13 @@ struct SegmentOptions {
   double overlap = default_overlap;
   bool uses_all_windows = false;  // if not, they overlap only where there is foreground or doubt
   bool with_maps = false;
+  bool with_mean_probabilities = false;
   std::function<void()> tick = [] {};  // called for each slice
   std::function<void(double fraction_done)> on_progress = [](double) {};
 };
 
 struct Segmentation {
-  Mask mask;                                // on the source's reoriented grid, without postprocessing
+  Draft draft;                              // on the source's reoriented grid
   std::vector<ProbabilityMap> maps;         // if they were asked for: of each output, on the cropped part of that grid
   std::vector<double> probabilities;        // of the head's outputs, for the whole case
   std::optional<double> disagreement = {};  // of an ensemble

@@ -5,13 +5,14 @@
 #include <fmt/ranges.h>
 
 #include "base/log.h"
+#include "checkpoint/upgrade.h"
 #include "dataset/label_map.h"
 #include "dataset/layouts/named_labels.h"
 #include "dataset/prepare.h"
 #include "formats/scan.h"
 #include "plan/preprocessing.h"
 #include "task/segmentation/classes.h"
-#include "task/segmentation/postprocessing.h"
+#include "task/segmentation/postprocessing_choice.h"
 #include "task/segmentation/prediction.h"
 #include "task/segmentation/presenter.h"
 #include "task/segmentation/training.h"
@@ -84,9 +85,9 @@ class SegmentationTask final : public Task {
   }
 
   Json merge_folds(const Plan& plan, const std::vector<Json>& case_results) const override {
-    CaseMetrics results;
-    for (const Json& fold : case_results) results.merge(fold.get<CaseMetrics>());
-    return summarize_with_postprocessing(std::move(results), segmentation_plan(plan).labeling, harmless_cleanups(plan));
+    std::vector<CaseMetrics> folds;
+    for (const Json& fold : case_results) folds.push_back(upgrade_case_results(fold).get<CaseMetrics>());
+    return PostprocessingChoice(plan, segmentation_plan(plan).labeling).summarize(std::move(folds));
   }
 
   NetworkIo network_io(const Plan& plan) const override { return segmentation_io(segmentation_plan(plan)); }

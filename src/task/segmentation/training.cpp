@@ -17,7 +17,7 @@ SegmentationTraining::SegmentationTraining(const Manifest& manifest, const Confi
       fixed_cleanups_(keys_.largest_component && !keys_.largest_component->empty()
                           ? keep_largest_of(*keys_.largest_component, plan_.labeling, "validation.largest_component")
                           : cleanups_of(plan_, plan_.labeling)),
-      tried_cleanups_(keys_.largest_component ? std::vector<Cleanup>() : harmless_cleanups(plan_)),
+      choice_(keys_.largest_component ? Plan() : manifest.plan, plan_.labeling),
       augment_(config.get<Augmentation>()),
       loss_(segmentation_loss_options(config.components, output_names(plan_.labeling))),
       pseudo_dice_patches_(schedule_pseudo_dice(config).patches),

@@ -3,7 +3,7 @@
 #include "cache/case_store.h"
 #include "task/loss_keys.h"
 #include "task/segmentation/metrics.h"
-#include "task/segmentation/postprocessing.h"
+#include "task/segmentation/postprocessing_choice.h"
 #include "task/segmentation/sampling.h"
 #include "task/segmentation/validation_masks.h"
 #include "task/training_task.h"
@@ -46,7 +46,7 @@ class SegmentationTraining final : public TrainingTask {
   const SegmentationPlan plan_;
   const SegmentationKeys keys_;
   const std::vector<Cleanup> fixed_cleanups_;  // the config's, or those of a model that is validated again
-  const std::vector<Cleanup> tried_cleanups_;  // among which validation chooses
+  const PostprocessingChoice choice_;
   const Augmentation augment_;
   const SegmentationLossOptions loss_;
   const std::int64_t pseudo_dice_patches_;

@@ -2,7 +2,6 @@
 
 #include "base/checksum.h"
 #include "checkpoint/run_folder.h"
-#include "image/geometry.h"
 #include "image/mask_metrics.h"
 #include "task/segmentation/postprocessing.h"
 #include "task/segmentation/segment.h"
@@ -71,33 +70,34 @@ Json SegmentationTraining::validate_case(const Validation& validation, std::size
   validation.heartbeat.enter("validating", validation.config.guards.step_deadline);
   const PreparedCase prepared = cases_->open(index);
   const auto tick = [&] { validation.tick(); };
-  Segmentation segmented = segment(prepared, plan_, validation.predictor, {.tick = tick});
-  postprocess(segmented.mask, prepared.source_grid, plan_.labeling, fixed_cleanups_);
+  const bool with_probabilities = needs_probabilities(fixed_cleanups_) || needs_probabilities(choice_.all_steps());
+  Segmentation segmented =
+      segment(prepared, plan_, validation.predictor, {.with_mean_probabilities = with_probabilities, .tick = tick});
+  postprocess(segmented.draft, prepared.source_grid, plan_.labeling, fixed_cleanups_);
 
-  std::optional<SurfaceOptions> surface;
-  if (validation.is_last) {
-    surface = {.spacing = spacing_of(prepared.reoriented_grid()), .tolerance = keys_.tolerance, .tick = tick};
-  }
+  std::optional<ShapeOptions> shapes;
+  if (validation.is_last) shapes = {.tolerance = keys_.tolerance, .tick = tick};
   const CaseAnnotation annotation = annotation_of(index);
-  const auto metrics_of = [&](const Mask& predicted) {
-    return compute_mask_metrics(prepared.truth, predicted, plan_.labeling, annotation.annotated, surface);
+  const auto measure = [&](const Mask& predicted, std::vector<bool> targets) {
+    for (std::size_t i = 0; i < targets.size(); ++i) targets[i] = targets[i] && annotation.annotated[i];
+    return compute_mask_metrics(prepared.truth, predicted, prepared.reoriented_grid(), plan_.labeling, targets, shapes);
   };
-  Json result{{"dataset", datasets_[record.dataset].name}, {"classes", metrics_of(segmented.mask)}};
-  if (!tried_cleanups_.empty()) {
-    Mask postprocessed = segmented.mask;
-    postprocess(postprocessed, prepared.source_grid, plan_.labeling, tried_cleanups_);
-    if (postprocessed.voxels != segmented.mask.voxels) {
-      result["postprocessed"] = metrics_of(postprocessed);
-      if (validation.is_last) draft = to_runs(segmented.mask);
-    }
+  Json result{{"dataset", datasets_[record.dataset].name},
+              {"classes", measure(segmented.draft.mask, annotation.annotated)}};
+  if (const auto keys = keys_not_annotated(plan_.labeling, annotation.annotated); !keys.empty())
+    result["not_annotated"] = keys;
+  if (Json alternatives = choice_.try_steps(segmented.draft, prepared.source_grid, measure); !alternatives.empty()) {
+    result["alternatives"] = std::move(alternatives);
+    if (validation.is_last) draft = encode_draft(segmented.draft);
   }
   if (plan_.head.target != HeadType::none) {
     result["probabilities"] = by_output(plan_.head, segmented.probabilities);
     result["answers"] = named_targets(head_targets(prepared.label.voxels, prepared, annotation, plan_), plan_.head);
   }
   if (validation.is_last) {
-    result["confusions"] = count_confusions(prepared.truth, segmented.mask);
-    mask = encode_mask_(prepared.source_header, to_source_labels(std::move(segmented.mask), prepared, plan_.labeling));
+    result["confusions"] = count_confusions(prepared.truth, segmented.draft.mask);
+    mask = encode_mask_(prepared.source_header,
+                        to_source_labels(std::move(segmented.draft.mask), prepared, plan_.labeling));
   }
   return result;
 }
@@ -133,11 +133,11 @@ Validated SegmentationTraining::validate(const Validation& validation) const {
   const Config& config = validation.config;
   ProcessGroup& group = validation.group;
   const fs::path progress_path = RunFolder{config.output}.validation_progress();
-  const auto subject = fmt::format(
-      "{} of {}, with adaptive windows: {} {} {} {}", validation.step,
-      validation.is_last ? validation.step : config.train.steps, validation.weights_checksum(), config.validation.tta,
-      to_line(postprocessing_steps(plan_.labeling, tried_cleanups_.empty() ? fixed_cleanups_ : tried_cleanups_)),
-      keys_.tolerance);
+  const auto subject =
+      fmt::format("{} of {}, with lesions: {} {} {} {} {}", validation.step,
+                  validation.is_last ? validation.step : config.train.steps, validation.weights_checksum(),
+                  config.validation.tta, to_line(postprocessing_steps(plan_.labeling, fixed_cleanups_)),
+                  to_line(postprocessing_steps(plan_.labeling, choice_.all_steps())), keys_.tolerance);
   CaseInputs inputs;
   for (const std::size_t index : validation.cases) {
     const CaseRecord& record = records_[index];
@@ -183,7 +183,7 @@ Validated SegmentationTraining::summarize(const Validation& validation, CaseMetr
     summary["confusions"] = confused;
 
   if (validation.is_last) validation.publish(RunFolder{validation.config.output}.case_results(), to_line(results));
-  summary.update(summarize_with_postprocessing(results, plan_.labeling, tried_cleanups_));
+  summary.update(choice_.summarize({results}));
   Plan chosen_plan;
   chosen_plan.postprocessing = summary.value("postprocessing", std::vector<Json>());
   const std::vector<Cleanup> chosen = cleanups_of(chosen_plan, plan_.labeling);

@@ -11,7 +11,7 @@
 namespace trainer {
 namespace {
 
-Mask read_draft(const fs::path& path, const Int3& shape) {
+Draft read_draft(const fs::path& path, const Int3& shape) {
   Mask mask(shape, 1);
   mask.voxels.clear();
   const Json draft = read_sealed(path);
@@ -19,19 +19,20 @@ Mask read_draft(const fs::path& path, const Int3& shape) {
     mask.voxels.insert(mask.voxels.end(), run[1].get<std::size_t>(), run[0].get<std::uint8_t>());
   }
   if (std::ssize(mask.voxels) != product(shape)) throw BadFile(path, "is the draft of another scan's mask.");
-  return mask;
+  return {.mask = std::move(mask), .probabilities = draft.value("probabilities", std::vector<float>())};
 }
 
 }  // namespace
 
-std::string to_runs(const Mask& mask) {
+std::string encode_draft(const Draft& draft) {
+  const Mask& mask = draft.mask;
   Json runs = Json::array();
   for (auto start = mask.voxels.begin(); start != mask.voxels.end();) {
     const auto end = std::find_if(start, mask.voxels.end(), [&](std::uint8_t index) { return index != *start; });
     runs.push_back({*start, end - start});
     start = end;
   }
-  return to_sealed({{"runs", std::move(runs)}});
+  return to_sealed({{"runs", std::move(runs)}, {"probabilities", draft.probabilities}});
 }
 
 ValidationMasks::ValidationMasks(const Validation& validation, const Labeling& labeling, const EncodeMask& encode)
@@ -76,9 +77,10 @@ void ValidationMasks::finish(const std::string& name, const std::vector<Cleanup>
   if (!steps.empty()) {
     try {
       const PreparedCase prepared = open();
-      Mask mask = read_draft(draft_path(name), prepared.truth.shape);
-      postprocess(mask, prepared.source_grid, labeling_, steps);
-      const MaskFile file = encode_(prepared.source_header, to_source_labels(std::move(mask), prepared, labeling_));
+      Draft draft = read_draft(draft_path(name), prepared.truth.shape);
+      postprocess(draft, prepared.source_grid, labeling_, steps);
+      const MaskFile file =
+          encode_(prepared.source_header, to_source_labels(std::move(draft.mask), prepared, labeling_));
       store(folder_ / (name + file.ending), file.contents, sources);
     } catch (const Error& error) {
       if (error.code() != ExitCode::bad_data) throw;

@@ -14,8 +14,8 @@ namespace trainer {
 // From a source's header, and labels in its axis order.
 using EncodeMask = std::function<MaskFile(Bytes header, const Labels& labels)>;
 
-// A mask as text that ranks can exchange: [class, length] of each run of equal voxels.
-std::string to_runs(const Mask& mask);
+// As text that ranks can exchange, with [class, length] of each run of equal voxels.
+std::string encode_draft(const Draft& draft);
 
 // The masks that the last validation writes. Only rank 0 uses it.
 //
@@ -26,7 +26,7 @@ class ValidationMasks {
   // Keeps the references.
   ValidationMasks(const Validation& validation, const Labeling& labeling, const EncodeMask& encode);
 
-  // `draft` is from to_runs(), or empty. `sources` are the case's files, which decide who may read its mask.
+  // `draft` is from encode_draft(), or empty. `sources` are the case's files, which decide who may read its mask.
   void write(const std::string& name, const MaskFile& file, const std::string& draft,
              const std::vector<std::string>& sources) const;
 
