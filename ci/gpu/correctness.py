@@ -26,15 +26,13 @@ def small_networks(machine: Machine) -> dict[str, dict[str, Any]]:
 
 
 def self_test(machine: Machine) -> str:
-    """Its exit code is not enough, since a rehearsal lacks the GPU that the build asks for."""
     command: list[str | Path] = [machine.programs / "trainer", "doctor", machine.scratch, "--self-test", "--json"]
-    with machine.started("self-test", command, **({} if machine.on_gpu else {"CUDA_VISIBLE_DEVICES": ""})) as doctor:
+    with machine.started("self-test", command) as doctor:
         report = doctor.communicate(timeout=machine.seconds_left())[0]
     require(report, f"doctor exited {doctor.returncode}:\n{machine.log_of('self-test').read_text()}")
     findings = {finding["subject"]: finding for finding in json.loads(report)["findings"]}
     text = "".join(f"\n  {name}: {each['state']}. {each['problem'] or ''}" for name, each in findings.items())
-    require(all(name in findings and not findings[name]["problem"] for name in ("fp32", "repeat")), text)
-    require(doctor.returncode == 0 or not machine.on_gpu, text)
+    require(doctor.returncode == 0 and {"fp32", "repeat"} <= findings.keys(), text)
     return text
 
 
@@ -43,7 +41,7 @@ def agreement_with_the_cpu(machine: Machine) -> str:
     for name, network in small_networks(machine).items():
         settings = network | {"train.steps": 5, "train.precision": "fp32", "train.optimizer": "adamw"}
         here = machine.train(f"{name}-here", settings, NVIDIA_TF32_OVERRIDE="0")
-        on_cpu = machine.train(f"{name}-cpu", settings | {"device": "cpu", "train.fuse": True})
+        on_cpu = machine.train(f"{name}-cpu", settings | {"device": "cpu"})
         differences[name] = here.difference_from(on_cpu)
     text = "five steps in fp32 differ by " + ", ".join(f"{each:.1e} ({name})" for name, each in differences.items())
     require(max(differences.values()) < 2e-3, text)
@@ -52,7 +50,7 @@ def agreement_with_the_cpu(machine: Machine) -> str:
 
 def agreement_at_full_size(machine: Machine) -> str:
     """cuDNN has other kernels for large patches, and ours take many more blocks."""
-    side = 128 if machine.on_gpu else 48
+    side = 48 if machine.is_emulated else 128
     settings = datasets.scans(machine.scratch, side) | {
         "model.features": [16, 32],
         "train.steps": 2,
@@ -62,7 +60,7 @@ def agreement_at_full_size(machine: Machine) -> str:
         "train.optimizer": "sgd",
         "validation.pseudo_dice_patches": 0,
     }
-    on_cpu = machine.train("large-cpu", settings | {"device": "cpu", "train.fuse": True, "train.precision": "fp32"})
+    on_cpu = machine.train("large-cpu", settings | {"device": "cpu", "train.precision": "fp32"})
     difference = machine.train("large-here", settings).difference_from(on_cpu)
     text = f"two steps on patches of {side}^3 in the best precision differ from the CPU's in fp32 by {difference:.1e}"
     require(difference < 0.05, text)
@@ -87,10 +85,8 @@ def same_weights_after_kills(machine: Machine) -> str:
     networks = small_networks(machine)
     networks["unet"] |= {"train.optimizer": "muon"}
     networks["unet-fp16"] = networks["unet"] | {"train.optimizer": "sgd", "train.precision": "fp16"}
-    if not machine.on_gpu:
-        networks["unet-fp16"] |= {"train.patch_size": [8] * 3}  # fp16 is very slow there
     for name, network in networks.items():
-        settings = network | {"train.steps": 200 if machine.on_gpu else 60, "checkpoint.every_steps": 5}
+        settings = network | {"train.steps": 30 if machine.is_emulated else 200, "checkpoint.every_steps": 5}
         calm = machine.train(f"{name}-calm", settings)
         killed = train_with_two_kills(machine, f"{name}-killed", settings)
         require(killed.weights() == calm.weights(), f"{name} ends with other weights after two kills")
@@ -98,31 +94,28 @@ def same_weights_after_kills(machine: Machine) -> str:
 
 
 @contextlib.contextmanager
-def memory_taken(machine: Machine) -> Iterator[dict[str, Any]]:
-    """On a GPU, this process takes all but 5 GiB, so that it is the driver that refuses."""
-    if not machine.on_gpu:
-        yield {"device_memory_limit": "120M"}
-        return
-    taken = torch.empty(torch.cuda.mem_get_info()[0] - (5 << 30), dtype=torch.uint8, device="cuda:0")
+def memory_taken(leaving: int) -> Iterator[None]:
+    """This process takes it, so that it is the driver that refuses."""
+    taken = torch.empty(torch.cuda.mem_get_info()[0] - leaving, dtype=torch.uint8, device="cuda:0")
     try:
-        yield {}
+        yield
     finally:
         del taken
         torch.cuda.empty_cache()
 
 
 def recovery_from_out_of_memory(machine: Machine) -> str:
-    side, batch = (96, 32) if machine.on_gpu else (32, 16)  # one sample fits easily, and the batch does not
+    side, batch = (32, 48) if machine.is_emulated else (96, 32)  # one sample fits easily, and the batch does not
     settings = datasets.scans(machine.scratch, side) | {
-        "model.features": [16, 32, 64] if machine.on_gpu else [8, 16, 32],
+        "model.features": [16, 32, 64],
         "train.steps": 3,
         "train.batch_size": batch,
         "train.patch_size": [side] * 3,
         "train.shards": 1,
         "train.batch_dice": False,
     }
-    with memory_taken(machine) as limit:
-        short = machine.train("short", settings | limit)
+    with memory_taken(leaving=(800 if machine.is_emulated else 5120) << 20):
+        short = machine.train("short", settings)
     sizes = [event["size"] for event in short.events("micro_batch_changed")]
     require(sizes and not short.events("step_skipped"), f"the micro-batch went through {sizes}")
     split = machine.train("split", settings | {"train.gradient_accumulation": batch // sizes[-1]})
@@ -133,7 +126,7 @@ def recovery_from_out_of_memory(machine: Machine) -> str:
 
 
 def a_run_to_its_dice(machine: Machine) -> str:
-    words = ["--set", f"device={machine.device_settings()['device']}"]
+    words = ["--set", "device=cuda:0"]
     machine.call("demo", [*machine.under_init(), "demo", machine.scratch / "demo", *words])
     dice = Run(machine.scratch / "demo/run").document("validation/summary.json")["mean_dice"]
     require(dice > 0.85, f"the demo's mean Dice is only {dice:.3f}")
@@ -141,7 +134,7 @@ def a_run_to_its_dice(machine: Machine) -> str:
 
 
 def two_ranks(machine: Machine) -> str:
-    if machine.on_gpu and torch.cuda.device_count() < 2:
+    if torch.cuda.device_count() < 2:
         raise Skipped("NCCL needs two GPUs")
     settings = small_networks(machine)["unet"] | {"train.steps": 20, "train.threads": 1, "train.shards": 2}
     alone = machine.train("one-rank", settings)

@@ -57,7 +57,7 @@ class Machine:
     scratch: Path
     output: Path
     deadline: float
-    on_gpu: bool
+    is_emulated: bool  # and so too slow for full sizes
     shared_runs: dict[str, Run] = field(default_factory=dict)  # which several checks read
 
     def seconds_left(self) -> float:
@@ -99,9 +99,6 @@ class Machine:
         with self.started(name, command, **variables) as process:
             return self.finish(name, process)
 
-    def device_settings(self) -> dict[str, Any]:
-        return {"device": "cuda:0"} if self.on_gpu else {"device": "cpu", "train.fuse": False}
-
     def under_init(self, *flags: str) -> list[str | Path]:
         """The init also sets the allocator's options, as it does in the image."""
         return [self.programs / "trainer-init", "--grace", "2s", *flags, "--", self.programs / "trainer"]
@@ -109,7 +106,7 @@ class Machine:
     def training_command(self, name: str, settings: dict[str, Any], *init_flags: str) -> list[str | Path]:
         config = self.scratch / f"{name}.yaml"
         config.write_text(f"output: {name}\n")
-        shared = {"data.cache": "cache", "checkpoint.staging": "off", **self.device_settings()}
+        shared = {"data.cache": "cache", "checkpoint.staging": "off", "device": "cuda:0"}
         words = [("--set", f"{key}={json.dumps(value)}") for key, value in (shared | settings).items()]
         return [*self.under_init(*init_flags), "--config", config, *(word for pair in words for word in pair)]
 

@@ -61,7 +61,6 @@ def outcome_of(check: Callable[[Machine], str], machine: Machine) -> tuple[str, 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="ci/gpu-check")
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"some of {', '.join(CHECKS)}; all by default")
-    parser.add_argument("--rehearse", action="store_true", help="use the CPU, which checks only the check")
     parser.add_argument("--minutes", type=float, default=8, help="end within this time (default: 8)")
     parser.add_argument(
         "--output", type=Path, default=ROOT / "build/gpu-check", help="for results, a log and a profile"
@@ -75,26 +74,27 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     deadline = time.monotonic() + arguments.minutes * 60 - 20  # which leaves time to start and to clean up
-    if not arguments.rehearse and not torch.cuda.is_available():
+    if not torch.cuda.is_available():
         print("ci/gpu-check: FAILED, since PyTorch finds no GPU here. Nothing was checked.", file=sys.stderr)
         return 69
+    device = torch.cuda.get_device_name(0)
     output = arguments.output.resolve()
     output.mkdir(parents=True, exist_ok=True)
     (output / "programs.log").write_text("")
     has_failed = False
     with tempfile.TemporaryDirectory() as folder, (output / "results.jsonl").open("w") as results:
         programs = unpack_package(Path(folder, "package"))
-        machine = Machine(programs, Path(folder), output, deadline, on_gpu=not arguments.rehearse)
+        machine = Machine(programs, Path(folder), output, deadline, is_emulated=device == "Emulated GPU")
         for name in arguments.checks or CHECKS:
             start = time.monotonic()
             outcome, text = outcome_of(CHECKS[name], machine)
             seconds = round(time.monotonic() - start)
             has_failed |= outcome == "FAILED" or (outcome == "NO TIME" and name not in ONLY_REPORTED)
-            result = {"check": name, "outcome": outcome, "on_gpu": machine.on_gpu, "seconds": seconds, "text": text}
+            result = {"check": name, "outcome": outcome, "device": device, "seconds": seconds, "text": text}
             print(json.dumps(result), file=results, flush=True)
             print(f"{outcome:8} {name} ({seconds} s): {text}", flush=True)
-    if arguments.rehearse:
-        print("This was a rehearsal on the CPU. It says nothing about a GPU.")
+    if machine.is_emulated:
+        print("This was a rehearsal on an emulated GPU, at small sizes. Its times say nothing about a real one.")
     return 1 if has_failed else 0
 
 

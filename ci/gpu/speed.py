@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from ci.gpu import datasets
-from ci.gpu.machine import ROOT, Machine, Run, require
+from ci.gpu.machine import ROOT, Machine, Run, Skipped, require
 from ci.gpu.profiles import Profile
 
 WARM_UP = 10
@@ -14,14 +14,14 @@ WARM_UP = 10
 
 def recipe(machine: Machine) -> dict[str, Any]:
     """nnU-Net's usual one for CT, or a small likeness of it."""
-    side, features = (128, [32, 64, 128, 256, 320, 320]) if machine.on_gpu else (16, [8, 16, 32])
+    side, features = (16, [8, 16, 32]) if machine.is_emulated else (128, [32, 64, 128, 256, 320, 320])
     return datasets.scans(machine.scratch, side * 3 // 2) | {
         "model.features": features,
         "train.patch_size": [side] * 3,
         "train.batch_size": 2,
         "train.batch_dice": False,
         "train.optimizer": "sgd",
-        "train.steps": 60 if machine.on_gpu else 20,
+        "train.steps": 20 if machine.is_emulated else 60,
         "checkpoint.every_steps": 1000,
         "validation.pseudo_dice_patches": 0,
         "validation.largest_component": [],
@@ -60,18 +60,18 @@ def step_time(machine: Machine) -> str:
     )
     losses = [line["loss"] for line in run.lines("metrics.jsonl")]
     require(None not in losses and losses[-1] < losses[0], f"the loss does not fall: {losses}")
-    if machine.on_gpu:
-        lines = run.lines("timings.jsonl")[WARM_UP:-1]
-        with_loader = statistics.mean(line["waiting"] + line["computing"] for line in lines)
-        text += (
-            f", the GPU {profile.gpu_seconds() / with_loader:.0%} busy, {profile.host_waits()} host synchronisations"
-        )
-        require(profile.host_waits() == 1, text)
-        require(not profile.layout_copies(), f"{text}; layout copies of {profile.layout_copies()}")
+    with_loader = statistics.mean(
+        line["waiting"] + line["computing"] for line in run.lines("timings.jsonl")[WARM_UP:-1]
+    )
+    text += f", the GPU {profile.gpu_seconds() / with_loader:.0%} busy, {profile.host_waits()} host synchronisations"
+    require(profile.host_waits() == 1, text)
+    require(not profile.layout_copies(), f"{text}; layout copies of {profile.layout_copies()}")
     return text
 
 
 def step_time_beside_compiled_pytorch(machine: Machine) -> str:
+    if machine.is_emulated:
+        raise Skipped("the emulator cannot run Triton's kernels")
     run = timed_run(machine)
     ours, theirs = step_seconds(run), pytorch_seconds(machine, "compiled-step", run)
     return f"deterministic {ours * 1e3:.1f} ms, PyTorch with torch.compile {theirs * 1e3:.1f} ms"
@@ -79,7 +79,11 @@ def step_time_beside_compiled_pytorch(machine: Machine) -> str:
 
 def loader_throughput(machine: Machine) -> str:
     """With a network so small that the loader is the limit."""
-    tiny = {"model.features": [1, 1], "model.strides": [[1] * 3, [2] * 3], "train.steps": 150 if machine.on_gpu else 30}
+    tiny = {
+        "model.features": [1, 1],
+        "model.strides": [[1] * 3, [2] * 3],
+        "train.steps": 30 if machine.is_emulated else 150,
+    }
     run = machine.train("loading", recipe(machine) | tiny)
     lines = run.lines("timings.jsonl")[WARM_UP:]
     waiting, computing = (sum(line[part] for line in lines) for part in ("waiting", "computing"))
@@ -98,7 +102,7 @@ def prediction_time(machine: Machine) -> str:
     dataset = recipe(machine)["data.datasets"][0]["path"]
     for number in range(16):
         (scans / f"scan{number}.nii").symlink_to(f"{dataset}/imagesTr/case0_0000.nii")
-    flags = ["--run", run.folder, "--input", scans, "--output", masks, "--device", machine.device_settings()["device"]]
+    flags = ["--run", run.folder, "--input", scans, "--output", masks, "--device", "cuda:0"]
     machine.call("predict", [*machine.under_init(), "predict", *flags])
     written = sorted(mask.stat().st_mtime for mask in masks.glob("scan*.nii.gz"))
     ours, theirs = (written[15] - written[0]) / 15, pytorch_seconds(machine, "prediction", run)

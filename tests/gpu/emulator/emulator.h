@@ -5,12 +5,13 @@
 #include <string>
 
 // A GPU made of a CPU. It is preloaded under the real CUDA LibTorch, in place of CUDA's runtime and driver, NVML,
-// cuBLAS, cuDNN and NCCL. No device code runs. LibTorch's launches are checked and counted, and operators.cpp gives
-// their values. Our own kernels run thread by thread, in own_kernels.cpp.
+// CUPTI, cuBLAS, cuDNN and NCCL. No device code runs. LibTorch's launches are checked and counted, and operators.cpp
+// gives their values. Our own kernels run thread by thread, in own_kernels.cpp.
 //
 //   EMULATED_GPUS=1            how many devices there are
 //   EMULATED_CAPABILITY=80     their compute capability
 //   EMULATED_MEMORY_MB=40960   the memory of each
+//   EMULATED_SHARING=FOLDER    processes that name the same folder take their memory from one another
 //   EMULATED_FAIL_AT=N         from that launch on, each call gives an ECC error
 //   EMULATED_NO_ENGINE=1       cuDNN has no engine for any convolution
 //   EMULATED_WRONG_KERNEL=NAME that kernel of ours leaves out its first block
@@ -35,6 +36,10 @@ bool is_allocated(const void* address, std::size_t size);
 void enqueue(const void* stream, std::function<void()> work);
 void wait_for(const void* stream);
 void wait_for_all_streams();
+
+// For a profile. The values are CUPTI's numbers of these calls.
+enum class Wait : unsigned { stream = 131, event = 137, device = 165 };
+void record_wait(Wait call);
 
 // The log's lines are "launch NAME", "bytes COUNT OPERATOR", and from NCCL "interface NAME" and "stalled".
 void write_to_log(const std::string& line);

@@ -1,9 +1,12 @@
 // Device memory, pinned memory, and copies.
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -34,6 +37,26 @@ struct Memory {
 Memory& memory() {
   static auto* const only = new Memory;
   return *only;
+}
+
+// A process that shares the memory has a file there, which is named after its id and is as large as what it holds.
+const char* const sharing = std::getenv("EMULATED_SHARING");
+
+void tell_others(std::size_t bytes_used) {
+  if (sharing == nullptr) return;
+  const auto own = std::filesystem::path(sharing) / std::to_string(::getpid());
+  std::ofstream(own, std::ios::app).close();
+  std::filesystem::resize_file(own, bytes_used);
+}
+
+std::size_t used_by_others() {
+  if (sharing == nullptr) return 0;
+  std::size_t bytes = 0;
+  for (const auto& file : std::filesystem::directory_iterator(sharing)) {
+    const std::string id = file.path().filename();
+    if (std::stoi(id) != ::getpid() && std::filesystem::exists("/proc/" + id)) bytes += file.file_size();
+  }
+  return bytes;
 }
 
 bool holds(const Blocks& blocks, const void* address, std::size_t size = 1) {
@@ -94,7 +117,7 @@ std::size_t total_memory() { return static_cast<std::size_t>(setting("EMULATED_M
 
 std::size_t free_memory() {
   const std::scoped_lock lock(memory().mutex);
-  return total_memory() - std::min(memory().bytes_used, total_memory());
+  return total_memory() - std::min(memory().bytes_used + used_by_others(), total_memory());
 }
 
 }  // namespace emulator
@@ -115,7 +138,7 @@ cudaError_t cudaMalloc(void** address, std::size_t size) {
     std::byte* const block = all.start + all.addresses_used;
     all.addresses_used += ((size / block_alignment) + 2) * block_alignment;  // with a gap, and never used again
     if (all.addresses_used > half_size) refuse("its address space is used up");
-    all.bytes_used += all.on_device[block] = size;
+    tell_others(all.bytes_used += all.on_device[block] = size);
     *address = block;
     if (!computes_values()) return;
     ::mprotect(bytes_at(block), size, PROT_READ | PROT_WRITE);
@@ -129,7 +152,7 @@ cudaError_t cudaFree(void* address) {
     wait_for_all_streams();
     const std::scoped_lock lock(memory().mutex);
     const std::size_t size = memory().on_device.extract(static_cast<std::byte*>(address)).mapped();
-    memory().bytes_used -= size;
+    tell_others(memory().bytes_used -= size);
     ::madvise(bytes_at(address), size, MADV_DONTNEED);
     ::mprotect(bytes_at(address), size, PROT_NONE);
   });

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/from_blob.h>
+#include <c10/core/InferenceMode.h>
 #include <c10/cuda/CUDAStream.h>
 #include <c10/util/ScopeExit.h>
 #include <dlfcn.h>
@@ -81,6 +82,7 @@ void store(const c10::IValue& result, const c10::IValue& place) {  // NOLINT(mis
 }
 
 void compute(const c10::OperatorHandle& called, Values values, const Values& places) {
+  const c10::InferenceMode without_autograd;  // in which any tensor may be written
   const c10::impl::ExcludeDispatchKeyGuard plain(own_key);
   const c10::FunctionSchema& schema = called.schema();
   try {

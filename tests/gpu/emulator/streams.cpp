@@ -117,6 +117,7 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status)
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  record_wait(Wait::stream);
   return unless_failed([&] { wait_for(stream); });
 }
 
@@ -124,7 +125,10 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void*
   return unless_failed([&] { enqueue(stream, [=] { function(argument); }); });
 }
 
-cudaError_t cudaDeviceSynchronize() { return unless_failed(wait_for_all_streams); }
+cudaError_t cudaDeviceSynchronize() {
+  record_wait(Wait::device);
+  return unless_failed(wait_for_all_streams);
+}
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
   return unless_failed([&] { *event = reinterpret_cast<cudaEvent_t>(new char); });
@@ -155,6 +159,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 cudaError_t cudaEventQuery(cudaEvent_t event) { return readiness_of(mark_of(event)); }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  record_wait(Wait::event);
   return unless_failed([&] { wait_until(mark_of(event)); });
 }
 
