@@ -198,7 +198,8 @@ RequestedConfig fit_to_started_folds(const RequestedConfig& fold, const CrossVal
   if (!first || !is_present(folder.description()) || read_json(folder.description()).contains("trainer")) return fold;
   const ConfigValues before = fold.schema->read(to_node(first->at("config"), folder.root));
   Json kept = Json::object();
-  for (const char* key : {"data.crop", "data.normalization", "pictures.center_crop", "train.optimizer"}) {
+  for (const char* key :
+       {"data.crop", "data.normalization", "data.spacing", "pictures.center_crop", "train.optimizer"}) {
     if (fold.values.is_auto(key)) kept[key] = before.at(key);
   }
   Json& datasets = kept["data.datasets"] = fold.values.at("data.datasets");

@@ -343,7 +343,8 @@ void run(Process& process, const std::vector<std::string>& arguments) {
 
   EvaluateOptions evaluation;
   bool as_json = false;
-  auto* evaluate = app.add_subcommand("evaluate", "Compute Dice, surface Dice and HD95 against ground-truth masks");
+  auto* evaluate =
+      app.add_subcommand("evaluate", "Compute Dice, surface and lesion metrics against ground-truth masks");
   add_evaluate_options(*evaluate, evaluation);
   evaluate->add_flag("--json", as_json, "Print JSON, with per-case metrics");
   evaluate->callback([&] { evaluate_command(process, evaluation, as_json); });

@@ -6,6 +6,13 @@
 namespace trainer {
 namespace {
 
+// With the label 1, and as a part of the last one if it meets that within a row.
+void add_run(std::vector<VoxelRun>& runs, const VoxelRun& run, const Int3& shape) {
+  if (runs.empty() || run.begin > runs.back().end || (run.begin == runs.back().end && run.begin % shape[0] == 0))
+    runs.push_back({.begin = run.begin, .end = run.end, .label = 1});
+  runs.back().end = std::max(runs.back().end, run.end);
+}
+
 // By the 18 neighbours that share a face or an edge.
 std::vector<VoxelRun> dilated(const std::vector<VoxelRun>& runs, const Int3& shape) {
   std::vector<VoxelRun> pieces;
@@ -22,13 +29,7 @@ std::vector<VoxelRun> dilated(const std::vector<VoxelRun>& runs, const Int3& sha
   }
   std::ranges::sort(pieces, {}, &VoxelRun::begin);
   std::vector<VoxelRun> merged;
-  for (const VoxelRun& piece : pieces) {
-    const bool starts_row = piece.begin % shape[0] == 0;
-    if (merged.empty() || piece.begin > merged.back().end || (piece.begin == merged.back().end && starts_row)) {
-      merged.push_back(piece);
-    }
-    merged.back().end = std::max(merged.back().end, piece.end);
-  }
+  for (const VoxelRun& piece : pieces) add_run(merged, piece, shape);
   return merged;
 }
 
@@ -40,15 +41,26 @@ struct Lesion {
 
 }  // namespace
 
-LesionMatch match_lesions(const VolumeView<std::uint8_t>& truth, const Mask& prediction, const ClassSet& classes,
-                          const Box& box, double voxel_volume) {
-  const Int3& shape = truth.shape;
-  const auto components_of = [&](std::span<const std::uint8_t> mask) {
-    const auto is_inside = [&](std::int64_t i) { return classes(mask[i]) && truth.voxels[i] != ignored_class ? 1 : 0; };
-    return Components(find_runs(shape, box, is_inside), shape);
+MaskRuns::MaskRuns(const VolumeView<std::uint8_t>& true_mask, const Mask& predicted_mask) : shape(true_mask.shape) {
+  const auto runs_of = [&](std::span<const std::uint8_t> mask) {
+    return find_runs(shape, Box::whole(shape),
+                     [&](auto i) { return true_mask.voxels[i] == ignored_class ? 0 : mask[i]; });
   };
-  const Components parts = components_of(truth.voxels);
-  const Components predicted = components_of(prediction.voxels);
+  truth = runs_of(true_mask.voxels);
+  prediction = runs_of(predicted_mask.voxels);
+}
+
+LesionMatch match_lesions(const MaskRuns& masks, const ClassSet& classes, double voxel_volume) {
+  const Int3& shape = masks.shape;
+  const auto components_of = [&](const std::vector<VoxelRun>& runs) {
+    std::vector<VoxelRun> own;
+    for (const VoxelRun& run : runs) {
+      if (classes(static_cast<std::uint8_t>(run.label))) add_run(own, run, shape);
+    }
+    return Components(std::move(own), shape);
+  };
+  const Components parts = components_of(masks.truth);
+  const Components predicted = components_of(masks.prediction);
   const Components grown(dilated(parts.runs, shape), shape);
 
   std::vector<Lesion> lesions(grown.all.size());

@@ -12,12 +12,18 @@ struct LesionMatch {
   std::vector<Component> false_positives;
 };
 
+// A ground truth and its prediction, with their classes as labels. Ignored voxels are background in both.
+struct MaskRuns {
+  MaskRuns(const VolumeView<std::uint8_t>& true_mask, const Mask& predicted_mask);
+
+  Int3 shape;
+  std::vector<VoxelRun> truth;
+  std::vector<VoxelRun> prediction;
+};
+
 // Matches lesions as the BraTS 2023 challenge does for metastases. True components are one lesion if they touch once
 // they are dilated by a voxel. A predicted component belongs to each dilated lesion that it overlaps, and is false if
 // it overlaps none. A true lesion of at most two voxels and 2 mm³ is neither found nor missed.
-//
-// `box` holds all voxels of `classes` in both masks. Ignored voxels of the ground truth are background in both.
-LesionMatch match_lesions(const VolumeView<std::uint8_t>& truth, const Mask& prediction, const ClassSet& classes,
-                          const Box& box, double voxel_volume);
+LesionMatch match_lesions(const MaskRuns& masks, const ClassSet& classes, double voxel_volume);
 
 }  // namespace trainer

@@ -79,10 +79,16 @@ double diagonal_of(const Grid& grid) {
   return std::hypot(length(0), length(1), length(2));
 }
 
-// A centreline depends on the order of the axes, so the masks are first turned to RAS.
+// A centreline depends on the order of the axes, so the masks are first turned to RAS, and a single slice is laid flat.
 Json compare_centrelines(std::array<Mask, 2> truth_and_prediction, const Grid& grid, const ShapeOptions& options) {
-  const bool is_2d = reorient(grid, to_ras(grid)).shape[2] == 1;
-  for (Mask& mask : truth_and_prediction) mask = reorient(std::move(mask), to_ras(grid));
+  Orientation turn = to_ras(grid);
+  for (int axis = 0; axis < 2; ++axis) {
+    if (grid.shape[turn.source[axis]] > 1) continue;
+    std::swap(turn.source[axis], turn.source[axis + 1]);
+    std::swap(turn.flipped[axis], turn.flipped[axis + 1]);
+  }
+  const bool is_2d = grid.shape[turn.source[2]] == 1;
+  for (Mask& mask : truth_and_prediction) mask = reorient(std::move(mask), turn);
   Json result;
   std::array<double, 2> fractions{};  // of each one's centreline that lies in the other
   for (std::size_t side = 0; side < 2; ++side) {
@@ -122,6 +128,7 @@ Json compute_mask_metrics(const VolumeView<std::uint8_t>& truth, const Mask& pre
                           const Labeling& labeling, const std::vector<bool>& annotated,
                           const std::optional<ShapeOptions>& shapes) {
   const Confusion confusion = tally(truth, prediction);
+  const MaskRuns runs(truth, prediction);
   Json results = Json::object();
   for (std::size_t index = 0; index < labeling.targets.size(); ++index) {
     const ClassSet classes(labeling.targets[index].classes);
@@ -140,7 +147,7 @@ Json compute_mask_metrics(const VolumeView<std::uint8_t>& truth, const Mask& pre
     if (in_prediction.count == 0) result["missed"] = true;
     if (in_truth.count == 0) result["spurious"] = true;
     const double volume = voxel_volume(grid.affine);
-    result["lesions"] = describe_lesions(match_lesions(truth, prediction, classes, in_either.box, volume), volume);
+    result["lesions"] = describe_lesions(match_lesions(runs, classes, volume), volume);
     if (!shapes) continue;
     if (in_truth.count == 0 || in_prediction.count == 0) {
       result.update({{"surface_dice", 0.0}, {"hd95", diagonal_of(grid)}, {"cl_dice", 0.0}});

@@ -51,6 +51,21 @@ Predictor with_mirroring(Predictor model, const std::vector<int>& axes, const st
   return model;
 }
 
+// For each class that both postprocess by size, the milder step. Any other step must be in both.
+std::vector<Json> common_steps(const std::vector<Json>& ours, const std::vector<Json>& theirs) {
+  const auto strictness = [](const Json& step) {
+    return std::pair(step.value("least_probability", -1.0), step.value("least_volume", 0.0));
+  };
+  std::vector<Json> common;
+  for (const Json& step : ours) {
+    const auto other = std::ranges::find_if(theirs, [&](const Json& each) {
+      return each.at("class") == step.at("class") && each.contains("least_volume") == step.contains("least_volume");
+    });
+    if (other != theirs.end()) common.push_back(std::ranges::min(step, *other, {}, strictness));
+  }
+  return common;
+}
+
 }  // namespace
 
 Predictor as_ensemble(std::vector<Predictor> members, const std::vector<int>& mirror_axes,
@@ -90,8 +105,7 @@ Plan common_plan(Plan first, Plan other) {
         first.source, other.source, part, to_line(value), to_line(theirs.value(part, Json())));
   }
   std::erase_if(first.mirror_axes, [&](int axis) { return std::ranges::count(other.mirror_axes, axis) == 0; });
-  std::erase_if(first.postprocessing,
-                [&](const Json& step) { return std::ranges::count(other.postprocessing, step) == 0; });
+  first.postprocessing = common_steps(first.postprocessing, other.postprocessing);
   return first;
 }
 

@@ -16,8 +16,8 @@ using Vote = std::function<at::Tensor(const at::Tensor& logits)>;
 Predictor as_ensemble(std::vector<Predictor> members, const std::vector<int>& mirror_axes,
                       const std::function<void()>& between, Vote vote = {});
 
-// The plan under which two models can form an ensemble, with the mirroring and postprocessing that both have. Throws
-// Error, naming both files, if there is none.
+// The plan under which two models can form an ensemble, with the mirroring that both have and the milder
+// postprocessing. Throws Error, naming both files, if there is none.
 Plan common_plan(Plan first, Plan other);
 
 }  // namespace trainer

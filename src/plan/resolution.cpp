@@ -40,21 +40,23 @@ std::optional<Real3> coarser_spacing(const Preprocessing& preprocessing, const I
     return shape[0] * shape[1] * (input.dimensions == 2 ? 1 : shape[2]);
   };
   const double coarsest = least_thickness(classes).value_or(0) / fewest_voxels_across_a_class;
-  Real3 spacing = input.spacing;
-  const auto axes = std::span(spacing).first(input.dimensions);
-  if (median_voxels(spacing) <= static_cast<double>(product(patch))) return std::nullopt;
-  // nnU-Net's rule makes thick slices thinner than most scans have them, which is a waste while detail is given up.
-  const Real3 native = to_network_axes(median_spacing(cases), input.slice_axis);
-  for (int axis = 0; axis < input.dimensions; ++axis) spacing[axis] = std::max(spacing[axis], native[axis]);
-
   // The finest axes grow first, so thick slices stay as they are until the other axes catch up.
-  while (median_voxels(spacing) > static_cast<double>(product(patch))) {
-    const double finest = parse_number<double>(fmt::format("{:.3g}", 1.02 * std::ranges::min(axes))).value();
-    if (finest > coarsest) break;
-    for (double& value : axes) value = std::max(value, finest);
-  }
-  if (median_voxels(input.spacing) < least_gain * median_voxels(spacing)) return std::nullopt;
-  return to_scan_axes(spacing, input.slice_axis);
+  const auto coarsened = [&](Real3 spacing) {
+    const auto axes = std::span(spacing).first(input.dimensions);
+    while (median_voxels(spacing) > static_cast<double>(product(patch))) {
+      const double finest = parse_number<double>(fmt::format("{:.3g}", 1.02 * std::ranges::min(axes))).value();
+      if (finest > coarsest) break;
+      for (double& value : axes) value = std::max(value, finest);
+    }
+    return spacing;
+  };
+  if (median_voxels(input.spacing) < least_gain * median_voxels(coarsened(input.spacing))) return std::nullopt;
+
+  // nnU-Net's rule makes thick slices thinner than most scans have them, which is a waste while detail is given up.
+  Real3 start = input.spacing;
+  const Real3 native = to_network_axes(median_spacing(cases), input.slice_axis);
+  for (int axis = 0; axis < input.dimensions; ++axis) start[axis] = std::max(start[axis], native[axis]);
+  return to_scan_axes(coarsened(start), input.slice_axis);
 }
 
 }  // namespace trainer

@@ -10,14 +10,15 @@ namespace trainer {
 
 void LesionScores::add(const Json& result, const std::string& key) {
   Sums& sums = cases_.emplace_back();
-  if (std::ranges::count(result.value("not_annotated", std::vector<std::string>()), key) > 0) return;
-  sums.scans = 1;
-  const Json own = result.at("classes").value(key, Json());
-  sums.marked = own.contains("spurious") ? 1 : 0;
-  sums.healthy = own.is_null() ? 1 : sums.marked;
-  is_complete_ = is_complete_ &&
-                 std::ranges::all_of(result.at("classes"), [](const Json& each) { return each.contains("lesions"); });
-  if (own.contains("lesions")) {
+  const auto unknown = result.find("not_annotated");
+  if (unknown != result.end() && std::ranges::count(*unknown, Json(key)) > 0) return;
+  sums.scans = sums.healthy = 1;
+  const auto entry = result.at("classes").find(key);
+  if (entry != result.at("classes").end()) {
+    const Json& own = *entry;
+    is_complete_ = is_complete_ && own.contains("lesions");
+    if (!is_complete_) return;
+    sums.healthy = sums.marked = own.contains("spurious") ? 1 : 0;
     const Json& lesions = own.at("lesions");
     sums.dice = own.at("dice");
     sums.found = lesions.at("found");
@@ -26,6 +27,7 @@ void LesionScores::add(const Json& result, const std::string& key) {
     sums.with_any_lesion = lesions.contains("dice") ? 1 : 0;
     sums.lesion_dice = lesions.value("dice", 0.0);
   }
+  has_lesions_ = has_lesions_ || sums.with_any_lesion > 0;
   is_telling_ = is_telling_ || sums.healthy > 0 || sums.found + sums.missed > 1;
 }
 

@@ -28,7 +28,7 @@ class LesionScores {
   void add(const Json& result, const std::string& key);
 
   // Whether the class is absent from a case or has several lesions in one, and all results count lesions.
-  bool apply() const { return is_telling_ && is_complete_; }
+  bool apply() const { return has_lesions_ && is_telling_ && is_complete_; }
 
   // Each of lesion_metrics, as if each case came `counts` times. NaN where no case has a result.
   std::vector<double> evaluate(std::span<const int> counts) const;
@@ -53,6 +53,7 @@ class LesionScores {
   double total(double Sums::* term, std::span<const int> counts) const;
 
   std::vector<Sums> cases_;
+  bool has_lesions_ = false;  // true or false ones
   bool is_telling_ = false;
   bool is_complete_ = true;
 };

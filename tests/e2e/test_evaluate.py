@@ -8,7 +8,7 @@ import pytest
 from tests.rig.processes import TRAINER
 from tests.rig.runs import Experiment, run
 from tests.rig.scans import save_scan
-from tests.rig.writers import moved, save_segments
+from tests.rig.writers import moved, save_nrrd, save_segments
 
 AFFINE = np.diag([0.5, 0.8, 2, 1])
 TRUTH, PREDICTION = np.zeros((2, 20, 18, 6), np.uint8)
@@ -28,8 +28,10 @@ def test_a_flat_scan_has_the_same_metrics_along_any_axis(tmp_path):
     for order in itertools.permutations(range(3)):
         truth, prediction = (mask[..., 2:3].transpose(order) for mask in (TRUTH, PREDICTION))
         save_pair(tmp_path, truth, prediction, np.diag([*AFFINE.diagonal()[list(order)], 1]), "".join(map(str, order)))
-    first, *others = (case["classes"]["1"] for case in evaluate(tmp_path)["cases"].values())
-    assert others == [pytest.approx(first)] * 5 and first["hd95"] > 1
+    cases = {name: case["classes"]["1"] for name, case in evaluate(tmp_path)["cases"].items()}
+    assert cases["012"]["cl_dice"] == cases["021"]["cl_dice"] == cases["201"]["cl_dice"]  # which turn the plane alike
+    first, *others = ([case[metric] for metric in ("dice", "surface_dice", "hd95")] for case in cases.values())
+    assert others == [pytest.approx(first)] * 5 and first[2] > 1
 
 
 @pytest.mark.parametrize("cropped", [["truth"], ["prediction"], ["truth", "prediction"]])
@@ -61,3 +63,19 @@ def test_255_and_1_are_one_class_and_other_values_are_named(tmp_path):
     command = [TRAINER, "evaluate", "--truth", "truth", "--prediction", "prediction"]
     assert "both count as class 1" in run(command, cwd=tmp_path / "white")
     assert "the values 7, but the predictions 1" in run(command, cwd=tmp_path / "other")
+
+
+def test_a_case_is_healthy_if_its_truth_names_the_structure_and_leaves_it_empty(tmp_path):
+    def save(path, names, has_tumour):
+        fields = {"Segmentation_MasterRepresentation": "Binary labelmap"}
+        for layer, name in enumerate(names):
+            own = {"ID": name, "Name": name, "Layer": str(layer), "LabelValue": "1"}
+            fields |= {f"Segment{layer}_{key}": text for key, text in own.items()}
+        path.parent.mkdir(exist_ok=True)
+        save_nrrd(path, np.stack([TRUTH, PREDICTION * has_tumour], 3), AFFINE, **fields)
+
+    for case in range(5):
+        save(tmp_path / f"truth/{case}.seg.nrrd", ["liver", "tumour" if case < 4 else "cyst"], case == 0)
+        save(tmp_path / f"prediction/{case}.seg.nrrd", ["liver", "tumour"], case < 2)
+    (tumour,) = (each["lesions"] for each in evaluate(tmp_path)["classes"].values() if each["name"] == "tumour")
+    assert (tumour["healthy_cases"], tumour["healthy_marked"], tumour["false_per_scan"]) == (3, 1 / 3, 1 / 4)

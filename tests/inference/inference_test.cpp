@@ -170,5 +170,19 @@ TEST(ResampleLogits, GivesWhatResamplingTheWholeImageGives) {
   }
 }
 
+TEST(Ensemble, TakesTheMilderPostprocessingOfEachClass) {
+  const auto plan_with = [](const std::string& steps) {
+    Plan plan;
+    plan.postprocessing = from_line(steps).get<std::vector<Json>>();
+    return plan;
+  };
+  const Plan mild =
+      plan_with(R"([{"class": "a", "least_volume": 4, "least_probability": 0.7}, {"class": "b", "least_volume": 4}])");
+  const Plan strict = plan_with(R"([{"class": "a", "least_volume": 4, "least_probability": 0.8},
+      {"class": "b", "least_volume": 4, "least_probability": 0}, {"class": "c", "least_volume": 4}])");
+  EXPECT_EQ(Json(common_plan(strict, mild).postprocessing), Json(mild.postprocessing));
+  EXPECT_EQ(Json(common_plan(mild, strict).postprocessing), Json(mild.postprocessing));
+}
+
 }  // namespace
 }  // namespace trainer

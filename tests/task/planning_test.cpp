@@ -119,6 +119,21 @@ TEST(Planning, LeavesThickSlicesAloneUntilTheOtherAxesCatchUp) {
   EXPECT_EQ(values.at("model.strides")[3], Json({2, 2, 2}));
 }
 
+TEST(Planning, ThickSlicesAreMadeThinnerOnlyIfThePlaneKeepsItsDetail) {
+  const auto spacing_for = [](double thickness) {
+    std::vector<CheckedCase> cases;
+    for (int number = 0; number < 20; ++number) {
+      Fingerprint fingerprint{
+          .shape = {320, 320, 20}, .spacing = {0.5, 0.5, number < 5 ? 3.0 : 6.0}, .values = {{1, 5}}};
+      fingerprint.geometry[1].thickness = thickness;
+      cases.push_back({.files = {.images = {"scan"}}, .fingerprint = fingerprint});
+    }
+    return plan_on(cases, {{0, "background"}, {1, "a"}}, on("cpu")).values.at("data.spacing").get<Real3>();
+  };
+  EXPECT_EQ(spacing_for(3), (Real3{0.5, 0.5, 3}));
+  EXPECT_THAT(spacing_for(15), ElementsAre(testing::Gt(1), testing::Gt(1), 6));
+}
+
 TEST(Planning, ACpuCoarsensTheSpacingAsFarAsTheThinnestClassAllows) {
   const auto spacing_for = [](const ConfigValues& values, double thickness) {
     return plan_for(30, {320, 320, 20}, {0.625, 0.625, 3.6}, values, thickness).values.at("data.spacing").get<Real3>();

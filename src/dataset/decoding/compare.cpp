@@ -174,6 +174,7 @@ MaskComparison compare_without_run(const CompareJob& job) {
   Labeling labeling;
   std::vector<bool> annotated;
   result.may_lack_structures = masks[0].goes_by_name && result.goes_by_name;
+  for (const auto& [value, name] : masks[0].segments) result.true_names.insert(name_key(name));
   for (auto& [number, target] : targets) {
     target.painted = static_cast<int>(labeling.values.size());
     labeling.values.push_back(number);

@@ -28,12 +28,13 @@ struct MaskComparison {
   // Without a run:
   std::map<int, std::string> names;  // of those classes, where a mask has any
   bool goes_by_name = false;         // so that their numbers hold only in this case
-  bool may_lack_structures = false;  // so that a class that is in neither mask need not be absent
+  bool may_lack_structures = false;  // so that the truth annotates only those that it has,
+  std::set<std::string> true_names;  // which are these, as from name_key()
   std::set<int> true_values;         // in the foreground
   std::set<int> predicted_values;
 };
-TRAINER_JSON(MaskComparison, classes, warnings, not_annotated, names, goes_by_name, may_lack_structures, true_values,
-             predicted_values)
+TRAINER_JSON(MaskComparison, classes, warnings, not_annotated, names, goes_by_name, may_lack_structures, true_names,
+             true_values, predicted_values)
 
 // It runs in a decoder process. Without a run, a mask that has only 255 is read as 1 if the other has only 1.
 MaskComparison compare_masks(const CompareJob& job);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/log.h"
+#include "base/spelling.h"
 #include "cache/case_store.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/run_folder.h"
@@ -158,9 +159,9 @@ Json run_evaluation(const EvaluateOptions& options, Heartbeat& heartbeat) {
   const std::map<int, std::string> names = unify_classes(comparisons);
   CaseMetrics results;
   for (auto& [id, comparison] : comparisons) {
-    for (const int number : std::views::keys(names)) {
-      const std::string key = std::to_string(number);
-      if (comparison.may_lack_structures && !comparison.classes.contains(key)) comparison.not_annotated.push_back(key);
+    for (const auto& [number, name] : names) {
+      if (comparison.may_lack_structures && !comparison.true_names.contains(name_key(name)))
+        comparison.not_annotated.push_back(std::to_string(number));
     }
     results[id] = {{"classes", comparison.classes}};
     if (!comparison.not_annotated.empty()) results[id]["not_annotated"] = comparison.not_annotated;

@@ -84,10 +84,10 @@ class Galleries {
       try {
         const auto [prepared, mask] = open(*record, gallery);
         const double voxel = voxel_volume(prepared.source_grid.affine);
+        const MaskRuns runs(prepared.truth, mask);
         for (std::size_t index = 0; const Target& target : labeling_.targets) {
           if (!largest_in(cases_.at(record->name), index++)) continue;
-          std::vector<Component> lesions =
-              match_lesions(prepared.truth, mask, ClassSet(target.classes), Box::whole(mask.shape), voxel).*of_kind;
+          std::vector<Component> lesions = match_lesions(runs, ClassSet(target.classes), voxel).*of_kind;
           std::ranges::stable_sort(lesions, std::greater(), &Component::voxels);
           for (const Component& lesion : lesions) {
             const double volume = static_cast<double>(lesion.voxels) * voxel;

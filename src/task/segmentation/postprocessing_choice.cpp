@@ -13,14 +13,24 @@ struct Outcome {
   int found = 0;
 };
 
-Outcome outcome_of_class(const CaseMetrics& results, const std::string& key) {
+// A class's metrics in one case at a level. Null if it is then in neither mask.
+const Json* metrics_at(const Json& result, const std::string& key, std::size_t level) {
+  const Json* metrics = result.at("classes").contains(key) ? &result.at("classes").at(key) : nullptr;
+  if (level == 0 || !result.contains("alternatives") || !result.at("alternatives").contains(key)) return metrics;
+  for (const auto& [first_level, changed] : result.at("alternatives").at(key).items()) {
+    if (std::stoul(first_level) <= level) metrics = changed.is_null() ? nullptr : &changed;
+  }
+  return metrics;
+}
+
+Outcome outcome_at(const std::vector<const Json*>& results, const std::string& key, std::size_t level) {
   Outcome outcome;
   int cases = 0;
-  for (const auto& [name, result] : results) {
-    if (!result.at("classes").contains(key)) continue;
-    const Json& own = result.at("classes").at(key);
-    outcome.dice += own.at("dice").get<double>();
-    outcome.found += own.value(Json::json_pointer("/lesions/found"), 0);
+  for (const Json* result : results) {
+    const Json* own = metrics_at(*result, key, level);
+    if (own == nullptr) continue;
+    outcome.dice += own->at("dice").get<double>();
+    outcome.found += own->contains("lesions") ? own->at("lesions").at("found").get<int>() : 0;
     ++cases;
   }
   outcome.dice /= std::max(cases, 1);
@@ -91,58 +101,56 @@ Json PostprocessingChoice::try_steps(const Draft& draft, const Grid& grid,
   return alternatives;
 }
 
-CaseMetrics PostprocessingChoice::results_at(CaseMetrics results, const Levels& levels) const {
-  for (auto& [name, result] : results) {
-    const Json alternatives = result.value("alternatives", Json::object());
-    result.erase("alternatives");
-    for (std::size_t target = 0; target < levels.size(); ++target) {
-      const std::string key = metrics_key(labeling_, target);
-      if (!alternatives.contains(key)) continue;
-      for (const auto& [level, metrics] : alternatives.at(key).items()) {
-        if (std::stoul(level) > levels[target]) break;
-        result["classes"][key] = metrics;
-        if (metrics.is_null()) result["classes"].erase(key);
-      }
+void PostprocessingChoice::apply(Json& result, const Levels& levels) const {
+  for (std::size_t target = 0; target < levels.size() && result.contains("alternatives"); ++target) {
+    const std::string key = metrics_key(labeling_, target);
+    if (const Json* metrics = metrics_at(result, key, levels[target])) {
+      result["classes"][key] = Json(*metrics);
+    } else {
+      result["classes"].erase(key);
     }
   }
-  return results;
+  result.erase("alternatives");
 }
 
 // Regions overlap, so removing part of one changes the others. They are postprocessed all or none.
-PostprocessingChoice::Levels PostprocessingChoice::choose(const CaseMetrics& results) const {
-  std::vector<std::vector<Outcome>> outcomes(steps_.size());
-  for (std::size_t level = 0; level <= most_steps_; ++level) {
-    const CaseMetrics tried = results_at(results, Levels(steps_.size(), level));
-    for (std::size_t target = 0; target < steps_.size(); ++target)
-      outcomes[target].push_back(outcome_of_class(tried, metrics_key(labeling_, target)));
+PostprocessingChoice::Levels PostprocessingChoice::choose(const std::vector<CaseMetrics>& folds,
+                                                          const CaseMetrics* left_out) const {
+  std::vector<const Json*> results;
+  for (const CaseMetrics& fold : folds) {
+    for (const auto& [name, result] : fold) {
+      if (&fold != left_out) results.push_back(&result);
+    }
   }
   Levels levels;
   double gain = 0;
   for (std::size_t target = 0; target < steps_.size(); ++target) {
-    levels.push_back(best_level(outcomes[target], steps_[target]));
-    gain += outcomes[target][1].dice - outcomes[target][0].dice;
+    std::vector<Outcome> outcomes;
+    for (std::size_t level = 0; level <= steps_[target].size(); ++level)
+      outcomes.push_back(outcome_at(results, metrics_key(labeling_, target), level));
+    levels.push_back(best_level(outcomes, steps_[target]));
+    gain += outcomes[1].dice - outcomes[0].dice;
   }
   if (labeling_.activation == Activation::regions) std::ranges::fill(levels, gain > 0 ? 1 : 0);
   return levels;
 }
 
-Json PostprocessingChoice::summarize(std::vector<CaseMetrics> folds) const {
+Json PostprocessingChoice::summarize(const std::vector<CaseMetrics>& folds) const {
+  const Levels overall = choose(folds, nullptr);
+  const std::vector<Cleanup> chosen = steps_at(overall);
   CaseMetrics all;
   for (const CaseMetrics& fold : folds) all.insert(fold.begin(), fold.end());
-  CaseMetrics scored;
-  const std::vector<Cleanup> chosen = steps_at(choose(all));
-  for (CaseMetrics& fold : folds) {
-    CaseMetrics others = all;
-    if (folds.size() > 1) std::erase_if(others, [&](const auto& result) { return fold.contains(result.first); });
-    scored.merge(results_at(std::move(fold), chosen.empty() ? Levels() : choose(others)));
-  }
   Json summary = Json::object();
   if (!chosen.empty()) {
     summary = {{"postprocessing", postprocessing_steps(labeling_, chosen)},
                {"postprocessing_chosen", folds.size() > 1 ? "out of fold" : "on these cases"},
                {"mean_dice_without_postprocessing", summarize_masks(all, labeling_).at("mean_dice")}};
   }
-  summary.update(summarize_masks(scored, labeling_));
+  for (const CaseMetrics& fold : folds) {
+    const Levels levels = folds.size() > 1 && !chosen.empty() ? choose(folds, &fold) : overall;
+    for (const auto& [name, result] : fold) apply(all.at(name), levels);
+  }
+  summary.update(summarize_masks(all, labeling_));
   return summary;
 }
 

@@ -27,14 +27,15 @@ class PostprocessingChoice {
 
   // As summarize_masks, after the choice. If that is for any step, "postprocessing", "postprocessing_chosen" and
   // "mean_dice_without_postprocessing" say so. Of several folds, each is scored with the choice of the others.
-  Json summarize(std::vector<CaseMetrics> folds) const;
+  Json summarize(const std::vector<CaseMetrics>& folds) const;
 
  private:
   using Levels = std::vector<std::size_t>;  // of each target; 0 is no step
 
   std::vector<Cleanup> steps_at(const Levels& levels) const;
-  CaseMetrics results_at(CaseMetrics results, const Levels& levels) const;
-  Levels choose(const CaseMetrics& results) const;
+  Levels choose(const std::vector<CaseMetrics>& folds, const CaseMetrics* left_out) const;
+  // Replaces a case's alternatives by the metrics of these levels.
+  void apply(Json& result, const Levels& levels) const;
 
   Labeling labeling_;
   std::vector<std::vector<Cleanup>> steps_;  // of each target

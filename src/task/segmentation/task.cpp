@@ -87,7 +87,7 @@ class SegmentationTask final : public Task {
   Json merge_folds(const Plan& plan, const std::vector<Json>& case_results) const override {
     std::vector<CaseMetrics> folds;
     for (const Json& fold : case_results) folds.push_back(upgrade_case_results(fold).get<CaseMetrics>());
-    return PostprocessingChoice(plan, segmentation_plan(plan).labeling).summarize(std::move(folds));
+    return PostprocessingChoice(plan, segmentation_plan(plan).labeling).summarize(folds);
   }
 
   NetworkIo network_io(const Plan& plan) const override { return segmentation_io(segmentation_plan(plan)); }
