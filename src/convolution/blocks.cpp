@@ -40,14 +40,17 @@ Block Blocks::operator[](std::int64_t index) const {
   return block;
 }
 
-void Threads::share(
-    const Blocks& blocks,
-    const std::function<void(std::int64_t, std::int64_t, std::int64_t, const ParallelFor&)>& work) const {
+void Threads::share(const Blocks& blocks, Order order,
+                    const std::function<void(std::int64_t, Turns, const ParallelFor&)>& work) const {
   const std::int64_t runs = runs_for(blocks);
-  if (runs == 1) return work(0, 0, blocks.count(), parallel_for);
+  std::atomic<std::int64_t> next_of_all = 0;
+  const Turns all(blocks, next_of_all, blocks.count());
+  if (runs == 1) return work(0, all, parallel_for);
   parallel_for(runs, [&](std::int64_t first, std::int64_t end) {
-    for (std::int64_t run = first; run < end; ++run)
-      work(run, blocks.count() * run / runs, blocks.count() * (run + 1) / runs, on_this_thread);
+    for (std::int64_t run = first; run < end; ++run) {
+      std::atomic<std::int64_t> next = blocks.count() * run / runs;
+      work(run, order == Order::any ? all : Turns(blocks, next, blocks.count() * (run + 1) / runs), on_this_thread);
+    }
   });
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/parallel_for.h"
@@ -47,13 +49,38 @@ class Blocks {
   Int4 cuts_{1, 1, 1, 1};
 };
 
+// The blocks that one thread gets, in turn.
+class Turns {
+ public:
+  // `next` may be shared with other threads.
+  Turns(const Blocks& blocks, std::atomic<std::int64_t>& next, std::int64_t end)
+      : blocks_(blocks), next_(next), end_(end) {}
+
+  std::optional<Block> take() {
+    const std::int64_t index = next_++;
+    ++taken_;
+    return index < end_ ? std::optional(blocks_[index]) : std::nullopt;
+  }
+
+  bool is_first() const { return taken_ == 1; }
+
+ private:
+  const Blocks& blocks_;
+  std::atomic<std::int64_t>& next_;
+  std::int64_t end_;
+  std::int64_t taken_ = 0;
+};
+
+// A sum over blocks needs a fixed order. Otherwise a thread that is held up leaves its blocks to the others.
+enum class Order { fixed, any };
+
 struct Threads {
   // With many blocks, each thread takes a run of its own. With few, all threads work on one block at a time.
   std::int64_t runs_for(const Blocks& blocks) const { return blocks.count() >= 4 * count ? count : 1; }
 
-  // Calls `work(run, first block, end, team)` for each of those runs. `team` shares out the work within a block.
-  void share(const Blocks& blocks,
-             const std::function<void(std::int64_t, std::int64_t, std::int64_t, const ParallelFor&)>& work) const;
+  // Calls `work(run, turns, team)` for each of those runs. `team` shares out the work within a block.
+  void share(const Blocks& blocks, Order order,
+             const std::function<void(std::int64_t, Turns, const ParallelFor&)>& work) const;
 
   std::int64_t count = 1;
   ParallelFor parallel_for = on_this_thread;

@@ -172,12 +172,12 @@ void Direct::multiply(const Product& product, const ParallelFor& team) const {
 
 void Direct::go_down(const Reader& from, const float* packed, Writer& to) const {
   to.expect(blocks_);
-  cpu_.threads.share(blocks_, [&](std::int64_t, std::int64_t first, std::int64_t end, const ParallelFor& team) {
+  cpu_.threads.share(blocks_, Order::any, [&](std::int64_t, Turns turns, const ParallelFor& team) {
     const Floats inputs(under_kernel(blocks_.largest()).count() * fine_);
     const Floats outputs(blocks_.largest().count() * padded(coarse_));
     const std::vector<int> output_rows = multiples(blocks_.largest().count(), padded(coarse_));
-    for (auto index = first; index < end; ++index) {
-      const Block block = blocks_[index];
+    while (const auto taken = turns.take()) {
+      const Block& block = *taken;
       const Block fine = under_kernel(block);
       read_block(from, fine, inputs.data(), fine_, team);
       multiply({.a = inputs.data(),
@@ -209,11 +209,11 @@ void Direct::go_up(const Reader& from, const float* packed, Writer& to) const {
   }
   const std::int64_t pitch = padded(fine_);
   to.expect(blocks_);
-  cpu_.threads.share(blocks_, [&](std::int64_t, std::int64_t first, std::int64_t end, const ParallelFor& team) {
+  cpu_.threads.share(blocks_, Order::any, [&](std::int64_t, Turns turns, const ParallelFor& team) {
     const Floats inputs(blocks_.largest().scaled({1, 1, 1}, before, after).count() * coarse_);
     const Floats outputs(blocks_.largest().scaled(layer_.stride).count() * pitch);
-    for (auto index = first; index < end; ++index) {
-      const Block block = blocks_[index];
+    while (const auto taken = turns.take()) {
+      const Block& block = *taken;
       const Block coarse = block.scaled({1, 1, 1}, before, after);
       const Block fine = block.scaled(layer_.stride);
       read_block(from, coarse, inputs.data(), coarse_, team);
@@ -249,12 +249,12 @@ void Direct::correlate(const Reader& fine_side, const Reader& coarse_side, float
   const std::int64_t rows = taps_ * fine_;
   const std::vector<int> sum_rows = multiples(rows, panel);
   std::vector<Floats> sums(cpu_.threads.runs_for(blocks_));
-  cpu_.threads.share(blocks_, [&](std::int64_t run, std::int64_t first, std::int64_t end, const ParallelFor& team) {
+  cpu_.threads.share(blocks_, Order::fixed, [&](std::int64_t run, Turns turns, const ParallelFor& team) {
     sums[run] = Floats(downward_.panels() * rows * panel);
     const Floats fine_values(under_kernel(blocks_.largest()).count() * fine_);
     const Floats coarse_values(blocks_.largest().count() * padded(coarse_));
-    for (auto index = first; index < end; ++index) {
-      const Block block = blocks_[index];
+    while (const auto taken = turns.take()) {
+      const Block& block = *taken;
       const Block fine = under_kernel(block);
       read_block(fine_side, fine, fine_values.data(), fine_, team);
       read_block(coarse_side, block, coarse_values.data(), padded(coarse_), team);
@@ -270,7 +270,7 @@ void Direct::correlate(const Reader& fine_side, const Reader& coarse_side, float
                 .rows = rows,
                 .terms = block.count(),
                 .panels = downward_.panels(),
-                .adds = index > first},
+                .adds = !turns.is_first()},
                team);
     }
   });

@@ -314,7 +314,8 @@ std::vector<Floats> Winograd::convolve(const Job& job) const {
   const std::int64_t to_pitch = padded(job.to_channels);
   const Block most = blocks_.largest();
   std::vector<Floats> sums(cpu_.threads.runs_for(blocks_));
-  cpu_.threads.share(blocks_, [&](std::int64_t run, std::int64_t first, std::int64_t end, const ParallelFor& team) {
+  const Order order = job.x != nullptr ? Order::fixed : Order::any;
+  cpu_.threads.share(blocks_, order, [&](std::int64_t run, Turns turns, const ParallelFor& team) {
     if (job.x != nullptr) sums[run] = Floats(product(points_) * from_pitch * to_pitch);
     const Buffers buffers{
         .from = {plane_points(), most.scaled(tile_, margin_, margin_).slices() * most.slice_size(), from_pitch},
@@ -324,12 +325,13 @@ std::vector<Floats> Winograd::convolve(const Job& job) const {
         .channels = multiples(from_pitch, 1),
         .weight_rows = multiples(from_pitch, panel),
         .sums = sums[run].data()};
-    for (auto index = first; index < end; ++index) {
-      const Block tiles = blocks_[index];
+    while (const auto taken = turns.take()) {
+      const Block& tiles = *taken;
       to_planes(job.from, Matrix::input, tiles, buffers.from, team);
       if (job.x != nullptr) to_planes(*job.x, Matrix::output_adjoint, tiles, buffers.to, team);
       team(plane_points(), [&](std::int64_t first_point, std::int64_t end_point) {
-        for (auto point = first_point; point < end_point; ++point) along_z(job, tiles, buffers, point, index > first);
+        for (auto point = first_point; point < end_point; ++point)
+          along_z(job, tiles, buffers, point, !turns.is_first());
       });
       if (job.to != nullptr) from_planes(buffers.to, tiles, *job.to, team);
     }
