@@ -82,7 +82,7 @@ TEST(PostprocessingChoice, RegionsGetItAllOrNone) {
 CaseMetrics lesion_cases(const std::string& fold, int found, int level_of_false, int level_of_true) {
   CaseMetrics cases;
   Json& ill = cases[fold + "ill"] =
-      from_line(R"({"classes": {"4": {"dice": 0.75, "lesions": {"missed": 0, "false": 0}}}})");
+      from_line(R"({"classes": {"4": {"dice": 0.75, "lesions": {"missed": 0, "false": 0, "dice": 0.75}}}})");
   ill["classes"]["4"]["lesions"]["found"] = found;
   Json with_one_lost = ill["classes"]["4"];
   with_one_lost["lesions"].update({{"found", found - 1}, {"missed", 1}});
