@@ -109,7 +109,8 @@ def test_a_missing_config_names_the_mount_to_add():
 def test_a_config_of_two_paths_trains_on_real_data(container):
     (container.folder / "cfg.yaml").write_text("output: out\ndata: {datasets: [{path: /data}]}\n")
     mount = ["-v", f"{HIPPOCAMPUS.resolve()}:/data:ro"]
-    assert "Posterior" in run(container.command("--config", "cfg.yaml", "--set", "train.steps=10", options=mount))
+    flags = ["--set", "train.steps=10", *([] if FLAVOR == "cpu" else ["--set", "device=cpu"])]
+    assert "Posterior" in run(container.command("--config", "cfg.yaml", *flags, options=mount))
     assert "patch_size: [40, 56, 40]" in read_or_empty(container.folder / "out/config.yaml")
 
 
