@@ -1,6 +1,7 @@
 #include "checkpoint/upgrade.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/checksum.h"
 #include "base/read_file.h"
@@ -21,6 +22,8 @@ Json former_patch_defaults() {
   return from_line(R"({
     "/data/orientation": "ras", "/train/batch_dice": false, "/validation/largest_component": [],
     "/augment/overhang": false, "/augment/zoom_range": [0.7, 1.4], "/augment/mirror_axes": ["x", "y", "z"],
+    "/augment/rotate": 0.2, "/augment/zoom": 0.2, "/augment/stretch": 0.0, "/augment/translate": 0.0,
+    "/augment/brightness": 0.15, "/augment/contrast": 0.15, "/augment/gamma": 0.3,
     "/augment/blur": 0.2, "/augment/low_resolution": 0.25, "/augment/inverted_gamma": 0.1})");
 }
 
@@ -198,9 +201,13 @@ RequestedConfig fit_to_started_folds(const RequestedConfig& fold, const CrossVal
   if (!first || !is_present(folder.description()) || read_json(folder.description()).contains("trainer")) return fold;
   const ConfigValues before = fold.schema->read(to_node(first->at("config"), folder.root));
   Json kept = Json::object();
-  for (const char* key :
-       {"data.crop", "data.normalization", "data.spacing", "pictures.center_crop", "train.optimizer"}) {
-    if (fold.values.is_auto(key)) kept[key] = before.at(key);
+  const std::set<std::string> planned_otherwise{"data.crop",        "data.normalization",  "data.spacing",
+                                                "train.patch_size", "train.batch_size",    "train.steps",
+                                                "train.optimizer",  "pictures.center_crop"};
+  for (const ConfigKey& key : fold.schema->keys()) {
+    const bool has_changed = planned_otherwise.contains(key.name) || key.name.starts_with("augment.");
+    const bool follows_epochs = key.name == "train.steps" && fold.train.epochs;
+    if (has_changed && !follows_epochs && fold.values.is_auto(key.name)) kept[key.name] = before.at(key.name);
   }
   Json& datasets = kept["data.datasets"] = fold.values.at("data.datasets");
   for (std::size_t i = 0; i < std::min(datasets.size(), before.at("data.datasets").size()); ++i) {

@@ -10,6 +10,8 @@
 namespace trainer {
 namespace {
 
+constexpr int fields_revision = 1;  // rises when Fingerprint gains a field, so that no plan depends on the cache's age
+
 std::vector<std::string> files_of(const FingerprintJob& job) {
   std::vector<std::string> files = job.images;
   if (!job.label.empty()) files.push_back(job.label);
@@ -22,7 +24,8 @@ bool is_surely_missing(const fs::path& path) {
 }
 
 fs::path fingerprint_path(const fs::path& cache, const FingerprintJob& job) {
-  const auto key = fmt::format("{} {} {}", readers_revision, to_line(job), join(files_of(job), "\n"));
+  const auto key =
+      fmt::format("{} {} {} {}", readers_revision, fields_revision, to_line(job), join(files_of(job), "\n"));
   return cache / "surveys" / (checksum(key) + ".json");
 }
 

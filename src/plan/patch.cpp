@@ -92,6 +92,8 @@ PatchPlan plan_patch(const PatchKeys& keys, const ComputeConfig& compute, const 
                                reference.dataset_fraction * scans / scans_in_patch);
   plan.batch_size = plan.is_for_cpu ? 2 : static_cast<int>(std::lround(std::clamp(most, 2.0, 65536.0)));
   plan.coverage = scans_in_patch * (input.dimensions == 2 ? median[2] : 1);
+  for (int axis = 0; axis < 3; ++axis)
+    plan.chance_of_voxel *= std::min(static_cast<double>(plan.size[axis]) / median[axis], 1.0);
   return plan;
 }
 

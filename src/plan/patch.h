@@ -46,8 +46,9 @@ struct PatchPlan {
   Int3 size{};    // that, rounded up to what the network can take
   int batch_size = 0;
   std::int64_t memory_budget = 0;
-  double coverage = 0;      // the fraction of the median scan, or slice, that it holds
-  bool is_for_cpu = false;  // whether it is planned smaller than for a GPU
+  double coverage = 0;         // the fraction of the median scan, or slice, that it holds
+  double chance_of_voxel = 1;  // that it holds a given voxel of the median scan
+  bool is_for_cpu = false;     // whether it is planned smaller than for a GPU
 };
 
 // Sizes are along the network's axes. A CPU gets a smaller patch than a GPU. Throws Error.

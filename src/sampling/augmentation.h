@@ -18,21 +18,23 @@ struct Augmentation {
   Augmentation resolved() const;
 
   // The probability of each transform:
-  double rotate = 0.2;
-  double zoom = 0.2;
+  Auto<double> rotate;
+  Auto<double> zoom;
   double mirror = 0.5;
   double noise = 0.1;
   Auto<double> blur;
-  double brightness = 0.15;
-  double contrast = 0.15;
+  Auto<double> brightness;
+  Auto<double> contrast;
   Auto<double> low_resolution;
-  double gamma = 0.3;
+  Auto<double> gamma;
   Auto<double> inverted_gamma;
 
   // The strength of each:
   Auto<double> rotate_degrees;  // if empty, it is 180 about one axis and 30 about several
   Auto<std::vector<int>> rotate_axes;
   Auto<Range> zoom_range;
+  Auto<double> stretch;    // of each axis on its own, in a patch that is scaled
+  Auto<double> translate;  // as a fraction of the patch, in one that is scaled
   Auto<std::vector<int>> mirror_axes;
   Range noise_range{0, 0.1};
   Range blur_range{0.5, 1};

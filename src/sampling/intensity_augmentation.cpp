@@ -124,11 +124,11 @@ void augment_intensities(Image& patch, const Augmentation& augment, Key key) {
   };
   maybe("noise", augment.noise, augment.noise_range, add_noise);
   maybe("blur", augment.blur.value(), augment.blur_range, blur);
-  maybe("brightness", augment.brightness, augment.brightness_range, scale_brightness);
-  maybe("contrast", augment.contrast, augment.contrast_range, scale_contrast);
+  maybe("brightness", augment.brightness.value(), augment.brightness_range, scale_brightness);
+  maybe("contrast", augment.contrast.value(), augment.contrast_range, scale_contrast);
   maybe("low_resolution", augment.low_resolution.value(), augment.low_resolution_range, lower_resolution);
   maybe("inverted_gamma", augment.inverted_gamma.value(), augment.gamma_range, apply_inverted_gamma);
-  maybe("gamma", augment.gamma, augment.gamma_range, apply_gamma);
+  maybe("gamma", augment.gamma.value(), augment.gamma_range, apply_gamma);
 }
 
 }  // namespace trainer

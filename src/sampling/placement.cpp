@@ -36,6 +36,24 @@ void rotate_about(int axis, double angle, Placement& placement) {
   }
 }
 
+struct Scaling {
+  Real3 factors{1, 1, 1};
+  Real3 shifts{};  // as fractions of the patch
+};
+
+Scaling draw_scaling(const Augmentation& augment, int spared_axis, Random random) {
+  Scaling scaling;
+  if (!random.chance(augment.zoom.value())) return scaling;
+  const auto [least, most] = augment.zoom_range.value();
+  const double zoom = random.uniform(least, most);
+  for (int axis = 0; axis < 3; ++axis) {
+    if (axis == spared_axis) continue;
+    scaling.factors[axis] = zoom * std::pow(1 + augment.stretch.value(), random.uniform(-1, 1));
+    scaling.shifts[axis] = augment.translate.value() * random.uniform(-1, 1);
+  }
+  return scaling;
+}
+
 }  // namespace
 
 Placement draw_placement(const PreparedCase& prepared, const Int3& patch, bool on_foreground,
@@ -45,25 +63,22 @@ Placement draw_placement(const PreparedCase& prepared, const Int3& patch, bool o
   const bool flat = rotation_axes.size() == 1;
 
   Placement placement;
-  if (Random random(key.with("rotate")); random.chance(augment.rotate)) {
+  if (Random random(key.with("rotate")); random.chance(augment.rotate.value())) {
     const double limit = augment.rotate_degrees.value_or(flat ? 180 : 30) * std::numbers::pi / 180;
     for (const int axis : rotation_axes) rotate_about(axis, random.uniform(-limit, limit), placement);
   }
-  Random zooming(key.with("zoom"));
-  const auto [least, most] = augment.zoom_range.value();
-  const double zoom = zooming.chance(augment.zoom) ? zooming.uniform(least, most) : 1;
+  const auto [scale, shift] = draw_scaling(augment, flat ? rotation_axes[0] : -1, Random(key.with("zoom")));
   Random mirroring(key.with("mirror"));
   for (int axis = 0; axis < 3; ++axis) {
     const bool mirrored = mirroring.chance(augment.mirror) && std::ranges::count(augment.mirror_axes.value(), axis) > 0;
-    const double factor = (flat && axis == rotation_axes[0] ? 1 : zoom) * (mirrored ? -1 : 1);
-    for (double& value : placement.axes[axis]) value *= factor;
+    for (double& value : placement.axes[axis]) value *= mirrored ? -scale[axis] : scale[axis];
   }
 
-  // The patch's middle stays where the crop put it.
+  // Rotation and scaling leave the patch's middle where it is.
   const Int3 corner = draw_corner(prepared, patch, on_foreground, augment.overhang.value(), Random(key.with("crop")));
   const auto middle = [&](int axis) { return static_cast<double>(patch[axis] - 1) / 2; };
   for (int i = 0; i < 3; ++i) {
-    placement.origin[i] = static_cast<double>(corner[i]) + middle(i);
+    placement.origin[i] = static_cast<double>(corner[i]) + middle(i) + (2 * middle(i) * shift[i]);
     for (int axis = 0; axis < 3; ++axis) placement.origin[i] -= middle(axis) * placement.axes[axis][i];
   }
   return placement;

@@ -7,9 +7,9 @@
 
 namespace trainer {
 
-// Draws where a patch lies, and how it is rotated, scaled and mirrored. With `on_foreground` it is centred on a voxel
-// of one of the case's classes, as far as the scan's edges allow; a case without foreground gets any place.
-// In a case with ignored voxels, any place means one that is centred on an annotated voxel.
+// Draws where a patch lies, and how it is rotated, scaled, moved and mirrored. With `on_foreground` it is centred on a
+// voxel of one of the case's classes, as far as the scan's edges allow; a case without foreground gets any place. In a
+// case with ignored voxels, any place means one that is centred on an annotated voxel.
 Placement draw_placement(const PreparedCase& prepared, const Int3& patch, bool on_foreground,
                          const Augmentation& augment, Key key);
 

@@ -2,11 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
 import yaml
 
 from tests.e2e.faults import reach
-from tests.rig.images_2d import write_masked_images
+from tests.rig.images_2d import save_image, write_masked_images
 from tests.rig.runs import Experiment, run
 from tests.rig.scans import make_case, save_scan
 
@@ -26,7 +27,7 @@ def resolved(experiment, output="out"):
 
 def test_a_short_run_learns_with_muon_and_ends_the_same_after_a_kill(bare):
     bare.settings += ["train.steps=200", "checkpoint.every_steps=20", "checkpoint.staging=shm"]
-    assert "training does not mirror, since 200 steps are too few" in bare.run("output=calm")
+    bare.run("output=calm")
     with bare.start() as job:
         reach(bare, job, 70)
     bare.run()
@@ -57,6 +58,29 @@ def test_two_ranks_give_the_weights_of_gradient_accumulation_on_one(bare, batch_
 def test_a_key_that_is_set_still_has_its_effect_in_a_short_run(bare, setting, section, key, value):
     bare.run("train.steps=1", setting)
     assert resolved(bare)[section][key] == value
+
+
+@pytest.mark.parametrize(
+    ("darkening", "axes", "degrees", "words"),
+    [
+        ((0, 0), ["x", "y"], 180, "training mirrors along x and y"),
+        ((1, 0), ["x"], 15, "training mirrors along x\n"),
+        ((1, 1), [], 15, "training does not mirror"),
+    ],
+)
+def test_mirroring_and_rotation_follow_the_images(tmp_path, darkening, axes, degrees, words):
+    experiment = Experiment(tmp_path)
+    experiment.config.write_text(BARE)
+    places = np.moveaxis(np.indices((32, 32)), 0, -1) / 31
+    for number in range(12):
+        random = np.random.default_rng(number)
+        spot = np.linalg.norm(places - random.uniform(0.2, 0.8, 2), axis=-1) < 0.1
+        pixels = 220 - 100 * np.linalg.norm(places - 0.5, axis=-1) - 60 * places @ darkening + 20 * spot
+        save_image(experiment.data / f"images/{number}.png", pixels.astype(np.uint8))
+        save_image(experiment.data / f"masks/{number}.png", spot.astype(np.uint8))
+    assert words in experiment.run("train.steps=1", "model.features=[4, 8]")
+    augment = resolved(experiment)["augment"]
+    assert (augment["mirror_axes"], augment["rotate_degrees"]) == (axes, degrees)
 
 
 def test_a_run_that_is_extended_keeps_its_short_recipe(bare):

@@ -119,10 +119,15 @@ def test_a_class_that_was_not_learnt_gets_a_cause(experiment):
 
 @pytest.mark.parametrize(
     ("dataset", "words"),
-    [("Dataset501_HeadNeck", "parotid_left and parotid_right lie on opposite sides"), ("Task04_Hippocampus", None)],
+    [
+        ("Dataset501_HeadNeck", "parotid_left and parotid_right lie on opposite sides"),
+        ("Task04_Hippocampus", "training does not mirror"),
+        ("Dataset502_Breast", "training mirrors along x\n"),
+        ("ultrasound2d", "training mirrors along x\n"),
+    ],
 )
 def test_real_datasets(tmp_path, dataset, words):
     if not (DATA / dataset).exists():
         pytest.skip(f"{dataset} is not there")
-    output = Experiment(tmp_path).run(f"data.datasets[0].path={DATA / dataset}", verb="check")
-    assert words in output if words else "is not mirrored" not in output
+    output = Experiment(tmp_path).run(f"data.datasets[0].path={DATA / dataset}", "augment={}", verb="check")
+    assert words in output and ("is not mirrored" in output) == ("HeadNeck" in dataset)

@@ -151,20 +151,31 @@ TEST(Planning, ACpuCoarsensTheSpacingAsFarAsTheThinnestClassAllows) {
   EXPECT_EQ(spacing_for(on("cpu", {{"train.patch_size", {64, 64, 16}}}), 15), native);
 }
 
-TEST(Planning, ALongRunKeepsNnUNetsAugmentationAndAShortOneIsLighter) {
-  const auto planned = [](int steps) {
-    return plan_for(30, {36, 50, 35}, {1, 1, 1}, on("cuda:0", {{"train.steps", steps}})).values;
-  };
-  const ConfigValues long_run = planned(10'000);
-  EXPECT_EQ(long_run.at("augment.mirror_axes"), Json({"x", "y", "z"}));
-  EXPECT_EQ(long_run.at("augment.blur"), 0.2);
-  EXPECT_EQ(long_run.at("augment.overhang"), true);
-  EXPECT_EQ(long_run.at("train.optimizer"), "adamw");
-  const ConfigValues short_run = planned(9999);
-  EXPECT_EQ(short_run.at("augment.mirror_axes"), Json::array());
-  EXPECT_EQ(short_run.at("augment.blur"), 0);
-  EXPECT_EQ(short_run.at("augment.overhang"), false);
-  EXPECT_EQ(short_run.at("train.optimizer"), "muon");
+ConfigValues small_scans_for(int steps, int cases, const char* device = "cuda:0") {
+  const Json keys{{"train.steps", steps}, {"train.batch_size", 2}, {"train.patch_size", {40, 28, 40}}};
+  return plan_for(cases, {36, 56, 35}, {1, 1, 1}, on(device, keys)).values;
+}
+
+TEST(Planning, ALongRunKeepsNnUNetsAugmentation) {
+  const ConfigValues values = small_scans_for(25'000, 30);
+  EXPECT_EQ(values.at("augment.mirror_axes"), Json({"x", "y", "z"}));
+  EXPECT_EQ(values.at("augment.rotate"), 0.2);
+  EXPECT_EQ(values.at("augment.stretch"), 0);
+  EXPECT_EQ(values.at("augment.blur"), 0.2);
+  EXPECT_EQ(values.at("augment.overhang"), true);
+  EXPECT_EQ(small_scans_for(24'999, 30).at("augment.overhang"), false);
+}
+
+// A patch holds half of a scan, so a step shows one scan's worth of voxels.
+TEST(Planning, AugmentationGrowsWithHowOftenAVoxelIsSeen) {
+  for (const char* device : {"cpu", "cuda:0"}) {
+    EXPECT_EQ(small_scans_for(10, 100, device).at("augment.rotate"), 0.2);
+    EXPECT_EQ(small_scans_for(1600, 100, device).at("augment.rotate"), 0.2);
+    EXPECT_EQ(small_scans_for(3200, 100, device).at("augment.rotate"), 0.43);
+    EXPECT_EQ(small_scans_for(1600, 25, device).at("augment.rotate"), 0.67);
+    EXPECT_EQ(small_scans_for(1600, 25, device).at("augment.translate"), 0.1);
+    EXPECT_EQ(small_scans_for(20'000, 25, device).at("augment.rotate"), 0.9);
+  }
 }
 
 TEST(Planning, AResolvedConfigPlansTheSame) {

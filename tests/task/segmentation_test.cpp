@@ -1,4 +1,5 @@
 #include "device/tensors.h"
+#include "sampling/placement.h"
 #include "task/segmentation/metrics.h"
 #include "task/segmentation/sampling.h"
 #include "task/segmentation/segment.h"
@@ -53,6 +54,7 @@ TEST_F(BoxCase, ImageAndLabelMoveTogether) {
   Augmentation spatial = no_change;
   spatial.rotate = spatial.zoom = 1;
   spatial.mirror = 0.5;
+  spatial.stretch = spatial.translate = 0.15;
   for (std::uint64_t seed = 0; seed < 50; ++seed) {
     const Sample made = sample(seed, spatial);
     EXPECT_GT(std::ranges::count(mask_of(made).voxels, 1), 20);
@@ -61,6 +63,34 @@ TEST_F(BoxCase, ImageAndLabelMoveTogether) {
       ASSERT_LE(std::abs(made.image.voxels[i] - static_cast<float>(mask_of(made).voxels[i])), 0.876);
     }
   }
+}
+
+TEST_F(BoxCase, OnlyAScaledPatchIsStretchedAndTranslatedAndOnlyInItsPlane) {
+  Augmentation augment = no_change;
+  augment.zoom_range = Range{1, 1};
+  augment.stretch = 0.25;
+  augment.translate = 0.1;
+  augment.rotate_axes = std::vector{2};
+  const auto place = [&](std::uint64_t seed) {
+    return draw_placement({.image = image, .label = mask}, image.shape, false, augment, Key(seed));
+  };
+  EXPECT_EQ(place(0).axes, Placement().axes);
+  EXPECT_EQ(place(0).origin, Real3());
+
+  augment.zoom = 1;
+  std::vector<double> widths;
+  std::vector<double> shifts;
+  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+    const auto [origin, axes] = place(seed);
+    EXPECT_NE(axes[0][0], axes[1][1]);
+    EXPECT_EQ(std::pair(origin[2], axes[2][2]), std::pair(0.0, 1.0));
+    widths.push_back(axes[0][0]);
+    shifts.push_back((origin[0] + (19.5 * (axes[0][0] - 1))) / 39);
+  }
+  EXPECT_NEAR(std::ranges::min(widths), 0.8, 0.01);
+  EXPECT_NEAR(std::ranges::max(widths), 1.25, 0.01);
+  EXPECT_NEAR(std::ranges::min(shifts), -0.1, 0.005);
+  EXPECT_NEAR(std::ranges::max(shifts), 0.1, 0.005);
 }
 
 TEST_F(BoxCase, AScanSmallerThanThePatchLiesWhollyInside) {

@@ -17,6 +17,7 @@
 #include "image/geometry.h"
 #include "image/intensity.h"
 #include "image/resample.h"
+#include "image/thumbnail.h"
 
 namespace trainer {
 namespace {
@@ -223,6 +224,7 @@ void Fingerprint::turn_to(const std::string& file_axes) {
   if (file_axes.empty() || !has_orientation || file_axes == axes) return;
   const Orientation change = between_codes(std::exchange(axes, file_axes), file_axes);
   const Fingerprint old = *this;
+  if (!thumbnail.empty()) thumbnail = reorient_thumbnail(thumbnail, change);
   for (int axis = 0; axis < 3; ++axis) {
     const int source = change.source[axis];
     const bool is_flipped = change.flipped[axis];
@@ -265,6 +267,7 @@ Fingerprint fingerprint_case(const FingerprintJob& job) {
                           .axes = axis_codes(decoded.grid),
                           .patient = decoded.patient};
   if (job.is_scan_to_classify) return with_intensities_of_whole_scan(std::move(fingerprint), decoded);
+  fingerprint.thumbnail = thumbnail_of(decoded.image, fingerprint.subject());
   count_labels(decoded.mask, fingerprint);
   fingerprint.geometry = measure_labels(decoded.mask.labels, fingerprint.spacing);
   measure_components_and_intensities(decoded, fingerprint);

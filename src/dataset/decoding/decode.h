@@ -20,6 +20,9 @@ namespace trainer {
 struct Fingerprint {
   Box box_for(Crop crop) const;
 
+  // The body in a CT, and otherwise all that is not zero.
+  Box subject() const { return box_for(channels.at(0).is_hounsfield ? Crop::body : Crop::nonzero); }
+
   // Its shape once it is cropped and resampled.
   Int3 prepared_shape(const Preprocessing& plan) const;
 
@@ -47,12 +50,13 @@ struct Fingerprint {
   FirstChannel first_channel = FirstChannel::not_one_hot;
   std::vector<ChannelTraits> channels = {};
   bool has_orientation = false;
-  std::string axes = {};     // the codes of the axes that it is along
-  std::string patient = {};  // as in Scan
+  std::string axes = {};              // the codes of the axes that it is along
+  std::string patient = {};           // as in Scan
+  std::vector<float> thumbnail = {};  // of the subject, if it has a mask
 };
 TRAINER_JSON(Fingerprint, checksum, image_checksum, shape, spacing, nonzero, body, labelled, lowest, quantiles, values,
              geometry, segments, overlaps, goes_by_name, skipped, parts, warnings, is_picture, first_channel, channels,
-             has_orientation, axes, patient)
+             has_orientation, axes, patient, thumbnail)
 
 struct FingerprintJob {
   std::vector<std::string> images;

@@ -7,9 +7,10 @@
 #include "plan/input_profile.h"
 #include "plan/laterality.h"
 #include "plan/preprocessing.h"
+#include "plan/recipe.h"
 #include "task/classification/planning.h"
 #include "task/loss_keys.h"
-#include "task/segmentation/recipe.h"
+#include "task/segmentation/augmentation_choice.h"
 
 namespace trainer {
 namespace {
@@ -95,8 +96,8 @@ Choices plan_scan_classification(const Planning& planning, Manifest& manifest) {
   weigh_datasets(manifest.datasets, manifest.cases, requested.data, std::nullopt);
   check_against_plan(planning.cases, data);
 
-  // The light augmentation of a short run suits a label that may depend on a side, or on an organ's size.
-  Choices choices = plan_augmentation(requested, {plan, {}}, /*steps=*/1, {});
+  // The lightest augmentation suits a label that may depend on a side, or on an organ's size.
+  Choices choices = plan_augmentation(requested, {plan, {}}, {});
   const auto augment = requested.with(choices).get<Augmentation>();
   if (augment.mirror > 0) plan.mirror_axes = augment.mirror_axes.value();
   choices["train.patch_size"] = plan.patch;

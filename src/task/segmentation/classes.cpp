@@ -8,9 +8,9 @@
 #include "cache/case_store.h"
 #include "image/class_set.h"
 #include "plan/laterality.h"
+#include "sampling/augmentation.h"
 #include "system/text.h"
 #include "task/segmentation/planning.h"
-#include "task/segmentation/recipe.h"
 
 namespace trainer {
 namespace {
@@ -81,10 +81,17 @@ void review_mirroring(const CheckedRun& run) {
     }
   }
   const bool may_mirror = run.config.get<Augmentation>().mirror > 0;
-  if (was_chosen && may_mirror && plan.mirror_axes.empty() && !run.config.train.time_limit &&
-      is_short_run(run.config.train.steps)) {
-    log::info("training does not mirror, since {} steps are too few to gain from it; augment.mirror overrides that",
-              run.config.train.steps);
+  if (!was_chosen || !may_mirror) return;
+  std::string mirrored;
+  for (int axis = 0; axis < 3; ++axis) {
+    if (mirrors_scan_axis(plan, axis)) mirrored += axis_name(axis);
+  }
+  if (!mirrored.empty()) {
+    log::info("training mirrors along {}", fmt::join(mirrored, " and "));
+  } else {
+    log::info(
+        "training does not mirror, since the cases have a direction along each axis, or are too few to tell; "
+        "augment.mirror overrides that");
   }
 }
 

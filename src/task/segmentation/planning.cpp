@@ -8,7 +8,9 @@
 #include "plan/laterality.h"
 #include "plan/preprocessing.h"
 #include "plan/resolution.h"
+#include "plan/symmetry.h"
 #include "task/loss_keys.h"
+#include "task/segmentation/augmentation_choice.h"
 #include "task/segmentation/classes.h"
 #include "task/segmentation/head.h"
 #include "task/segmentation/recipe.h"
@@ -185,7 +187,14 @@ Choices plan_segmentation(const Planning& planning, Manifest& manifest) {
   if (const auto targets = sometimes_absent(classes, cases, manifest); !targets.empty())
     plan.parts["sometimes_absent"] = targets;
 
-  Choices choices = plan_augmentation(requested, plan, expected_steps(requested.train, compute, recipe.steps), classes);
+  const std::int64_t steps = expected_steps(requested.train, compute, recipe.steps);
+  const double patches_for_a_case = static_cast<double>(steps * recipe.batch_size) /
+                                    static_cast<double>(std::max<std::int64_t>(manifest.count(Role::training), 1));
+  Choices choices = plan_augmentation(requested, plan,
+                                      {.is_long_run = is_long_run(steps),
+                                       .exposure = patches_for_a_case * patch.chance_of_voxel,
+                                       .symmetric_axes = symmetric_axes(cases),
+                                       .classes = classes});
   if (!keys.batch_dice) choices["train.batch_dice"] = suits_batch_dice(patch, dimensions);
   choices["train.patch_size"] = patch.size;
   choices["train.memory_budget"] = patch.memory_budget;
