@@ -67,7 +67,7 @@ def read_cube(path: Path) -> Any:
 
 
 class Patches(torch.utils.data.Dataset):  # type: ignore[misc]
-    """The augmentations of our short runs that take time, with their probabilities."""
+    """Our augmentations that take time, at their lightest probabilities."""
 
     def __init__(self, dataset: Path, side: int, count: int) -> None:
         names = ("imagesTr/case0_0000.nii", "labelsTr/case0.nii")

@@ -44,6 +44,15 @@ Json former_rotation_axes(const Json& config) {
   return std::ranges::max(patch) > 3 * *thinnest ? Json::array({axes[thinnest - patch.begin()]}) : axes;
 }
 
+// These were not chosen by the exposure.
+void pin_spatial_augmentation(Json& augment) {
+  augment.emplace("stretch", 0.0);
+  augment.emplace("translate", 0.0);
+  const Json axes = augment.value("rotate_axes", Json());
+  if (axes.is_array() && augment.value("rotate_degrees", Json()) == "auto")
+    augment["rotate_degrees"] = axes.size() == 1 ? 180.0 : 30.0;
+}
+
 // A manifest has `auto` for a key that came after its run began. In a file of the user's, `auto` is meant.
 Json upgrade_resolved_config(Json config, bool keeps_auto) {
   config = upgrade_key_names(config);
@@ -59,6 +68,7 @@ Json upgrade_resolved_config(Json config, bool keeps_auto) {
     const bool may_stay_auto = keeps_auto || key == "/validation/largest_component";
     if (stored.is_null() ? !keeps_auto : stored == "auto" && !may_stay_auto) config[Pointer(key)] = value;
   }
+  if (former.contains("/augment/rotate_axes")) pin_spatial_augmentation(config["augment"]);
   return config;
 }
 
@@ -201,13 +211,14 @@ RequestedConfig fit_to_started_folds(const RequestedConfig& fold, const CrossVal
   if (!first || !is_present(folder.description()) || read_json(folder.description()).contains("trainer")) return fold;
   const ConfigValues before = fold.schema->read(to_node(first->at("config"), folder.root));
   Json kept = Json::object();
-  const std::set<std::string> planned_otherwise{"data.crop",        "data.normalization",  "data.spacing",
-                                                "train.patch_size", "train.batch_size",    "train.steps",
-                                                "train.optimizer",  "pictures.center_crop"};
+  std::set<std::string> planned_otherwise{"data.crop", "data.normalization", "data.spacing", "pictures.center_crop",
+                                          "train.optimizer"};
+  // A classifier's steps depend on its fold's cases.
+  const std::string task = read_json(folder.fold(0).manifest()).value(Pointer("/plan/task"), "segmentation");
+  if (task == "segmentation" && !fold.train.epochs) planned_otherwise.insert("train.steps");
   for (const ConfigKey& key : fold.schema->keys()) {
     const bool has_changed = planned_otherwise.contains(key.name) || key.name.starts_with("augment.");
-    const bool follows_epochs = key.name == "train.steps" && fold.train.epochs;
-    if (has_changed && !follows_epochs && fold.values.is_auto(key.name)) kept[key.name] = before.at(key.name);
+    if (has_changed && fold.values.is_auto(key.name)) kept[key.name] = before.at(key.name);
   }
   Json& datasets = kept["data.datasets"] = fold.values.at("data.datasets");
   for (std::size_t i = 0; i < std::min(datasets.size(), before.at("data.datasets").size()); ++i) {

@@ -14,16 +14,17 @@ constexpr double least_offset = 0.05;    // of a label from the middle, as a fra
 constexpr double most_on_a_side = 0.85;  // as a fraction of the cases that have the label
 
 // How much less two different cases correlate, on average, if one of them is mirrored.
-double fall_in_correlation(const std::vector<const Fingerprint*>& cases, int axis) {
+double fall_in_correlation(const std::vector<const CheckedCase*>& cases, int axis) {
   Orientation mirror;
   mirror.flipped[axis] = true;
-  std::vector<double> earlier(cases.front()->thumbnail.size());  // the sum of those cases' thumbnails
+  std::vector<double> earlier(cases.front()->fingerprint.thumbnail.size());  // the sum of those cases' thumbnails
   double fall = 0;
-  for (const Fingerprint* each : cases) {
-    const std::vector<float> mirrored = reorient_thumbnail(each->thumbnail, mirror);
+  for (const CheckedCase* each : cases) {
+    const std::vector<float>& thumbnail = each->fingerprint.thumbnail;
+    const std::vector<float> mirrored = reorient_thumbnail(thumbnail, mirror);
     for (std::size_t i = 0; i < earlier.size(); ++i) {
-      fall += earlier[i] * (each->thumbnail[i] - mirrored[i]);
-      earlier[i] += each->thumbnail[i];
+      fall += earlier[i] * (thumbnail[i] - mirrored[i]);
+      earlier[i] += thumbnail[i];
     }
   }
   const std::size_t pairs = cases.size() * (cases.size() - 1) / 2;
@@ -31,15 +32,16 @@ double fall_in_correlation(const std::vector<const Fingerprint*>& cases, int axi
 }
 
 // As the liver does, in scans whose outline is symmetric.
-bool has_label_on_one_side(const std::vector<const Fingerprint*>& cases, int axis) {
-  std::map<int, std::vector<double>> offsets;
-  for (const Fingerprint* each : cases) {
-    const Box box = each->subject();
+bool has_label_on_one_side(const std::vector<const CheckedCase*>& cases, int axis) {
+  std::map<std::pair<int, int>, std::vector<double>> offsets;  // a value's meaning depends on the dataset
+  for (const CheckedCase* each : cases) {
+    const Fingerprint& fingerprint = each->fingerprint;
+    const Box box = fingerprint.subject();
     const double middle = static_cast<double>(box.begin[axis] + box.end[axis] - 1) / 2;
-    for (const auto& [value, geometry] : each->geometry) {
+    for (const auto& [value, geometry] : fingerprint.geometry) {
       if (value == 0) continue;
-      const double place = geometry.centroid[axis] / each->spacing[axis];
-      offsets[value].push_back((place - middle) / static_cast<double>(box.shape()[axis]));
+      const double place = geometry.centroid[axis] / fingerprint.spacing[axis];
+      offsets[{each->files.dataset, value}].push_back((place - middle) / static_cast<double>(box.shape()[axis]));
     }
   }
   return std::ranges::any_of(offsets, [](const auto& label) {
@@ -54,9 +56,10 @@ bool has_label_on_one_side(const std::vector<const Fingerprint*>& cases, int axi
 }  // namespace
 
 std::vector<int> symmetric_axes(const std::vector<CheckedCase>& cases) {
-  std::vector<const Fingerprint*> usable;
+  std::vector<const CheckedCase*> usable;
   for (const CheckedCase& each : cases) {
-    if (each.informs_plan() && !each.fingerprint.thumbnail.empty()) usable.push_back(&each.fingerprint);
+    const bool is_blank = std::ranges::all_of(each.fingerprint.thumbnail, [](float mean) { return mean == 0; });
+    if (each.informs_plan() && !is_blank) usable.push_back(&each);
   }
   std::vector<int> axes;
   for (int axis = 0; axis < 3 && usable.size() >= fewest_cases; ++axis) {

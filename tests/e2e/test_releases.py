@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 
 from tests.e2e.faults import contents_of, write_sealed
@@ -169,6 +170,13 @@ def test_a_cross_validation_finishes_and_extends(state, tmp_path):
     assert own.exists()
     assert (experiment.out / "fold_0/superseded/model.safetensors").read_bytes() == first
     run([TRAINER, "predict", "--run", experiment.out, "--input", scan, "--output", tmp_path / "new"])
+
+
+def test_the_folds_that_remain_get_the_first_folds_recipe(tmp_path):
+    experiment, _, _ = unpack("0.3.0-3d-crossval-stopped", tmp_path)
+    experiment.run("train.steps=9000", "train.patience=1", "validation.every_steps=1", verb="crossval")
+    first, *others = (yaml.safe_load(path.read_text())["augment"] for path in experiment.out.glob("*/config.yaml"))
+    assert others == 4 * [first] and first["rotate"] == 0.2
 
 
 def test_folds_that_began_without_patients_or_filled_slices_go_on(tmp_path):

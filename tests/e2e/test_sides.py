@@ -44,6 +44,14 @@ def test_the_axis_between_a_pair_is_not_mirrored(twins):
     assert twins.summary()["mean_dice"] > 0.8 and "confuses" not in output
 
 
+def test_a_case_label_may_name_a_direction_so_nothing_is_mirrored(twins):
+    rows = [f"{number},{['upper', 'lower'][number % 2]}" for number in range(10)]
+    (twins.folder / "table.csv").write_text("\n".join(["case_id,place", *rows]))
+    head = ["data.datasets[0].table=table.csv", "classification={target: case, field: place}"]
+    twins.run("train.steps=1", *head)
+    assert mirror_axes(twins) == []
+
+
 def test_the_config_overrides_that_and_the_result_is_explained(twins):
     output = twins.run("augment.mirror_axes=[x, y, z]")
     assert "training mirrors x, but label 1 and label 2" in output

@@ -44,6 +44,14 @@ TEST(Symmetry, ALabelThatKeepsToOneSideGivesItsAxisADirection) {
   EXPECT_THAT(symmetric_axes(cases), ElementsAre(1, 2));
   std::ranges::copy(cases_with(10, {}, {0.7, 0.52, 0.5}), std::back_inserter(cases));
   EXPECT_THAT(symmetric_axes(cases), ElementsAre(0, 1, 2));
+  for (CheckedCase& each : std::span(cases).last(10)) each.files.dataset = 1;
+  EXPECT_THAT(symmetric_axes(cases), ElementsAre(1, 2)) << "the same value may be another organ there";
+}
+
+TEST(Symmetry, BlankImagesShowNone) {
+  std::vector<CheckedCase> cases = cases_with(40, {0, 0.5, 0});
+  for (CheckedCase& each : std::span(cases).first(30)) std::ranges::fill(each.fingerprint.thumbnail, 0.0F);
+  EXPECT_THAT(symmetric_axes(cases), ElementsAre(0, 2));
 }
 
 TEST(Symmetry, FourCasesAreTooFewToTell) { EXPECT_THAT(symmetric_axes(cases_with(4, {})), IsEmpty()); }

@@ -89,9 +89,7 @@ void review_mirroring(const CheckedRun& run) {
   if (!mirrored.empty()) {
     log::info("training mirrors along {}", fmt::join(mirrored, " and "));
   } else {
-    log::info(
-        "training does not mirror, since the cases have a direction along each axis, or are too few to tell; "
-        "augment.mirror overrides that");
+    log::info("training does not mirror, since no axis is known to be symmetric; augment.mirror_axes overrides that");
   }
 }
 

@@ -190,10 +190,12 @@ Choices plan_segmentation(const Planning& planning, Manifest& manifest) {
   const std::int64_t steps = expected_steps(requested.train, compute, recipe.steps);
   const double patches_for_a_case = static_cast<double>(steps * recipe.batch_size) /
                                     static_cast<double>(std::max<std::int64_t>(manifest.count(Role::training), 1));
+  // A case's label, such as upper or lower, may name the very direction in which the cases as a whole are symmetric.
+  const bool has_case_labels = keys.head == HeadType::single_label;
   Choices choices = plan_augmentation(requested, plan,
                                       {.is_long_run = is_long_run(steps),
                                        .exposure = patches_for_a_case * patch.chance_of_voxel,
-                                       .symmetric_axes = symmetric_axes(cases),
+                                       .symmetric_axes = has_case_labels ? std::vector<int>() : symmetric_axes(cases),
                                        .classes = classes});
   if (!keys.batch_dice) choices["train.batch_dice"] = suits_batch_dice(patch, dimensions);
   choices["train.patch_size"] = patch.size;
