@@ -64,7 +64,8 @@ def former_defaults(name):
     """What a new segmentation run must set to train as those releases did."""
     augment = (
         f"rotate_degrees: {180 if '2d' in name else 30}, zoom_range: [0.7, 1.4], mirror_axes: [x, y, z], blur: 0.2, "
-        "low_resolution: 0.25, inverted_gamma: 0.1"
+        "low_resolution: 0.25, inverted_gamma: 0.1, rotate: 0.2, zoom: 0.2, stretch: 0, translate: 0, "
+        "brightness: 0.15, contrast: 0.15, gamma: 0.3"
     )
     return [f"augment={{{augment}}}", "train.batch_dice=false", "validation.largest_component=[]"]
 

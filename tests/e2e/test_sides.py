@@ -48,7 +48,8 @@ def test_a_case_label_may_name_a_direction_so_nothing_is_mirrored(twins):
     rows = [f"{number},{['upper', 'lower'][number % 2]}" for number in range(10)]
     (twins.folder / "table.csv").write_text("\n".join(["case_id,place", *rows]))
     head = ["data.datasets[0].table=table.csv", "classification={target: case, field: place}"]
-    twins.run("train.steps=1", *head)
+    assert "training mirrors along y and z" in twins.run("augment={}", verb="check")
+    twins.run("train.steps=1", "augment={}", *head)
     assert mirror_axes(twins) == []
 
 
@@ -137,5 +138,7 @@ def test_a_class_that_was_not_learnt_gets_a_cause(experiment):
 def test_real_datasets(tmp_path, dataset, words):
     if not (DATA / dataset).exists():
         pytest.skip(f"{dataset} is not there")
-    output = Experiment(tmp_path).run(f"data.datasets[0].path={DATA / dataset}", "augment={}", verb="check")
+    output = Experiment(tmp_path).run(
+        f"data.datasets[0].path={DATA / dataset}", "augment={}", "train.patch_size=auto", verb="check"
+    )
     assert words in output and ("is not mirrored" in output) == ("HeadNeck" in dataset)
