@@ -91,6 +91,9 @@ Plan common_plan(Plan first, Plan other) {
   other.preprocessing.converts_units = first.preprocessing.converts_units;
   if (first.preprocessing.file_axes.empty()) first.preprocessing.file_axes = other.preprocessing.file_axes;
   if (other.preprocessing.file_axes.empty()) other.preprocessing.file_axes = first.preprocessing.file_axes;
+  // A model that was padded with zeros has seen air too, but not the other way round.
+  if (other.parts.contains("padding")) first.parts.emplace("padding", Json(other.parts["padding"]));
+  if (first.parts.contains("padding")) other.parts.emplace("padding", Json(first.parts["padding"]));
   const Json ours = first;
   const Json theirs = other;
   for (const auto& [part, value] : ours.items()) {

@@ -91,7 +91,7 @@ void SlidingWindow::run_batch() {
     Real3 origin{};
     for (int axis = 0; axis < 3; ++axis)
       origin[axis] = static_cast<double>(spans_[axis][pending_[patches.size()][axis]].start);
-    blank = blank_values(patches.emplace_back(warp(image_, {.origin = origin}, options_.patch)));
+    blank = blank_values(patches.emplace_back(warp(image_, {.origin = origin}, options_.patch, options_.padding)));
   }
   const bool is_known = !blank.empty() && std::ranges::equal(blank, blank_.values, is_near);
   if (is_known) patches.pop_back();

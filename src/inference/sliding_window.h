@@ -14,8 +14,9 @@
 namespace trainer {
 
 struct WindowOptions {
-  Int3 patch{};          // along the image's axes
-  Int3 network_patch{};  // the same voxels, as the network takes them; see plan/slices.h
+  Int3 patch{};                     // along the image's axes
+  Int3 network_patch{};             // the same voxels, as the network takes them; see plan/slices.h
+  std::vector<float> padding = {};  // as `warp` takes it
   double overlap = 0.5;
   std::int64_t batch_size = 1;
   bool sums_on_host = false;  // for an image that does not fit on the device; it changes no result

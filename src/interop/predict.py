@@ -98,7 +98,8 @@ def bands(axes: list[Axis], patch: Array) -> list[list[Corner]]:
 def sliding_window(session: Any, image: Array, patch: Array, config: Any) -> Array:
     """Averages windows' logits with Gaussian weights. They overlap only where there is foreground or doubt."""
     margins = [(each // 2, each - each // 2) for each in (patch - image.shape[1:]).clip(0)]
-    padded = np.pad(image, [(0, 0), *margins])
+    outside = np.broadcast_to(config.get("padding", 0), len(image))
+    padded = np.stack([np.pad(image[c], margins, constant_values=value) for c, value in enumerate(outside)])
     in_scan = np.pad(np.ones(image.shape[1:], bool), margins)
     axes = [Axis(size, side) for size, side in zip(in_scan.shape, patch.tolist(), strict=True)]
     x, y, z = (np.exp(-(((np.arange(side) - side // 2) * 8 / side) ** 2) / 2) for side in patch)

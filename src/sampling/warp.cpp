@@ -59,13 +59,13 @@ class Nearest {
   }
 
   template <class T>
-  void read(const T* data, const Extent& /*extent*/, int count, T* out) const {
+  void read(const T* data, const Extent& /*extent*/, int count, T outside, T* out) const {
 #pragma GCC unroll 4
     for (int i = 0; i < count; ++i) out[i] = data[offsets[i]];
     // A line enters and leaves a box once.
     int first = 0;
-    for (; first < count && inside_[first] == 0; ++first) out[first] = T{};
-    for (int last = count - 1; last > first && inside_[last] == 0; --last) out[last] = T{};
+    for (; first < count && inside_[first] == 0; ++first) out[first] = outside;
+    for (int last = count - 1; last > first && inside_[last] == 0; --last) out[last] = outside;
   }
 
   Lanes<Offset> offsets{};
@@ -90,12 +90,17 @@ class Trilinear {
     });
   }
 
-  void read(const float* data, const Extent& extent, int count, float* out) {
+  void read(const float* data, const Extent& extent, int count, float outside, float* out) {
     extent.size[0] > 1 ? read_corners<2>(data, extent, count) : read_corners<1>(data, extent, count);
     simd::each(count, [&](int i) {
       const auto blend = [&](int axis, float a, float b) { return (lower_[axis][i] * a) + (upper_[axis][i] * b); };
       const auto along_x = [&](int edge) { return blend(0, edges_[edge][i][0], edges_[edge][i][1]); };
       out[i] = blend(2, blend(1, along_x(0), along_x(1)), blend(1, along_x(2), along_x(3)));
+    });
+    if (outside == 0) return;
+    simd::each(count, [&](int i) {
+      const auto inside = [&](int axis) { return lower_[axis][i] + upper_[axis][i]; };
+      out[i] += outside * (1 - (inside(0) * inside(1) * inside(2)));
     });
   }
 
@@ -148,7 +153,8 @@ void prefetch(std::span<const T> channel, const Lanes<Offset>& offsets, int coun
 }
 
 template <class Reader, class T>
-Volume<T> warp_with(const VolumeView<T>& volume, const Placement& placement, const Int3& patch) {
+Volume<T> warp_with(const VolumeView<T>& volume, const Placement& placement, const Int3& patch,
+                    std::span<const T> padding = {}) {
   Volume<T> result(patch, volume.channels);
   simd::run([&] {
     const Extent extent(volume.shape);
@@ -161,7 +167,8 @@ Volume<T> warp_with(const VolumeView<T>& volume, const Placement& placement, con
           reader.aim(stretch, extent);
           for (std::int64_t c = 0; c < volume.channels; ++c) {
             if (patch[2] > 1) prefetch(volume.channel(c), reader.offsets, stretch.count, ahead);
-            reader.read(volume.channel(c).data(), extent, stretch.count, &result.channel(c)[offset_of(patch, x, y, z)]);
+            reader.read(volume.channel(c).data(), extent, stretch.count, padding.empty() ? T{} : padding[c],
+                        &result.channel(c)[offset_of(patch, x, y, z)]);
           }
         }
       }
@@ -176,9 +183,11 @@ bool is_whole(const Real3& values) {
 
 }  // namespace
 
-Image warp(const VolumeView<float>& image, const Placement& placement, const Int3& patch) {
+Image warp(const VolumeView<float>& image, const Placement& placement, const Int3& patch,
+           std::span<const float> padding) {
   const bool on_voxels = is_whole(placement.origin) && std::ranges::all_of(placement.axes, is_whole);
-  return on_voxels ? warp_with<Nearest>(image, placement, patch) : warp_with<Trilinear>(image, placement, patch);
+  return on_voxels ? warp_with<Nearest>(image, placement, patch, padding)
+                   : warp_with<Trilinear>(image, placement, patch, padding);
 }
 
 Mask warp(const VolumeView<std::uint8_t>& mask, const Placement& placement, const Int3& patch) {

@@ -11,8 +11,10 @@ struct Placement {
   std::array<Real3, 3> axes{{{1, 0, 0}, {0, 1, 0}, {0, 0, 1}}};
 };
 
-// Both read only the voxels under the patch, and give 0 outside the scan. The first is trilinear, the second nearest.
-Image warp(const VolumeView<float>& image, const Placement& placement, const Int3& patch);
+// Both read only the voxels under the patch. The first is trilinear, the second nearest. Outside the scan, each channel
+// has its value in `padding`, or 0 if that is empty.
+Image warp(const VolumeView<float>& image, const Placement& placement, const Int3& patch,
+           std::span<const float> padding = {});
 Mask warp(const VolumeView<std::uint8_t>& mask, const Placement& placement, const Int3& patch);
 
 }  // namespace trainer

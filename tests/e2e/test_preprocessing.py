@@ -59,6 +59,18 @@ def test_an_empty_border_is_cropped_and_the_masks_are_on_the_scans_own_grid(tmp_
     assert (experiment.out / "report.html").read_text().count("data:image/png") == 2
 
 
+def test_a_body_that_is_smaller_than_the_patch_is_predicted_as_if_air_surrounded_it(tmp_path):
+    experiment = padded_experiment(tmp_path, "CT", -1000)
+    experiment.run()
+    short = np.pad(load_scan(experiment.data / "images/0.nii.gz")[0][4:20, 8:24, 4:12], 6, constant_values=-1000)
+    save_scan(tmp_path / "scans/short.nii.gz", short)
+    short[6, 6, 2] = short[6, 6, 17] = -400  # The crop now keeps a whole patch, and clipping makes these air again.
+    save_scan(tmp_path / "scans/in_air.nii.gz", short)
+    masks = experiment.predict(tmp_path / "scans", "--force")
+    padded, in_air = (load_scan(masks / f"{name}.nii.gz")[0][..., 6:14] for name in ("short", "in_air"))
+    assert padded.any() and np.array_equal(padded, in_air)
+
+
 def test_z_scores_leave_out_the_zeros_around_a_scan_but_not_those_inside_it(tmp_path):
     experiment = padded_experiment(tmp_path, "MRI", 0)
     image, affine = load_scan(experiment.data / "images/0.nii.gz")

@@ -170,6 +170,13 @@ TEST(ResampleLogits, GivesWhatResamplingTheWholeImageGives) {
   }
 }
 
+TEST(Ensemble, PadsWithAirIfAnyMemberDoes) {
+  Plan with_air;
+  with_air.parts["padding"] = Json::array({-0.5});
+  EXPECT_EQ(common_plan(Plan(), with_air).parts, with_air.parts);
+  EXPECT_EQ(common_plan(with_air, Plan()).parts, with_air.parts);
+}
+
 TEST(Ensemble, TakesTheMilderPostprocessingOfEachClass) {
   const auto plan_with = [](const std::string& steps) {
     Plan plan;

@@ -76,6 +76,7 @@ def test_both_runtimes_give_our_logits_for_any_batch(tmp_path, name):
     [
         ([], (0.8, 1.3, 1.1)),
         (["data.orientation=file", "data.normalization=ct", "validation.largest_component=[all]"], (0.5, 2, 0.6)),
+        (["data.normalization=ct", "data.crop=body"], (0.4, 1, 0.4)),  # smaller than the patch
         (["data.slice_axis=y", "train.patch_size=[24, 16]"], (1.2, 1.5, 0.9)),
     ],
 )

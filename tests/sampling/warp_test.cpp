@@ -66,6 +66,27 @@ TEST(Warp, IsTrilinearOrNearestWithZerosOutside) {
   }
 }
 
+TEST(Warp, PadsEachChannelWithItsOwnValue) {
+  const Int3 patch{9, 7, 6};
+  const std::vector<float> padding{-2, 0.5};
+  const Placement turned{.origin = {-1.375, -0.625, -0.75},
+                         .axes = {{{0.75, -0.125, 0.25}, {0.5, 1.25, 0}, {-0.25, 0.125, 0.875}}}};
+  for (const Int3& shape : {Int3{5, 3, 4}, Int3{4, 3, 1}}) {
+    const Image image = noise(shape, 2);
+    Image shifted = noise(shape, 2);
+    for (const int c : {0, 1}) {
+      for (float& value : shifted.channel(c)) value -= padding[c];
+    }
+    for (const Placement& placement : {turned, Placement{.origin = {-2, -1, -1}}}) {
+      const Image padded = warp(image, placement, patch, padding);
+      const Image with_zeros = warp(shifted, placement, patch);
+      for (std::int64_t i = 0; i < product(patch); ++i) {
+        for (const int c : {0, 1}) ASSERT_NEAR(padded.channel(c)[i], with_zeros.channel(c)[i] + padding[c], 1e-5);
+      }
+    }
+  }
+}
+
 using Sampling = EachInstructionSet;
 INSTANTIATE_TEST_SUITE_P(Wider, Sampling, wider_instruction_sets());
 
@@ -77,7 +98,7 @@ TEST_P(Sampling, EveryChangeGivesThePortableBits) {
   for (std::uint64_t seed = 0; seed < 8; ++seed) {
     const Placement placement = draw_placement({.image = image, .label = mask}, patch, false, all, Key(seed));
     expect_portable_bits([&] {
-      Image warped = warp(image, placement, patch);
+      Image warped = warp(image, placement, patch, std::array{-1.5F, 0.0F});
       augment_intensities(warped, all, Key(seed));
       return warped.voxels;
     });

@@ -130,6 +130,14 @@ TEST_F(BoxCase, OnlyAPatchThatMayOverhangReachesPastTheScansEdge) {
   EXPECT_GT(padding_with(true), 0);
 }
 
+TEST_F(BoxCase, APatchThatIsLargerThanTheScanHasThePlansPadding) {
+  SegmentationPlan plan = plan_with({48, 36, 32});
+  plan.preprocessing.channels.resize(1);
+  plan.parts["padding"] = Json::array({-7});
+  const Sample made = make_patch({.image = image, .label = mask}, {}, {}, plan, no_change);
+  EXPECT_EQ(std::ranges::count(made.image.voxels, -7.0F), 8 * 36 * 32);
+}
+
 TEST_F(BoxCase, ACaseWithoutForegroundGivesASampleAllTheSame) {
   const Mask empty(image.shape, 1);
   const Sample made = make_patch({.image = image, .label = empty}, {}, {.on_foreground = true}, plan_with({8, 8, 8}),

@@ -75,6 +75,18 @@ std::vector<double> least_volumes(const std::vector<ClassOccurrences>& classes) 
   return volumes;
 }
 
+// Air surrounds a body. A normalised CT's 0 is the foreground's mean, so padding with that would wall a scan that is
+// smaller than the patch in tissue, and a network that has not met such a scan would miss most of its organs.
+std::vector<float> air_in(const std::vector<ChannelPlan>& channels) {
+  constexpr double air = -1000;  // in Hounsfield units
+  std::vector<float> values(channels.size());
+  std::ranges::transform(channels, values.begin(), [&](const ChannelPlan& channel) {
+    if (channel.normalization != Normalization::ct) return 0.0F;
+    return static_cast<float>((std::clamp(air, channel.low, channel.high) - channel.mean) / channel.deviation);
+  });
+  return values;
+}
+
 // The targets that a case lacks although it annotates them.
 std::vector<int> sometimes_absent(const std::vector<ClassOccurrences>& classes, const std::vector<CheckedCase>& cases,
                                   const Manifest& manifest) {
@@ -119,6 +131,12 @@ void SegmentationKeys::check(const ConfigValues& values) const {
   if (head != HeadType::single_label && class_field) {
     values.refuse("classification.field", "would not be used. Set classification.target to case, or remove it.");
   }
+}
+
+std::vector<float> SegmentationPlan::padding() const {
+  std::vector<float> values = parts.value("padding", std::vector<float>());
+  if (!values.empty()) values.resize(preprocessing.channels.size());
+  return values;
 }
 
 std::vector<std::string> output_names(const Labeling& labeling) {
@@ -183,6 +201,7 @@ Choices plan_segmentation(const Planning& planning, Manifest& manifest) {
   plan.patch = patch.size;
   plan.parts = design.plan_parts;
   plan.parts["labeling"] = plan.labeling;
+  if (plan.preprocessing.crop == Crop::body) plan.parts["padding"] = air_in(plan.preprocessing.channels);
   plan.parts["least_volumes"] = least_volumes(classes);
   if (const auto targets = sometimes_absent(classes, cases, manifest); !targets.empty())
     plan.parts["sometimes_absent"] = targets;

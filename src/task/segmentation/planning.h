@@ -33,6 +33,9 @@ struct SegmentationKeys {
 struct SegmentationPlan : Plan {
   Int3 patch_in_scan() const { return to_scan_axes(patch, preprocessing.slice_axis); }
 
+  // Each channel's value outside the scan. If it is empty, all are 0.
+  std::vector<float> padding() const;
+
   Labeling labeling;
 };
 

@@ -37,7 +37,7 @@ Sample make_patch(const PreparedCase& prepared, const CaseAnnotation& annotation
   const Key key(draw.seed);
   const Int3 patch = plan.patch_in_scan();
   const Placement placement = draw_placement(prepared, patch, draw.on_foreground, augment, key);
-  Sample sample{.draw = draw, .image = warp(prepared.image, placement, patch)};
+  Sample sample{.draw = draw, .image = warp(prepared.image, placement, patch, plan.padding())};
   Mask mask = warp(prepared.label, placement, patch);
   sample.image.shape = mask.shape = plan.patch;
   augment_intensities(sample.image, augment, key);

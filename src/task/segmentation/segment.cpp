@@ -159,6 +159,7 @@ Segmentation segment(const PreparedCase& prepared, const SegmentationPlan& plan,
                      const SegmentOptions& options) {
   WindowOptions windowing{.patch = plan.patch_in_scan(),
                           .network_patch = plan.patch,
+                          .padding = plan.padding(),
                           .overlap = options.overlap,
                           .batch_size = windows_in_batch(plan.patch, model.device),
                           .on_batch = options.on_progress};

@@ -108,6 +108,7 @@ class SegmentationTask final : public Task {
                 {"activation", labeling.activation},
                 {"outputs", outputs}};
     if (input.crop != Crop::none) config["crop"] = input.crop;
+    if (plan.parts.contains("padding")) config["padding"] = plan.parts.at("padding");
     if (!plan.postprocessing.empty()) config["postprocessing"] = plan.postprocessing;
     return config;
   }
