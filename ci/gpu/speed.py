@@ -3,6 +3,7 @@
 import shutil
 import statistics
 import sys
+from pathlib import Path
 from typing import Any
 
 from ci.gpu import datasets
@@ -102,7 +103,7 @@ def prediction_time(machine: Machine) -> str:
     dataset = recipe(machine)["data.datasets"][0]["path"]
     for number in range(16):
         (scans / f"scan{number}.nii").symlink_to(f"{dataset}/imagesTr/case0_0000.nii")
-    flags = ["--run", run.folder, "--input", scans, "--output", masks, "--device", "cuda:0"]
+    flags: list[str | Path] = ["--run", run.folder, "--input", scans, "--output", masks, "--device", "cuda:0"]
     machine.call("predict", [*machine.under_init(), "predict", *flags])
     written = sorted(mask.stat().st_mtime for mask in masks.glob("scan*.nii.gz"))
     ours, theirs = (written[15] - written[0]) / 15, pytorch_seconds(machine, "prediction", run)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ def with_decoys(folder: Path) -> Experiment:
     return experiment
 
 
-def save_lesion_case(folder: Path, number: int, contrasts: list[float], labelled: int) -> None:
+def save_lesion_case(folder: Path, number: int, contrasts: Sequence[float], labelled: int) -> None:
     """Noise with a ball of each contrast, of which the first few are labelled."""
     random = np.random.default_rng(number)
     image, label = random.normal(100, 8, (24, 24, 16)), np.zeros((24, 24, 16), np.uint8)
