@@ -88,6 +88,26 @@ bool is_validation_fold(const EvaluateOptions& options, const std::vector<std::s
   return std::ranges::count(std::views::values(folds), predicted) > 0;
 }
 
+Json summarize_comparisons(std::map<std::string, MaskComparison> comparisons, const CompareJob& common,
+                           double tolerance) {
+  const std::map<int, std::string> names = unify_classes(comparisons);
+  CaseMetrics results;
+  for (auto& [id, comparison] : comparisons) {
+    for (const auto& [number, name] : names) {
+      if (comparison.may_lack_structures && !comparison.true_names.contains(name_key(name)))
+        comparison.not_annotated.push_back(std::to_string(number));
+    }
+    results[id] = {{"classes", comparison.classes}};
+    if (!comparison.not_annotated.empty()) results[id]["not_annotated"] = comparison.not_annotated;
+  }
+  Json summary{{"tolerance", tolerance}};
+  summary.update(summarize_masks(results, common.labeling));
+  for (const auto& [number, entry] : summary["classes"].items()) {
+    if (names.contains(std::stoi(number))) entry["name"] = names.at(std::stoi(number));
+  }
+  return summary;
+}
+
 }  // namespace
 
 Json run_evaluation(const EvaluateOptions& options, Heartbeat& heartbeat) {
@@ -156,21 +176,7 @@ Json run_evaluation(const EvaluateOptions& options, Heartbeat& heartbeat) {
                 join(faults, "\n  "));
   }
 
-  const std::map<int, std::string> names = unify_classes(comparisons);
-  CaseMetrics results;
-  for (auto& [id, comparison] : comparisons) {
-    for (const auto& [number, name] : names) {
-      if (comparison.may_lack_structures && !comparison.true_names.contains(name_key(name)))
-        comparison.not_annotated.push_back(std::to_string(number));
-    }
-    results[id] = {{"classes", comparison.classes}};
-    if (!comparison.not_annotated.empty()) results[id]["not_annotated"] = comparison.not_annotated;
-  }
-  Json summary{{"tolerance", options.tolerance}};
-  summary.update(summarize_masks(results, common.labeling));
-  for (const auto& [number, entry] : summary["classes"].items()) {
-    if (names.contains(std::stoi(number))) entry["name"] = names.at(std::stoi(number));
-  }
+  Json summary = summarize_comparisons(std::move(comparisons), common, options.tolerance);
   summary["not_predicted"] = unpredicted;
   return summary;
 }

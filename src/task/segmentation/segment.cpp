@@ -125,7 +125,8 @@ Segmentation segment_with(const PreparedCase& prepared, const SegmentationPlan& 
         if (options.with_maps) add_to_maps(logits, plan.labeling, maps, z);
       });
   auto means = options.with_mean_probabilities ? mean_probabilities(mask, top_probabilities) : std::vector<float>();
-  return {.draft = {.mask = uncropped(std::move(mask), box, grid.shape), .probabilities = std::move(means)},
+  Draft draft{.mask = uncropped(std::move(mask), box, grid.shape), .probabilities = std::move(means)};
+  return {.draft = std::move(draft),
           .maps = std::move(maps),
           .probabilities = probabilities.result(),
           .disagreement = disagreement.result()};
