@@ -37,6 +37,11 @@ bool still_changes(const RunFolder& folder, Json& live) {
   return false;
 }
 
+// A process resets last_exit.json before it writes its first status, and until then the folder has its predecessor's.
+bool is_from_former_process(const Json& live, const Json& last_exit) {
+  return number_in(last_exit, "exit_code") || number_in(live, "started").value_or(0) < time_of(last_exit);
+}
+
 // What a run's history does not tell.
 struct Present {
   std::optional<std::string> holder;
@@ -155,9 +160,10 @@ Json status_of(const RunFolder& folder, const Present& present) {
 Json read_status(const RunFolder& folder) {
   if (is_present(CrossValidationFolder{folder.root}.description())) return read_fold_status({folder.root});
   Present present{.holder = holder_of(folder.root)};
-  if (present.holder || !number_in(read_last_exit(folder), "exit_code")) {
+  if (const Json last_exit = read_last_exit(folder); present.holder || !number_in(last_exit, "exit_code")) {
     Json live = read_live(folder);
-    const bool is_recent = std::abs(seconds_now() - time_of(live)) < 2 * to_seconds(status_interval);
+    const bool is_former = is_from_former_process(live, last_exit);
+    const bool is_recent = !is_former && std::abs(seconds_now() - time_of(live)) < 2 * to_seconds(status_interval);
     // A status without a step may be from just before training began, so the next one decides.
     const bool is_conclusive = is_recent && number_in(live, "step");
     present.is_fresh = present.holder ? is_conclusive || still_changes(folder, live) || is_recent
@@ -166,7 +172,7 @@ Json read_status(const RunFolder& folder) {
     // Some network and virtual-machine file systems do not show a lock to other machines.
     if (!present.holder && present.is_fresh) present.holder = read_signature(folder.root).holder;
     if (present.holder == "") present.holder = "another process";
-    if (present.holder) present.live = live;
+    if (present.holder && (present.is_fresh || !is_former)) present.live = live;
   }
   present.checkpoint = newest_checkpoint(folder);
   return status_of(folder, present);

@@ -1,5 +1,6 @@
 """trainer status, last_exit.json and the logs."""
 
+import fcntl
 import json
 import os
 import signal
@@ -47,6 +48,14 @@ def test_training_paused_stopped_and_dead(experiment):
     found = status(experiment)
     assert found["state"] == "dead" and "killed" in found["detail"] and found["last_exit"]["exit_code"] is None
     assert [each["exit_code"] for each in found["restarts"]] == [75]
+
+
+def test_a_process_that_has_only_taken_the_lock_is_not_given_the_status_of_the_one_before(experiment):
+    stop_at(experiment, 5)
+    with (experiment.out / ".lock").open("r+") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        assert status(experiment)["state"] == "preparing"
+    assert status(experiment)["state"] == "stopped"
 
 
 def test_preparing_and_failed(experiment):
