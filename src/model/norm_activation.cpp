@@ -17,6 +17,7 @@
 #include "kernels/verification.h"
 #include "model/layers.h"
 #include "model/norm_kernels.h"
+#include "model/norm_statistics.h"
 
 namespace trainer {
 namespace {
@@ -136,10 +137,7 @@ struct NormActivation : torch::autograd::Function<NormActivation<T>> {
     const auto voxels = static_cast<double>(chunks.voxels);
     for (std::int64_t i = 0; i < std::ssize(moments); ++i) {
       const double mean = moments[i][0] / voxels;
-      // Squares that overflow must spoil the result, not flatten it.
-      const double variance =
-          std::isfinite(moments[i][1]) ? std::max((moments[i][1] / voxels) - (mean * mean), 0.0) : NAN;
-      const double inverse = 1 / std::sqrt(variance + norm_epsilon);
+      const double inverse = inverse_std_of(mean, moments[i][1] / voxels);
       const double scale = values_of<float>(weight)[i % chunks.channels] * inverse;
       statistics[i] = {.mean = mean,
                        .inverse_std = inverse,

@@ -18,10 +18,7 @@ void each_statistic(const at::Tensor& moments, double voxels, const Use& use) {
   for (std::int64_t sample = 0; sample < moments.size(0); ++sample) {
     for (std::int64_t channel = 0; channel < moments.size(2); ++channel) {
       const double mean = sums[sample][0][channel] / voxels;
-      const double square = sums[sample][1][channel] / voxels;
-      // Squares that overflow must spoil the result, not flatten it.
-      const double variance = std::isfinite(square) ? std::max(square - (mean * mean), 0.0) : NAN;
-      use(sample, channel, mean, 1 / std::sqrt(variance + norm_epsilon));
+      use(sample, channel, mean, inverse_std_of(mean, sums[sample][1][channel] / voxels));
     }
   }
 }
@@ -68,6 +65,11 @@ struct AffineOfNorm : torch::autograd::Function<AffineOfNorm> {
 };
 
 }  // namespace
+
+double inverse_std_of(double mean, double mean_square) {
+  const double variance = std::isfinite(mean_square) ? std::max(mean_square - (mean * mean), 0.0) : NAN;
+  return 1 / std::sqrt(variance + norm_epsilon);
+}
 
 at::Tensor affine_of_norm(const at::Tensor& moments, std::int64_t voxels, const at::Tensor& scale,
                           const at::Tensor& bias) {
