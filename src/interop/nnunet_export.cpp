@@ -168,7 +168,7 @@ std::vector<std::string> find_differences(const SegmentationPlan& plan) {
   if (data.crop == Crop::body) {
     causes.emplace_back(
         "nnU-Net cannot crop to the body, so its windows would lie elsewhere, and hold more air than the network has "
-        "seen. For the same masks, train with data.crop at nonzero_box.");
+        "seen. It also never pads a small scan with air. For the same masks, train with data.crop at nonzero_box.");
   }
   const auto is_ct = [](const ChannelPlan& channel) { return channel.normalization == Normalization::ct; };
   if (data.crop == Crop::none && !std::ranges::all_of(data.channels, is_ct)) {  // a CT has no border of zeros

@@ -8,6 +8,7 @@
 #include "base/requests.h"
 #include "report/history.h"
 #include "report/status.h"
+#include "storage/folder_lock.h"
 #include "system/records.h"
 #include "telemetry/activity.h"
 #include "telemetry/prometheus.h"
@@ -91,10 +92,12 @@ Json Monitor::status() const {
 
 // A sleep that took far too long is the only sign of SIGSTOP or `docker pause`.
 void Monitor::keep_status() {
+  UniqueFd lock;  // tells a reader that the status is a living process's, and not its predecessor's
   while (true) {
     // Closed each time, since only that makes NFS show it to other machines.
     overwrite_record(UniqueFd(::open(folder_.status().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)).get(),
                      to_sealed(status()));
+    if (!lock) lock = try_to_lock(folder_.status());
     if (std::error_code ignored; fs::exists(folder_.finish_request(), ignored)) request_finish();
     for (Duration slept{}; slept < status_interval; slept += status_interval / 10) {
       const auto before = std::chrono::steady_clock::now();

@@ -37,11 +37,6 @@ bool still_changes(const RunFolder& folder, Json& live) {
   return false;
 }
 
-// A process resets last_exit.json before it writes its first status, and until then the folder has its predecessor's.
-bool is_from_former_process(const Json& live, const Json& last_exit) {
-  return number_in(last_exit, "exit_code") || number_in(live, "started").value_or(0) < time_of(last_exit);
-}
-
 // What a run's history does not tell.
 struct Present {
   std::optional<std::string> holder;
@@ -160,9 +155,10 @@ Json status_of(const RunFolder& folder, const Present& present) {
 Json read_status(const RunFolder& folder) {
   if (is_present(CrossValidationFolder{folder.root}.description())) return read_fold_status({folder.root});
   Present present{.holder = holder_of(folder.root)};
-  if (const Json last_exit = read_last_exit(folder); present.holder || !number_in(last_exit, "exit_code")) {
+  if (present.holder || !number_in(read_last_exit(folder), "exit_code")) {
+    // Until a new holder has written its first status, the folder has that of the process before.
+    const bool is_former = present.holder && !is_locked(folder.status());
     Json live = read_live(folder);
-    const bool is_former = is_from_former_process(live, last_exit);
     const bool is_recent = !is_former && std::abs(seconds_now() - time_of(live)) < 2 * to_seconds(status_interval);
     // A status without a step may be from just before training began, so the next one decides.
     const bool is_conclusive = is_recent && number_in(live, "step");

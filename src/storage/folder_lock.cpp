@@ -25,6 +25,8 @@ struct flock lock_range(std::int16_t type) {
   return range;
 }
 
+}  // namespace
+
 bool is_locked(const fs::path& path) {
   const UniqueFd fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!fd && errno != ENOENT) throw IoError(path, "open", errno);
@@ -32,7 +34,11 @@ bool is_locked(const fs::path& path) {
   return fd && ::fcntl(fd.get(), F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK;
 }
 
-}  // namespace
+UniqueFd try_to_lock(const fs::path& path) {
+  UniqueFd fd(::open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  struct flock range = lock_range(F_WRLCK);
+  return fd && ::fcntl(fd.get(), F_OFD_SETLK, &range) == 0 ? std::move(fd) : UniqueFd();
+}
 
 FolderLock::FolderLock(const fs::path& folder) : path_(folder / lock_name) {
   try {

@@ -9,6 +9,12 @@
 
 namespace trainer {
 
+// Locks a file that exists, until the descriptor is closed. It is empty if that failed. Nobody is kept from the text.
+UniqueFd try_to_lock(const fs::path& path);
+
+// Whether a process has done so, as far as this machine can see. Throws IoError.
+bool is_locked(const fs::path& path);
+
 // The kernel's lock on a folder's `.lock` file, which is released when its process ends, however it ends.
 class FolderLock {
  public:

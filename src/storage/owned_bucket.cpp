@@ -115,8 +115,9 @@ void OwnedBucket::write_head(const std::function<void(RemoteHead&)>& change) {
     change(run.head);
     for (const auto& [path, record] :
          {std::pair(folder_.status(), &run.head.status), std::pair(folder_.last_exit(), &run.head.last_exit)}) {
-      const Json current = Json::parse(read_small_file(path).value_or(""), nullptr, /*allow_exceptions=*/false);
-      if (current.is_object()) *record = current;  // unless it is half written
+      const auto text = read_small_file(path);
+      const Json current = Json::parse(text.value_or(""), nullptr, /*allow_exceptions=*/false);
+      if (current.is_object() && text != former_status_) *record = current;  // unless it is half written
     }
     if (const auto etag = bucket_.put_if_match(head_name, to_pretty(run.head), run.etag)) {
       const std::scoped_lock lock(mutex_);

@@ -5,6 +5,7 @@
 #include "base/obstacle.h"
 #include "checkpoint/run_folder.h"
 #include "storage/remote_run.h"
+#include "system/posix.h"
 
 namespace trainer {
 
@@ -39,6 +40,7 @@ class OwnedBucket {
   const Bucket& bucket_;
   const RunFolder folder_;
   const LeaseTerms terms_;
+  const std::optional<std::string> former_status_ = read_small_file(folder_.status());  // never uploaded
   Lease first_lease_;
   std::atomic<std::int64_t> objects_ = 0;
   std::mutex writing_;

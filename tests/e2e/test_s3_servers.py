@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.e2e.conftest import compile_library
+from tests.e2e.faults import stop_at
 from tests.e2e.test_remote import LONG, status_of
 from tests.rig.processes import ROOT, TRAINER, Job, frozen, wait_for
 from tests.rig.runs import run
@@ -73,6 +74,19 @@ def test_the_status_does_not_depend_on_the_owners_clock(experiment, remote, hour
             remote.client.put_object(Bucket=remote.bucket, Key="runs/first/run.json", Body=json.dumps(head))
             assert status_of(remote.address)["state"] == "training"
             wait_for(lambda: status_of(remote.address)["state"] == "dead", "the lease to expire", seconds=20)
+
+
+def test_a_restart_does_not_upload_the_status_of_the_process_before(experiment, remote):
+    stop_at(experiment, 5)
+    (experiment.out / "status.json").write_text('{"phase": "of the process before"}')
+    former = remote.head()["lease"]["token"]
+    with experiment.start(LONG) as job:
+
+        def new_status():
+            head = remote.head()
+            return head["lease"]["token"] != former and head["status"]
+
+        assert job.wait_until(new_status, "a status")["phase"] != "of the process before"
 
 
 class CredentialService(BaseHTTPRequestHandler):

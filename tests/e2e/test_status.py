@@ -4,10 +4,13 @@ import fcntl
 import json
 import os
 import signal
+import socket
 import subprocess
 
+import pytest
+
 from tests.e2e.faults import cache_entry, fill, never_opening, reach, stop_at
-from tests.rig.processes import TRAINER, frozen, send
+from tests.rig.processes import TRAINER, frozen, read_or_empty, send
 from tests.rig.runs import flip_bit, run
 
 LONG = "train.steps=1000000"
@@ -50,12 +53,29 @@ def test_training_paused_stopped_and_dead(experiment):
     assert [each["exit_code"] for each in found["restarts"]] == [75]
 
 
-def test_a_process_that_has_only_taken_the_lock_is_not_given_the_status_of_the_one_before(experiment):
-    stop_at(experiment, 5)
+@pytest.mark.parametrize(("ending", "state"), [(signal.SIGTERM, "stopped"), (signal.SIGKILL, "dead")])
+def test_a_process_that_has_only_taken_the_lock_is_not_given_the_status_of_the_one_before(experiment, ending, state):
+    with experiment.start(LONG) as job:
+        reach(experiment, job, 5)
+        wait_for_state(experiment, job, "training")
+        job.signal(ending)
+        job.wait()
     with (experiment.out / ".lock").open("r+") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)
         assert status(experiment)["state"] == "preparing"
-    assert status(experiment)["state"] == "stopped"
+    assert status(experiment)["state"] == state
+
+
+def test_a_process_that_is_frozen_on_its_way_out_is_paused(experiment):
+    def has_recorded_its_exit():
+        return '"exit_code":0' in read_or_empty(experiment.out / "last_exit.json")
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        with experiment.start("train.steps=2", f"log.mlflow={address}") as job:
+            job.wait_until(has_recorded_its_exit, "the exit's record")
+            with frozen(job.pid):
+                wait_for_state(experiment, job, "paused")
 
 
 def test_preparing_and_failed(experiment):
