@@ -149,6 +149,7 @@ Json upgrade_manifest(Json manifest) {
   Json& requested = manifest.at("requested");
   requested = upgrade_key_names(requested);
   leave_open(requested, former_patch_defaults());
+  leave_open(requested, {{"/validation/tta", false}});
   for (Json& dataset : requested.at("data").at("datasets")) {
     if (!manifest.contains("lineage") && dataset["group_by"] == "none") dataset["group_by"] = "auto";
   }
@@ -198,11 +199,10 @@ Node upgrade_config_file(Node root) {
 
 // A release whose checkpoints did not say which metric they watch wrote a best model exactly if it validated whole
 // cases.
-void upgrade_checkpoint(TensorSet& state, const RunFolder& folder, bool validates_with_tta) {
+void upgrade_checkpoint(TensorSet& state, const RunFolder& folder) {
   if (!state.metadata.contains("patience")) return;
   Json patience = parse_json(state.metadata["patience"], "the checkpoint");
-  const char* validation = validates_with_tta ? "validation with TTA" : "validation";
-  patience.emplace("watches", is_present(folder.best_model()) ? validation : "pseudo-Dice");
+  patience.emplace("watches", is_present(folder.best_model()) ? "validation" : "pseudo-Dice");
   state.metadata["patience"] = to_line(patience);
 }
 
@@ -211,8 +211,8 @@ RequestedConfig fit_to_started_folds(const RequestedConfig& fold, const CrossVal
   if (!first || !is_present(folder.description()) || read_json(folder.description()).contains("trainer")) return fold;
   const ConfigValues before = fold.schema->read(to_node(first->at("config"), folder.root));
   Json kept = Json::object();
-  std::set<std::string> planned_otherwise{"data.crop", "data.normalization", "data.spacing", "pictures.center_crop",
-                                          "train.optimizer"};
+  std::set<std::string> planned_otherwise{
+      "data.crop", "data.normalization", "data.spacing", "pictures.center_crop", "train.optimizer", "validation.tta"};
   // A classifier's steps depend on its fold's cases.
   const std::string task = read_json(folder.fold(0).manifest()).value(Pointer("/plan/task"), "segmentation");
   if (task == "segmentation" && !fold.train.epochs) planned_otherwise.insert("train.steps");

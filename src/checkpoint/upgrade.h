@@ -24,7 +24,7 @@ Json upgrade_case_results(Json results);
 // For a run's config.yaml, which people pass to --config. Any other config stays as it is.
 Node upgrade_config_file(Node root);
 
-void upgrade_checkpoint(TensorSet& state, const RunFolder& folder, bool validates_with_tta);
+void upgrade_checkpoint(TensorSet& state, const RunFolder& folder);
 
 // The config of a cross-validation's fold that is to fit those which were started with other defaults.
 RequestedConfig fit_to_started_folds(const RequestedConfig& fold, const CrossValidationFolder& folder);

@@ -87,8 +87,8 @@ void add_model_options(CLI::App& command, PredictOptions& options) {
       ->check(CLI::IsMember({"auto", "fp32", "bf16", "fp16"}));
   command.add_flag("--best", options.best, "Use the run's best validated model instead of its last");
   command.add_flag("--tta,!--no-tta", options.tta,
-                   "Test-time augmentation: average over flips along the axes that training mirrored; the default only "
-                   "for nnU-Net's models");
+                   "Test-time augmentation: average over flips along the axes that training mirrored; by default, "
+                   "as the model was validated");
   command.add_flag("--force", options.force, "Predict even a scan that is unlike the model's training scans");
   add_trust_flag(command, options.trusts_network);
   command.add_option("--overlap", options.overlap, "The fraction by which sliding windows overlap")

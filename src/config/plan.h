@@ -86,6 +86,14 @@ struct Plan {
     return from_stored<T>(parts.at(key), source);
   }
 
+  // Whether the model was validated with test-time augmentation, and so uses it unless it is told otherwise.
+  bool uses_tta() const { return parts.value("tta", false); }
+
+  // The axes that test-time augmentation mirrors, if it is `wanted`.
+  std::vector<int> tta_axes(std::optional<bool> wanted) const {
+    return wanted.value_or(uses_tta()) ? mirror_axes : std::vector<int>();
+  }
+
   std::string task;
   std::string architecture;
   std::string script;  // the checksum of the file that model.path names

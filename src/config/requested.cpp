@@ -141,7 +141,7 @@ void RequestedConfig::bind(KeyBinder& key) {
   key("checkpoint.keep", checkpoint.keep, integer(1, 1'000'000), accept);
   key("checkpoint.staging", checkpoint.staging, staging_folder(), accept);
   key("validation.every_steps", validation.every_steps, or_none(step_count()), accept);
-  key("validation.tta", validation.tta, boolean());
+  key("validation.tta", validation.tta, or_auto(boolean()));
   key("log.every", log.every, duration(), accept);
   key("log.max_size", log.max_size, size(), accept);
   key("log.tensorboard", log.tensorboard, boolean(), accept);

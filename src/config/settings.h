@@ -67,7 +67,7 @@ struct CheckpointConfig {
 
 struct ValidationConfig {
   std::optional<std::int64_t> every_steps;
-  bool tta = false;
+  Auto<bool> tta;
 };
 
 struct LogConfig {

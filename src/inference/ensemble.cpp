@@ -94,6 +94,10 @@ Plan common_plan(Plan first, Plan other) {
   // A model that was padded with zeros has seen air too, but not the other way round.
   if (other.parts.contains("padding")) first.parts.emplace("padding", Json(other.parts["padding"]));
   if (first.parts.contains("padding")) other.parts.emplace("padding", Json(first.parts["padding"]));
+  if (!first.uses_tta() || !other.uses_tta()) {
+    first.parts.erase("tta");
+    other.parts.erase("tta");
+  }
   const Json ours = first;
   const Json theirs = other;
   for (const auto& [part, value] : ours.items()) {

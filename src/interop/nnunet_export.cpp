@@ -211,7 +211,7 @@ void review_differences(const SegmentationPlan& plan, bool force) {
         "nnU-Net cannot remove components by their size or probability, so its masks are those from before "
         "postprocessing");
   }
-  if (!plan.mirror_axes.empty())
+  if (!plan.mirror_axes.empty() && !plan.uses_tta())
     log::info("nnU-Net uses test-time augmentation unless it gets --disable_tta; trainer does with --tta");
 }
 

@@ -58,7 +58,7 @@ struct PredictOptions {
   std::string device = "auto";
   std::string precision = "auto";
   bool best = false;
-  std::optional<bool> tta;  // by default, only for nnU-Net's models
+  std::optional<bool> tta;  // by default, as the model was validated
   bool force = false;
   bool trusts_network = false;
   bool probabilities = false;

@@ -13,7 +13,7 @@ constexpr const char* time_limit_key = "train.time_limit";
 constexpr std::int64_t warm_up_steps = 2;  // of a process, which are too slow to say anything about the rest
 
 std::string watched_metric(const Run& run) {
-  if (run.config.validation.every_steps) return run.config.validation.tta ? "validation with TTA" : "validation";
+  if (run.config.validation.every_steps) return "validation";
   return run.quick_metric ? run.quick_metric->title : "";
 }
 

@@ -14,7 +14,7 @@ Validated validate(const Run& run, Learner& learner, std::int64_t step, bool is_
                    std::function<void(const fs::path&, std::string)> publish) {
   const Config& config = run.config;
   run.heartbeat.enter("validating", config.guards.step_deadline);
-  const auto mirror_axes = config.validation.tta ? run.manifest.plan.mirror_axes : std::vector<int>();
+  const auto mirror_axes = run.manifest.plan.tta_axes(config.validation.tta);
   const Validation validation{
       .config = config,
       .step = step,

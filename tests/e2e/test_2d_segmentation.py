@@ -1,6 +1,9 @@
 """Segmenting 2D images."""
 
 import json
+import subprocess
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,6 +50,37 @@ def test_nnunets_layout_of_images_trains_as_plain_folders_do(discs):
     (discs.data / "dataset.json").write_text(json.dumps({**description, "file_ending": ".png"}))
     discs.run()
     assert read_tensors(discs.out / "model.safetensors") == read_tensors(discs.folder / "plain/model.safetensors")
+
+
+def test_a_model_of_mirrored_images_predicts_with_the_tta_that_it_was_validated_with(discs, tmp_path):
+    def train(output, *settings):
+        discs.run(f"output={output}", "train.steps=30", "augment.mirror_axes=[x]", *settings)
+        return tmp_path / output
+
+    def predict(runs, *flags):
+        """The probabilities of an image, and those of its mirror image, flipped back."""
+        with tempfile.TemporaryDirectory(dir=tmp_path) as folder:
+            command = [TRAINER, "predict", "--run", *runs, "--input", tmp_path / "pair", "--output", folder]
+            run([*command, "--probabilities", "--precision", "fp32", *flags])
+            own, mirrored = (np.array(Image.open(path)) for path in sorted(Path(folder).glob("probabilities/*/1_*")))
+            return own, mirrored[:, ::-1]
+
+    first = min(discs.data.glob("images/*"))
+    pixels = np.array(Image.open(first).resize((48, 32)))  # one window
+    save_image(tmp_path / "pair/a.png", pixels)
+    save_image(tmp_path / "pair/b.png", pixels[:, ::-1])
+    default, plain = train("out"), train("plain", "validation.tta=false")
+    assert np.allclose(*predict([default]), atol=1e-5) and np.allclose(*predict([plain], "--tta"), atol=1e-5)
+    for without in predict([default], "--no-tta"), predict([plain]), predict([default, plain]):
+        assert not np.allclose(*without, atol=1e-3)
+
+    def validated(*flags):
+        return json.loads(subprocess.check_output([TRAINER, "validate", "--run", default, "--json", *flags]))["classes"]
+
+    assert discs.summary()["classes"] == validated("--set", "validation.tta=true")
+    assert discs.summary()["classes"] != validated("--set", "validation.tta=false")
+    run([TRAINER, "export", "--run", default, "--output", tmp_path / "exported"])
+    assert json.loads((tmp_path / "exported/config.json").read_text())["tta_dims"] == [-1]
 
 
 def test_a_killed_run_ends_with_the_same_weights(discs):

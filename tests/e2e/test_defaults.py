@@ -81,6 +81,7 @@ def test_mirroring_and_rotation_follow_the_images(tmp_path, darkening, axes, deg
     assert words in experiment.run("train.steps=1", "model.features=[4, 8]")
     augment = resolved(experiment)["augment"]
     assert (augment["mirror_axes"], augment["rotate_degrees"]) == (axes, degrees)
+    assert resolved(experiment)["validation"]["tta"] == bool(axes)
 
 
 def test_a_run_that_is_extended_keeps_its_short_recipe(bare):

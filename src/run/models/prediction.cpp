@@ -68,9 +68,9 @@ PredictionSession::PredictionSession(const PredictOptions& options, const Ranks&
     compute.precision = best_precision_for_winograd(compute.device);
   uses_all_windows_ = options.uses_all_windows || found_[0].model.needs_all_windows() || found_.size() > 1 ||
                       (!options.output.empty() && PredictionFolder{options.output}.began_with_all_windows());
-  const bool tta =
-      found_[0].model.is_nnunets() ? apply_nnunet_defaults(options, plan_, compute) : options.tta.value_or(false);
-  if (tta) mirror_axes_ = plan_.mirror_axes;
+  const bool tta = found_[0].model.is_nnunets() ? apply_nnunet_defaults(options, plan_, compute)
+                                                : options.tta.value_or(plan_.uses_tta());
+  mirror_axes_ = plan_.tta_axes(tta);
   if (tta && mirror_axes_.empty())
     log::warn("test-time augmentation (--tta) has no effect, since training did not mirror");
   if (plan_.preprocessing.orientation == AxisOrder::file && plan_.preprocessing.file_axes.empty()) {

@@ -138,7 +138,7 @@ Json score(const CheckedRun& run, const ModelFile& model, const Unscored& unscor
   for (std::size_t i = 0; i < run.cases.size(); ++i) {
     if (run.manifest.cases[i].role == (held_out ? Role::validation : Role::training)) cases.push_back(i);
   }
-  if (config.validation.tta && model.plan.mirror_axes.empty())
+  if (config.validation.tta == true && model.plan.mirror_axes.empty())
     log::warn("test-time augmentation has no effect, since training did not mirror");
   set_up_compute(config.compute);
   static Events unrecorded(no_file_system(), "");  // a loader that is left behind may still use it
@@ -147,9 +147,8 @@ Json score(const CheckedRun& run, const ModelFile& model, const Unscored& unscor
       .config = config,
       .step = model.step,
       .is_last = true,
-      .predictor =
-          as_ensemble({load_predictor(model, config.compute)},
-                      config.validation.tta ? model.plan.mirror_axes : std::vector<int>(), [&] { validation.tick(); }),
+      .predictor = as_ensemble({load_predictor(model, config.compute)}, model.plan.tta_axes(config.validation.tta),
+                               [&] { validation.tick(); }),
       .weights_checksum =
           [&] { return checksum(EncodedTensors(model.weights).pieces()) + checksum(to_line(config.values.by_key())); },
       .cases = cases,

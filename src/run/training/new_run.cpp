@@ -56,6 +56,8 @@ void plan_run(CheckedRun& run, const Task& task, const Planning& planning, Machi
   Choices choices = task.plan(planning, manifest);
   if (requested.network_file && read_traced_network(*requested.network_file).value_or(TracedNetwork()).has_loss)
     manifest.plan.parts["own_loss"] = true;
+  choices.emplace("validation.tta", requested.validation.tta.value_or(false));
+  if (choices.at("validation.tta") == true && !manifest.plan.mirror_axes.empty()) manifest.plan.parts["tta"] = true;
   choices["data.split"] = requested.data.split;
   choices["model.name"] = planning.architecture.name;
   const auto network = network_to_check(requested, manifest.plan, heartbeat);
@@ -93,7 +95,7 @@ void warn_of_idle_settings(const CheckedRun& run) {
   if (config.schedule.warmup_steps >= config.train.steps) {
     log::warn("train.warmup_steps is {}, so the whole run is warm-up", config.schedule.warmup_steps);
   }
-  if (config.validation.tta && run.manifest.plan.mirror_axes.empty()) {
+  if (config.validation.tta == true && run.manifest.plan.mirror_axes.empty()) {
     log::warn("validation.tta has no effect, since training does not mirror");
   }
 }

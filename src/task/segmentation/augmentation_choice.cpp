@@ -52,7 +52,7 @@ std::vector<int> mirror_axes(const RequestedConfig& requested, const Segmentatio
                              const AugmentationBasis& basis) {
   const Preprocessing& data = plan.preprocessing;
   std::vector<int> axes{0, 1, 2};
-  if (!basis.is_long_run && !requested.values.is_set("augment.mirror") && !requested.validation.tta) {
+  if (!basis.is_long_run && !requested.values.is_set("augment.mirror") && requested.validation.tta != true) {
     axes = basis.symmetric_axes;
     if (network_input(data).dimensions == 2) std::erase(axes, data.slice_axis.value_or(2));
   }

@@ -109,6 +109,7 @@ class SegmentationTask final : public Task {
                 {"outputs", outputs}};
     if (input.crop != Crop::none) config["crop"] = input.crop;
     if (plan.parts.contains("padding")) config["padding"] = plan.parts.at("padding");
+    for (const int axis : plan.tta_axes(std::nullopt)) config["tta_dims"].push_back(-1 - axis);
     if (!plan.postprocessing.empty()) config["postprocessing"] = plan.postprocessing;
     return config;
   }

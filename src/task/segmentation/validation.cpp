@@ -133,11 +133,11 @@ Validated SegmentationTraining::validate(const Validation& validation) const {
   const Config& config = validation.config;
   ProcessGroup& group = validation.group;
   const fs::path progress_path = RunFolder{config.output}.validation_progress();
-  const auto subject =
-      fmt::format("{} of {}, with lesions: {} {} {} {} {}", validation.step,
-                  validation.is_last ? validation.step : config.train.steps, validation.weights_checksum(),
-                  config.validation.tta, to_line(postprocessing_steps(plan_.labeling, fixed_cleanups_)),
-                  to_line(postprocessing_steps(plan_.labeling, choice_.all_steps())), keys_.tolerance);
+  const auto subject = fmt::format("{} of {}, with lesions: {} {} {} {} {}", validation.step,
+                                   validation.is_last ? validation.step : config.train.steps,
+                                   validation.weights_checksum(), config.validation.tta.value_or(plan_.uses_tta()),
+                                   to_line(postprocessing_steps(plan_.labeling, fixed_cleanups_)),
+                                   to_line(postprocessing_steps(plan_.labeling, choice_.all_steps())), keys_.tolerance);
   CaseInputs inputs;
   for (const std::size_t index : validation.cases) {
     const CaseRecord& record = records_[index];

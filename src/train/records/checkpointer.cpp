@@ -117,7 +117,7 @@ class LeaderCheckpointer final : public Checkpointer {
   std::int64_t load_newest() {
     auto checkpoint = store_.recover(run_.journal);
     if (checkpoint) {
-      upgrade_checkpoint(checkpoint->state, run_.folder(), run_.config.validation.tta);
+      upgrade_checkpoint(checkpoint->state, run_.folder());
       learner_.restore(checkpoint->state);
       best_.restore(checkpoint->state);
     } else {
