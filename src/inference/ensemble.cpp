@@ -94,16 +94,12 @@ Plan common_plan(Plan first, Plan other) {
   // A model that was padded with zeros has seen air too, but not the other way round.
   if (other.parts.contains("padding")) first.parts.emplace("padding", Json(other.parts["padding"]));
   if (first.parts.contains("padding")) other.parts.emplace("padding", Json(first.parts["padding"]));
-  if (!first.uses_tta() || !other.uses_tta()) {
-    first.parts.erase("tta");
-    other.parts.erase("tta");
-  }
   const Json ours = first;
   const Json theirs = other;
   for (const auto& [part, value] : ours.items()) {
     const bool may_differ =
         std::ranges::count(std::array{"network", "stages", "mirror_axes", "postprocessing", "input_profile",
-                                      "least_volumes", "sometimes_absent", "own_loss"},
+                                      "least_volumes", "sometimes_absent", "own_loss", "tta"},
                            part) > 0;
     if (may_differ || value == theirs.value(part, Json())) continue;
     throw Error(

@@ -95,6 +95,15 @@ def bands(axes: list[Axis], patch: Array) -> list[list[Corner]]:
     return groups
 
 
+def mean_over_flips(session: Any, batch: Array, dims: list[int]) -> Array:
+    """Test-time augmentation, over every combination of `dims`."""
+    if not dims:
+        return np.asarray(session.run(["logits"], {"image": np.ascontiguousarray(batch)})[0])
+    first, *rest = dims
+    flipped = np.flip(mean_over_flips(session, np.flip(batch, first), rest), first)
+    return np.asarray((mean_over_flips(session, batch, rest) + flipped) / 2)
+
+
 def sliding_window(session: Any, image: Array, patch: Array, config: Any) -> Array:
     """Averages windows' logits with Gaussian weights. They overlap only where there is foreground or doubt."""
     margins = [(each // 2, each - each // 2) for each in (patch - image.shape[1:]).clip(0)]
@@ -110,7 +119,8 @@ def sliding_window(session: Any, image: Array, patch: Array, config: Any) -> Arr
     def add(corner: Corner) -> Array:
         window: Any = (..., *map(slice, corner, corner + patch))
         batch = padded[window].transpose(0, 3, 2, 1).reshape(1, *session.get_inputs()[0].shape[1:])
-        logits = session.run(["logits"], {"image": batch})[0].reshape(-1, *patch[::-1]).transpose(0, 3, 2, 1)
+        logits = mean_over_flips(session, batch, config.get("tta_dims", []))
+        logits = logits.reshape(-1, *patch[::-1]).transpose(0, 3, 2, 1)
         sums[window] += logits * gaussian
         weights[window] += gaussian
         odds = logits[1:] - logits[0] if config["activation"] == "softmax" else logits

@@ -97,7 +97,7 @@ void Monitor::keep_status() {
     // Closed each time, since only that makes NFS show it to other machines.
     overwrite_record(UniqueFd(::open(folder_.status().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)).get(),
                      to_sealed(status()));
-    if (!lock) lock = try_to_lock(folder_.status());
+    if (UniqueFd taken = try_to_lock(folder_.status())) lock = std::move(taken);  // the file may have been replaced
     if (std::error_code ignored; fs::exists(folder_.finish_request(), ignored)) request_finish();
     for (Duration slept{}; slept < status_interval; slept += status_interval / 10) {
       const auto before = std::chrono::steady_clock::now();

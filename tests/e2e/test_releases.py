@@ -93,6 +93,7 @@ def test_a_stopped_run_resumes(name, tmp_path):
     shutil.rmtree(experiment.out)
     experiment.run(
         f"train.precision={precision}",
+        "validation.tta=false",
         "train.optimizer=adamw",
         *(former_defaults(name) if metric == "mean_dice" and version < "0.3" else []),
     )

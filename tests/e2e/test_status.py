@@ -159,6 +159,17 @@ def test_a_run_whose_lock_is_not_seen_is_not_called_dead(experiment):
     assert status(experiment)["state"] == "dead"
 
 
+def test_a_run_whose_status_was_deleted_can_still_be_seen_to_pause(experiment):
+    with experiment.start(LONG) as job:
+        reach(experiment, job, 30)
+        (experiment.out / "status.json").unlink()
+        for _ in range(2):  # the lock follows the first write, so it has been taken by the second
+            before = read_or_empty(experiment.out / "status.json")
+            job.wait_until(lambda before=before: read_or_empty(experiment.out / "status.json") != before, "a status")
+        with frozen(job.pid):
+            wait_for_state(experiment, job, "paused")
+
+
 def test_a_refused_start_is_the_last_exit_unless_the_run_has_finished(experiment):
     stop_at(experiment, 5)
     run(experiment.command("seed=9"), 78)

@@ -122,7 +122,10 @@ def test_an_exported_unet_sees_an_image_as_python_reads_it(tmp_path, exported):
     masks = experiment.predict(save_image(tmp_path / "one.png", pixels), "--precision=fp32")
     ours = np.asarray(Image.open(masks / "one.png"))
     scaled = torch.tensor((pixels - pixels.mean((0, 1))) / pixels.std((0, 1))).float().permute(2, 0, 1)
-    theirs = exported(experiment, "nnU-Net")["network"](scaled[None])[0].argmax(0).numpy()
+    example = exported(experiment, "nnU-Net")
+    network, dims = example["network"], example["config"]["tta_dims"]
+    assert dims == [-2]
+    theirs = (network(scaled[None]) + network(scaled[None].flip(dims)).flip(dims))[0].argmax(0).numpy()
     assert len(np.unique(theirs)) > 1 and np.array_equal(ours, theirs)
 
 

@@ -75,9 +75,10 @@ def test_both_runtimes_give_our_logits_for_any_batch(tmp_path, name):
     ("settings", "spacing"),
     [
         ([], (0.8, 1.3, 1.1)),
+        (["validation.tta=true", "augment.mirror_axes=[y, z]"], (0.8, 1.3, 1.1)),
         (["data.orientation=file", "data.normalization=ct", "validation.largest_component=[all]"], (0.5, 2, 0.6)),
         (["data.normalization=ct", "data.crop=body"], (0.4, 1, 0.4)),  # smaller than the patch
-        (["data.slice_axis=y", "train.patch_size=[24, 16]"], (1.2, 1.5, 0.9)),
+        (["data.slice_axis=y", "train.patch_size=[24, 16]", "validation.tta=true"], (1.2, 1.5, 0.9)),
     ],
 )
 def test_the_reference_script_gives_predicts_mask(tmp_path, monkeypatch, settings, spacing):

@@ -39,12 +39,15 @@ void claim_folder(const PredictionFolder& folder, const Json& settings, const Ea
   folder.claim(settings);
 }
 
-// Returns whether to use test-time augmentation.
-bool apply_nnunet_defaults(const PredictOptions& options, const Plan& plan, ComputeConfig& compute) {
-  if (options.precision == "auto") compute.precision = compute.on_cpu() ? Precision::fp32 : Precision::fp16;
-  if (!options.tta && !plan.mirror_axes.empty())
-    log::info("as in nnU-Net, this uses test-time augmentation; --no-tta is up to eight times as fast");
-  return options.tta.value_or(!plan.mirror_axes.empty());
+// The axes of test-time augmentation. An ensemble uses it by default if each of its models would.
+std::vector<int> choose_tta(const PredictOptions& options, const std::vector<FoundModel>& models, const Plan& common) {
+  const auto uses_tta = [](const FoundModel& each) { return each.model.is_nnunets() || each.model.plan.uses_tta(); };
+  std::vector<int> axes = common.tta_axes(options.tta.value_or(std::ranges::all_of(models, uses_tta)));
+  if (options.tta == true && axes.empty())
+    log::warn("test-time augmentation (--tta) has no effect, since training did not mirror");
+  if (!options.tta && !axes.empty())
+    log::info("this uses test-time augmentation; --no-tta is up to {} times as fast", 1 << axes.size());
+  return axes;
 }
 
 }  // namespace
@@ -66,13 +69,11 @@ PredictionSession::PredictionSession(const PredictOptions& options, const Ranks&
     throw Error(ExitCode::usage, "--format is for masks, and this model classifies. Remove it.");
   if (options.precision == "auto" && architecture_of(plan_).uses_winograd)
     compute.precision = best_precision_for_winograd(compute.device);
+  if (options.precision == "auto" && found_[0].model.is_nnunets())
+    compute.precision = compute.on_cpu() ? Precision::fp32 : Precision::fp16;
   uses_all_windows_ = options.uses_all_windows || found_[0].model.needs_all_windows() || found_.size() > 1 ||
                       (!options.output.empty() && PredictionFolder{options.output}.began_with_all_windows());
-  const bool tta = found_[0].model.is_nnunets() ? apply_nnunet_defaults(options, plan_, compute)
-                                                : options.tta.value_or(plan_.uses_tta());
-  mirror_axes_ = plan_.tta_axes(tta);
-  if (tta && mirror_axes_.empty())
-    log::warn("test-time augmentation (--tta) has no effect, since training did not mirror");
+  mirror_axes_ = choose_tta(options, found_, plan_);
   if (plan_.preprocessing.orientation == AxisOrder::file && plan_.preprocessing.file_axes.empty()) {
     log::info(
         "as in nnU-Net, this model takes each file's axes as they are stored, so scans need the orientation of its "

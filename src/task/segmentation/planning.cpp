@@ -224,7 +224,7 @@ Choices plan_segmentation(const Planning& planning, Manifest& manifest) {
   choices.update(choices_of(recipe, requested.train));
 
   plan.mirror_axes = mirrored_axes(requested.with(choices).get<Augmentation>(), network_input(plan.preprocessing));
-  // Most false lesions are gone in the mirror image, and a 2D image costs little to predict up to four times.
+  // A false lesion is often absent from the mirror image, and a 2D image costs little to predict up to four times.
   if (!requested.validation.tta)
     choices["validation.tta"] = plan.preprocessing.dimensions == 2 && !plan.mirror_axes.empty();
   manifest.plan = static_cast<const Plan&>(plan);
