@@ -35,6 +35,8 @@ NETWORKS = {
     ),
 }
 
+WITH_TTA = ["validation.tta=true", "model.features=[8, 16]"]  # a narrower network does not learn mirrored cases in time
+
 
 def exported_onnx(experiment):
     run([TRAINER, "export", "--run", experiment.out, "--output", experiment.folder / "onnx", "--format", "onnx"])
@@ -75,10 +77,11 @@ def test_both_runtimes_give_our_logits_for_any_batch(tmp_path, name):
     ("settings", "spacing"),
     [
         ([], (0.8, 1.3, 1.1)),
-        (["validation.tta=true", "augment.mirror_axes=[y, z]"], (0.8, 1.3, 1.1)),
+        ([*WITH_TTA, "augment.mirror_axes=[y, z]"], (0.8, 1.3, 1.1)),
         (["data.orientation=file", "data.normalization=ct", "validation.largest_component=[all]"], (0.5, 2, 0.6)),
         (["data.normalization=ct", "data.crop=body"], (0.4, 1, 0.4)),  # smaller than the patch
-        (["data.slice_axis=y", "train.patch_size=[24, 16]", "validation.tta=true"], (1.2, 1.5, 0.9)),
+        (["data.slice_axis=y", "train.patch_size=[24, 16]"], (1.2, 1.5, 0.9)),
+        ([*WITH_TTA, "data.slice_axis=y", "train.patch_size=[24, 16]", "augment.mirror_axes=[z]"], (1.2, 1.5, 0.9)),
     ],
 )
 def test_the_reference_script_gives_predicts_mask(tmp_path, monkeypatch, settings, spacing):
