@@ -1,7 +1,6 @@
 """Segmenting 2D images."""
 
 import json
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pytest
 from PIL import Image
 
 from tests.e2e.faults import reach
+from tests.e2e.test_crossval import validate
 from tests.rig.images_2d import save_image, write_masked_images
 from tests.rig.processes import TRAINER
 from tests.rig.runs import Experiment, run
@@ -74,11 +74,8 @@ def test_a_model_of_mirrored_images_predicts_with_the_tta_that_it_was_validated_
     for without in predict([default], "--no-tta"), predict([plain]), predict([default, plain]):
         assert not np.allclose(*without, atol=1e-3)
 
-    def validated(*flags):
-        return json.loads(subprocess.check_output([TRAINER, "validate", "--run", default, "--json", *flags]))["classes"]
-
-    assert discs.summary()["classes"] == validated("--set", "validation.tta=true")
-    assert discs.summary()["classes"] != validated("--set", "validation.tta=false")
+    assert discs.summary()["classes"] == validate(discs, "--set", "validation.tta=true")["classes"]
+    assert discs.summary()["classes"] != validate(discs, "--set", "validation.tta=false")["classes"]
     run([TRAINER, "export", "--run", default, "--output", tmp_path / "exported"])
     assert json.loads((tmp_path / "exported/config.json").read_text())["tta_dims"] == [-1]
 
