@@ -6,12 +6,12 @@ import re
 import shlex
 import shutil
 import signal
-import subprocess
 
 import numpy as np
 import pytest
 
 from tests.e2e.faults import cache_entry, counting_opens, kill_in_last_validation, reach, rewrite, stop_at
+from tests.e2e.test_crossval import validate
 from tests.rig.images_2d import classifying, write_class_folders
 from tests.rig.processes import TRAINER, Job
 from tests.rig.runs import flip_bit, run
@@ -27,10 +27,6 @@ def correct_mask(experiment, case="case_3", value=1):
 
 def predict(model, source, target, code=0):
     return run([TRAINER, "predict", "--run", model, "--input", source, "--output", target], code)
-
-
-def validate(experiment, *flags):
-    return json.loads(subprocess.check_output([TRAINER, "validate", "--run", experiment.out, "--json", *flags]))
 
 
 @pytest.mark.parametrize("verb", ["train", "crossval"])
